@@ -1,0 +1,1 @@
+"""Statistics, conformance checks and the time audit."""

@@ -1,0 +1,1 @@
+"""Thin commands. Heavy imports wait inside them, so that help is quick."""

@@ -1,0 +1,1 @@
+"""From a file to windows of events: reading, cleaning, caching and splitting."""

@@ -1,0 +1,184 @@
+"""A data set by name, path or DataFrame, prepared once and then served from the cache."""
+
+import hashlib
+import shutil
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bench.data.dataset import DATASETS, DEFINED_IN, Dataset, Files
+from bench.data.events import EventLog
+from bench.data.fetch import PLAIN_EVENTS, fetch
+from bench.data.options import ReadOptions, parse_columns
+from bench.errors import InputError, UnavailableError, describe, unknown
+from bench.plugins import source_of
+from bench.storage import cache_folder, digest
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from bench.data.reading.events import RawEvents
+
+PREPARATION_VERSION = 1
+"""Goes up when the same file and options would give another log."""
+
+NAMED_MIN_EVENTS = 5
+_HASH_CONTENT_BELOW = 64 << 20
+
+
+@dataclass(frozen=True)
+class Data:
+    name: str
+    log: EventLog
+    folder: Path
+    """Where workers memory-map the log from."""
+    origin: str = ""
+    """Tells apart two sources that have one name."""
+    dataset: Dataset | None = None
+
+    @property
+    def synthetic(self) -> bool:
+        return self.dataset is not None and self.dataset.synthetic
+
+
+def load(source: "str | Path | pd.DataFrame", options: ReadOptions, name: str = "") -> Data:
+    if not isinstance(source, str | Path):
+        return _load_frame(source, options, name or "dataframe")
+    if isinstance(source, str) and source in DATASETS.names():
+        return _load_named(DATASETS.get(source), options)
+    path = Path(source).expanduser()
+    if path.is_file():
+        return _load_file(path, options, name or path.name)
+    if path.exists():
+        raise InputError(f"{source} is not a regular file. Give the path of the file with events.")
+    if path.suffix or len(path.parts) > 1:
+        raise InputError(f"There is no file {source}. Check the path.")
+    raise unknown("data set or file", str(source), DATASETS.names())
+
+
+def _load_file(path: Path, options: ReadOptions, name: str) -> Data:
+    folder = _cached(
+        [_identity(path), asdict(options)], lambda: _read(path, str(path), options), name, options
+    )
+    return Data(name, EventLog.open(folder), folder, digest(str(path.resolve()), options.columns))
+
+
+def _load_frame(frame: "pd.DataFrame", options: ReadOptions, name: str) -> Data:
+    import pandas as pd
+
+    from bench.data.prepare import prepare
+
+    if not isinstance(frame, pd.DataFrame):
+        raise InputError(
+            f"A data set is a name, a path or a DataFrame, not {type(frame).__name__}."
+        )
+    log = prepare(_read(frame, "The DataFrame", options), name, options)
+    folder = cache_folder() / "prepared" / digest(log.fingerprint, log.facts)
+    if not _is_whole(folder):
+        log.save(folder)
+    return Data(name, log, folder, log.fingerprint)
+
+
+def _load_named(dataset: Dataset, options: ReadOptions) -> Data:
+    files = fetch(dataset) if dataset.events else {}
+    unset = ReadOptions()
+    defaults: dict[str, Any] = {
+        key: value
+        for key, value in {"min_events": NAMED_MIN_EVENTS, **dataset.settings}.items()
+        if getattr(options, key) == getattr(unset, key)
+    }
+    origin = digest(dataset.name, options.columns)
+    given = dict(options.columns)
+    own = () if PLAIN_EVENTS in files else parse_columns(dataset.columns)
+    columns = (*(pair for pair in own if pair[0] not in given), *options.columns)
+    options = replace(options, columns=columns, **defaults)
+    key = [
+        dataset.name,
+        source_of(DEFINED_IN[dataset.name]) or repr(dataset),
+        {name: _identity(path) for name, path in files.items()},
+        asdict(options),
+    ]
+    folder = _cached(key, lambda: _read_named(dataset, files, options), dataset.name, options)
+    return Data(dataset.name, EventLog.open(folder), folder, origin, dataset)
+
+
+def _read(source: "Path | pd.DataFrame", name: str, options: ReadOptions) -> "RawEvents":
+    from bench.data.reading.events import open_table, read_events
+
+    return read_events(open_table(source, options), name, options)
+
+
+def _read_named(dataset: Dataset, files: Files, options: ReadOptions) -> "RawEvents":
+    from bench.data.reading.events import with_item_categories
+
+    path = files.get(PLAIN_EVENTS) or next((files[name] for name in dataset.events), None)
+    try:
+        frame = dataset.make(files) if dataset.make and PLAIN_EVENTS not in files else None
+        categories = dataset.categories(files) if dataset.categories else None
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(
+            f"{dataset.name} could not be built ({describe(error)}). "
+            "Check its files and its plug-in."
+        ) from error
+    if frame is not None:
+        raw = _read(frame, dataset.name, options)
+        if dataset.synthetic and "oracle" in frame:
+            raw.oracle = frame["oracle"].to_numpy(np.float32)
+    else:
+        assert path
+        raw = _read(path, str(path), options)
+
+    found = (raw.rows, len(raw.user.texts), len(raw.item.texts))
+    for what, count, published in zip(
+        ("rows", "users", "items"), found, dataset.counts, strict=True
+    ):
+        if published is not None and count != published:
+            raise UnavailableError(
+                f"{path} has {count:,} {what}, but {dataset.name} has {published:,}. Replace it "
+                "with the publisher's file, or run this copy by its path."
+            )
+    if categories and "category" not in dict(options.columns):
+        raw.category = with_item_categories(raw.item, dict(categories))
+    elif categories is not None and raw.category is None:
+        raw.notes.append("This copy has no file of item categories.")
+    return raw
+
+
+def _cached(key: object, read: "Callable[[], RawEvents]", name: str, options: ReadOptions) -> Path:
+    folder = cache_folder() / "prepared" / digest(PREPARATION_VERSION, key)
+    if not _is_whole(folder):
+        import pyarrow as pa
+
+        from bench.data.prepare import prepare
+
+        raw = read()
+        pa.default_memory_pool().release_unused()
+        prepare(raw, name, options).save(folder)
+    return folder
+
+
+def _is_whole(folder: Path) -> bool:
+    """Whether the folder opens. A damaged one is removed, to be prepared again."""
+    if not folder.exists():
+        return False
+    try:
+        EventLog.open(folder)
+    except (OSError, ValueError, KeyError, EOFError):
+        shutil.rmtree(folder, ignore_errors=True)
+        return False
+    return True
+
+
+def _identity(path: Path) -> object:
+    """What changes when the file does. For a large one, that includes the inode's change time,
+    which no program can set back, in place of reading it all."""
+    stat = path.stat()
+    if stat.st_size >= _HASH_CONTENT_BELOW:
+        return str(path.resolve()), stat.st_size, stat.st_ino, stat.st_mtime_ns, stat.st_ctime_ns
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()

@@ -1,0 +1,41 @@
+"""How a file is to be read."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+from bench.errors import InputError, unknown
+
+ROLES = ("user", "item", "time", "label", "category", "utc_offset")
+NO_COLUMN = "none"
+
+Columns = tuple[tuple[str, str], ...]
+"""Pairs of a role and a column's name or number."""
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    columns: Columns = ()
+    min_events: int | None = None
+    ties: Literal["shuffle", "file"] = "shuffle"
+    timezone: str = ""
+    date_order: Literal["auto", "dmy", "mdy"] = "auto"
+    time_unit: Literal["auto", "s", "ms", "us", "ns", "days", "excel"] = "auto"
+    rating_scale: Literal["auto", "5", "10"] = "auto"
+    bad_rows: Literal["stop", "drop"] = "stop"
+
+
+def parse_columns(text: str) -> Columns:
+    """Read `user=a,item=b,label=c,label=d`."""
+    pairs = []
+    for part in filter(str.strip, re.split(r",(?=\s*\w+\s*=|\s*$)", text)):
+        role, equals, column = (each.strip() for each in part.partition("="))
+        if not equals or not column:
+            raise InputError(f"--columns takes role=column pairs, as in user=uid; not {part!r}.")
+        role = {"rating": "label", "timestamp": "time"}.get(role.lower(), role.lower())
+        if role not in ROLES:
+            raise unknown("role in --columns", role, ROLES)
+        if role != "label" and role in dict(pairs):
+            raise InputError(f"--columns names {role} twice. Only label may repeat.")
+        pairs.append((role, column))
+    return tuple(pairs)

@@ -1,0 +1,198 @@
+"""From rows to an event log: order, remove duplicates, take the k-core, derive labels."""
+
+import hashlib
+from typing import Any
+
+import numpy as np
+
+from bench.data.events import USER_BUCKETS, EventLog
+from bench.data.options import ReadOptions
+from bench.data.reading.dates import MICRO
+from bench.data.reading.events import RawEvents
+from bench.data.reading.rows import Coded
+from bench.errors import InputError
+
+
+def prepare(raw: RawEvents, name: str, options: ReadOptions) -> EventLog:
+    """Large arrays are reached through `rows`, the surviving row numbers in their final order."""
+    user, item = raw.user.codes, raw.item.codes
+    notes = list(raw.notes)
+    user_hash = _hash_ids(raw.user)
+    rows, moment = _sort_by_user_and_time(raw)
+    rows, moment = _remove_duplicates(raw, rows, moment, notes)
+    if options.min_events:
+        core = k_core(user[rows], item[rows], options.min_events)
+        if not core.any():
+            raise InputError(
+                f"Nothing of {name} is left once every user and item must have "
+                f"{options.min_events} events. Lower it, as in --set min_events=0."
+            )
+        if removed := int((~core).sum()):
+            notes.append(f"Events outside the {options.min_events}-core removed: {removed:,}.")
+            rows, moment = rows[core], moment[core]
+
+    tied_count = int((moment[1:] == moment[:-1]).sum())
+    tied, group = _ties(moment)
+    del moment
+    rows[tied] = rows[tied][_order_within(group, rows[tied])]
+    ascending = _ascending_share(raw.item, rows[tied], group)
+    if options.ties == "shuffle":
+        pair_hash = _mix(_mix(user_hash)[user[rows[tied]]] + _hash_ids(raw.item)[item[rows[tied]]])
+        rows[tied] = rows[tied][_order_within(group, pair_hash >> np.uint64(30))]
+    del tied, group
+
+    per_user = np.bincount(user[rows], minlength=len(user_hash))
+    present = per_user > 0
+    items, item_count = _renumber(item[rows])
+    time = raw.micros[rows]
+    sub_second = bool((time[:: 1 + len(time) // 10**6] % MICRO).any())
+    time //= MICRO
+    label_names, labels = _labels(raw, rows, name)
+    facts: dict[str, Any] = {
+        "rows": raw.rows,
+        "events": len(rows),
+        "users": int(present.sum()),
+        "items": item_count,
+        "first_time": int(time.min()),
+        "last_time": int(time.max()),
+        "tied_share": tied_count / max(1, len(rows) - int(present.sum())),
+        "ties_ascending_share": ascending,
+        "sub_second": sub_second,
+        "notes": notes,
+    }
+    return EventLog(
+        offsets=np.concatenate([[0], per_user[present].cumsum()]),
+        user_bucket=(user_hash[present] % np.uint64(USER_BUCKETS)).astype(np.int16),
+        item=items,
+        time=time,
+        labels=labels,
+        category=None if raw.category is None else _categories(raw.category, rows),
+        utc_offset=None if raw.utc_offset is None else raw.utc_offset[rows],
+        oracle=None if raw.oracle is None else raw.oracle[rows],
+        label_names=label_names,
+        facts=facts,
+    )
+
+
+def k_core(user: np.ndarray, item: np.ndarray, k: int) -> np.ndarray:
+    """Which events remain once users and items with fewer than k are removed, again and again."""
+    keep = np.ones(len(user), bool)
+    per_user, per_item = np.bincount(user), np.bincount(item)
+    while (drop := keep & ((per_user < k)[user] | (per_item < k)[item])).any():
+        keep &= ~drop
+        per_user -= np.bincount(user[drop], minlength=len(per_user))
+        per_item -= np.bincount(item[drop], minlength=len(per_item))
+    return keep
+
+
+def _sort_by_user_and_time(raw: RawEvents) -> tuple[np.ndarray, np.ndarray]:
+    """Row numbers in order, and a number for each distinct (user, time). Ties are in any order."""
+    rows = np.flatnonzero(raw.keep).astype(np.int32)
+    key = raw.micros[rows]
+    key -= key.min()
+    key //= max(1, int(np.gcd.reduce(key)))
+    if (int(key.max()) + 1) * len(raw.user.texts) >= 2**63:  # too wide for one word: use ranks
+        order = key.argsort()
+        key = key[order]
+        rows = rows[order]
+        del order
+        key = np.concatenate([[0], (key[1:] != key[:-1]).cumsum()])
+    key += raw.user.codes[rows] * np.int64(key.max() + 1)
+    order = key.argsort()
+    rows, key = rows[order], key[order]
+    moment = np.zeros(len(key), np.int32)
+    np.cumsum(key[1:] != key[:-1], out=moment[1:])
+    return rows, moment
+
+
+def _ties(moment: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A mask of the events that share their moment, and those events' moments."""
+    same = moment[1:] == moment[:-1]
+    tied = np.append(same, False) | np.append(False, same)
+    return tied, moment[tied]
+
+
+def _order_within(group: np.ndarray, key: np.ndarray) -> np.ndarray:
+    """Sorts each group by a key of up to 34 bits, in one pass over single words."""
+    word = group.astype(np.int64)
+    word <<= 34
+    word += key.astype(np.int64)
+    return word.argsort(kind="stable")
+
+
+def _remove_duplicates(
+    raw: RawEvents, rows: np.ndarray, moment: np.ndarray, notes: list[str]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Merge rows with the same user, item and time, in a way that ignores their order."""
+    tied, group = _ties(moment)
+    rows[tied] = rows[tied][_order_within(group, raw.item.codes[rows[tied]])]
+    item = raw.item.codes[rows]
+    repeat = np.append(False, (moment[1:] == moment[:-1]) & (item[1:] == item[:-1]))
+    if not repeat.any():
+        return rows, moment
+
+    involved = np.flatnonzero(repeat | np.append(repeat[1:], False))
+    starts = np.flatnonzero(~repeat[involved])
+    copies = rows[involved]
+    first_rows = np.minimum.reduceat(copies, starts)
+    rows[involved[starts]] = first_rows
+    disagree = np.zeros(len(starts), bool)
+    extras = [raw.utc_offset, raw.category and raw.category.codes]
+    for values in [*(s.values for s in raw.signals), *(e for e in extras if e is not None)]:
+        largest = np.maximum.reduceat(values[copies], starts)
+        disagree |= largest != np.minimum.reduceat(values[copies], starts)
+        values[first_rows] = largest
+    notes.append(f"Rows that repeat a user, item and time removed: {int(repeat.sum()):,}.")
+    if disagree.any():
+        notes.append(f"Events whose copies differed, given the largest value: {disagree.sum():,}.")
+    return rows[~repeat], moment[~repeat]
+
+
+def _ascending_share(item: Coded, tied_rows: np.ndarray, group: np.ndarray) -> float | None:
+    """How often tied neighbours ascend by item id in the file, as text or as numbers."""
+    same = group[1:] == group[:-1]
+    if not same.any():
+        return None
+    codes = item.codes[tied_rows]
+    by_length = np.argsort([len(text) for text in item.texts.to_pylist()], kind="stable")
+    orders = (codes, by_length.argsort().astype(np.int32)[codes])
+    return max(float((order[1:] > order[:-1])[same].mean()) for order in orders)
+
+
+def _hash_ids(ids: Coded) -> np.ndarray:
+    hashes = (hashlib.blake2b(t.encode(), digest_size=8).digest() for t in ids.texts.to_pylist())
+    return np.frombuffer(b"".join(hashes), "<u8")
+
+
+def _mix(x: np.ndarray) -> np.ndarray:
+    """SplitMix64's finaliser."""
+    x = x ^ (x >> np.uint64(30))
+    x *= np.uint64(0xBF58476D1CE4E5B9)
+    x ^= x >> np.uint64(27)
+    x *= np.uint64(0x94D049BB133111EB)
+    x ^= x >> np.uint64(31)
+    return x
+
+
+def _renumber(codes: np.ndarray) -> tuple[np.ndarray, int]:
+    present = np.bincount(codes) > 0
+    return (present.cumsum() - 1).astype(np.int32)[codes], int(present.sum())
+
+
+def _categories(category: Coded, rows: np.ndarray) -> np.ndarray:
+    numbered: np.ndarray = category.codes[rows] + np.int32(category.texts[0].as_py() != "")
+    return numbered
+
+
+def _labels(raw: RawEvents, rows: np.ndarray, source: str) -> tuple[list[str], np.ndarray]:
+    names = [name for signal in raw.signals for name in signal.labels]
+    if len(set(names)) < len(names):
+        raise InputError(
+            f"{source} has two labels of one name. Choose with --columns label=NUMBER."
+        )
+    labels = np.empty((len(rows), len(names)), np.uint8)
+    for signal in raw.signals:
+        values = signal.values[rows]
+        for name, (low, high) in signal.labels.items():
+            labels[:, names.index(name)] = (values >= low) & (values <= high)
+    return names, labels

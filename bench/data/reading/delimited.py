@@ -1,0 +1,162 @@
+"""Text with one event per line and a separator between fields."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.csv
+
+from bench.data.options import Columns
+from bench.data.reading.columns import header_score
+from bench.data.reading.streams import MAX_LINE, lines, open_text, read_line
+from bench.data.reading.table import Block, Problems, Table, text_block
+from bench.errors import InputError
+
+_SEPARATORS = ("::", "\t", ",", ";", "|", " ")
+_UNIT_SEPARATOR = "\x1f"  # stands in for "::", since parsers take one character
+_HEADER_WITHIN = 50
+_BLOCK = 16 << 20
+_FOURSQUARE = [
+    *("user", "venue", "category id", "category name"),
+    *("latitude", "longitude", "utc offset", "utc time"),
+]
+
+csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
+
+
+class DelimitedTable(Table):
+    def __init__(self, path: Path, columns: Columns) -> None:
+        self.path = path
+        with open_text(path) as stream:
+            head = list(islice(lines(stream, path), _HEADER_WITHIN))
+        filled = [index for index, line in enumerate(head) if line.strip()]
+        if not filled:
+            raise InputError(f"{path} is empty. Export the events again.")
+
+        self.titles = 0
+        self.has_header = True
+        scored = (
+            (header_score(_split(head[index], separator), columns), separator != " ", -index, -rank)
+            for index in filled
+            for rank, separator in enumerate(_SEPARATORS)
+        )
+        score, _, index, rank = max(scored)
+        if score >= 2:
+            self.separator, self.skip = _SEPARATORS[-rank], 1 - index
+            self.names = _split(head[-index], self.separator)
+            self.titles = sum(each < -index for each in filled)
+            return
+
+        first = head[filled[0]]
+        self.separator = next((each for each in _SEPARATORS if each in first.strip()), ",")
+        self.names = _split(first, self.separator)
+        self.skip = filled[0] + 1
+        if any(re.fullmatch(r"[\d\s.,:/T+Z-]*\d[\d\s.,:/T+Z-]*", cell) for cell in self.names):
+            self.has_header, self.skip = False, 0
+            self.names = _publisher_names([_split(head[i], self.separator) for i in filled])
+
+    def blocks(self, wanted: list[int], problems: Problems) -> Iterator[Block]:
+        if self.titles:
+            problems.note(f"Lines skipped above the header: {self.titles}.")
+        if not self.has_header:
+            problems.note(f"No header: the columns are taken as {', '.join(self.names)}.")
+        with open_text(self.path) as stream:
+            for _ in range(self.skip):
+                read_line(stream, self.path)
+            done = self.skip
+            while text := stream.read(_BLOCK):
+                text += read_line(stream, self.path)
+                count = text.count("\n") + (not text.endswith("\n"))
+                if columns := self._parse_quickly(text, count, wanted):
+                    block = Block(columns, range(done + 1, done + count + 1))
+                else:
+                    # A quoted field may run on past this block, so the parser may read further.
+                    source = chain(io.StringIO(text), lines(stream, self.path))
+                    block, count = self._parse_carefully(source, count, done, wanted, problems)
+                done += count
+                yield block
+
+    def _parse_quickly(self, text: str, count: int, wanted: list[int]) -> list[pa.Array] | None:
+        """Arrow's parser, for a block in which every line is one well-formed row."""
+        separator = self.separator
+        if separator == "::":
+            text, separator = text.replace("::", _UNIT_SEPARATOR), _UNIT_SEPARATOR
+        elif '"' in text and (text.count('"') % 2 or f'{separator} "' in text):
+            return None
+        names = [str(index) for index in range(len(self.names))]
+        try:
+            table = pyarrow.csv.read_csv(
+                pa.BufferReader(text.encode()),
+                pyarrow.csv.ReadOptions(
+                    column_names=names, block_size=8 * _BLOCK, use_threads=False
+                ),
+                pyarrow.csv.ParseOptions(
+                    delimiter=separator, quote_char=self.separator != "::" and '"'
+                ),
+                pyarrow.csv.ConvertOptions(
+                    column_types=dict.fromkeys(names, pa.string()),
+                    include_columns=[names[index] for index in wanted],
+                ),
+            )
+        except pa.ArrowInvalid:
+            return None
+        return [column.combine_chunks() for column in table] if len(table) == count else None
+
+    def _parse_carefully(
+        self, source: Iterable[str], count: int, done: int, wanted: list[int], problems: Problems
+    ) -> tuple[Block, int]:
+        reader = _reader(source, self.separator, strict=True)
+        width = len(self.names)
+        named = max((i + 1 for i, name in enumerate(self.names) if name.strip()), default=0)
+        rows, numbers = [], []
+        while reader.line_num < count:
+            line = done + reader.line_num + 1
+            try:
+                cells = next(reader)
+            except csv.Error as error:
+                raise InputError(
+                    f"{self.path}, line {line}: a quotation mark is not closed or not doubled "
+                    f'({error}). Write a quotation mark inside a field as "".'
+                ) from error
+            if not "".join(cells).strip():
+                problems.empty_rows += 1
+            elif len(cells) < max(named, wanted[-1] + 1) or "".join(cells[width:]).strip():
+                reason = f"does not have the {width} fields of the other lines"
+                fix = "quote fields that hold the separator"
+                problems.reject(f"line {line}", self.separator.join(cells), reason, fix)
+            else:
+                rows.append([cells[index] for index in wanted])
+                numbers.append(line)
+        return text_block(rows, numbers, len(wanted)), reader.line_num
+
+
+def _reader(source: Iterable[str], separator: str, strict: bool) -> Any:
+    if separator == "::":
+        source = (line.replace("::", _UNIT_SEPARATOR) for line in source)
+        return csv.reader(source, delimiter=_UNIT_SEPARATOR, quoting=csv.QUOTE_NONE)
+    return csv.reader(source, delimiter=separator, skipinitialspace=True, strict=strict)
+
+
+def _split(line: str, separator: str) -> list[str]:
+    return list(next(_reader([line.rstrip("\n")], separator, strict=False), []))
+
+
+def _publisher_names(rows: list[list[str]]) -> list[str]:
+    """Column names for the headerless layouts that publishers use, else the columns' numbers."""
+    width = len(rows[0])
+
+    def mostly(column: int, pattern: str) -> bool:
+        fits = sum(len(r) == width and bool(re.fullmatch(pattern, r[column].strip())) for r in rows)
+        return fits > len(rows) / 2
+
+    if width == 4 and mostly(2, r"(\d|10)([.,]\d+)?") and mostly(3, r"\d{9,19}(\.\d+)?"):
+        item_first = mostly(0, r"B\w{9}|\d{9}[\dX]") and mostly(1, r"A\w{8,}")  # Amazon 2018
+        return [*(("item", "user") if item_first else ("user", "item")), "rating", "time"]
+    if width == len(_FOURSQUARE) and mostly(7, r"\w{3} \w{3} \d\d [\d:]{8} \+0000 \d{4}"):
+        return _FOURSQUARE
+    return [str(number) for number in range(1, width + 1)]

@@ -1,0 +1,241 @@
+"""The time column, as microseconds since 1970 in UTC."""
+
+from collections.abc import Callable
+from datetime import datetime, timedelta
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bench.data.clock import DAY
+from bench.data.options import ReadOptions
+from bench.data.reading.dates import MICRO, parse_dates
+from bench.data.reading.rows import Rows, as_text
+from bench.errors import InputError
+
+_EARLIEST, _LATEST = 365 * DAY * MICRO, 4_102_444_800 * MICRO  # 1971 and 2100
+_NUMBER = r"^[+-]?\d+([.,]\d*)?([eE][+-]?\d+)?$"
+_UNITS = {  # name, microseconds, and the Unix time of 0
+    "s": ("seconds since 1970", MICRO, 0),
+    "ms": ("milliseconds since 1970", 1000, 0),
+    "us": ("microseconds since 1970", 1, 0),
+    "ns": ("nanoseconds since 1970", 1, 0),
+    "days": ("days since 1970", DAY * MICRO, 0),
+    "excel": ("spreadsheet serial days", DAY * MICRO, -25569 * DAY * MICRO),
+}
+_QUARTER_HOUR = 900 * MICRO
+_CHUNK = 1 << 20
+
+Parsed = tuple[np.ndarray, np.ndarray]
+"""Microseconds, and whether each is a wall-clock reading with no zone."""
+
+
+class TimeColumn:
+    def __init__(self, rows: Rows, date: int, time_of_day: int | None) -> None:
+        self.rows = rows
+        self.column = date
+        self.chunks = rows.times.pop(date)
+        if time_of_day is not None:
+            clocks = rows.times.pop(time_of_day)
+            if _share(clocks, r"^\d\d?:\d\d") > 0.5:
+                pairs = zip(map(_dates_as_text, self.chunks), map(as_text, clocks), strict=True)
+                self.chunks = [pc.binary_join_element_wise(d, c, " ") for d, c in pairs]
+            else:  # the second column is a whole time by itself
+                self.column, self.chunks = time_of_day, clocks
+
+    def text(self, row: int) -> str:
+        for chunk in self.chunks:
+            if row < len(chunk):
+                return str(as_text(chunk[row : row + 1])[0].as_py())
+            row -= len(chunk)
+        raise IndexError(row)
+
+    def blank(self) -> np.ndarray:
+        return self._each(
+            lambda c: (
+                pc.match_substring_regex(c, r"^\s*$")
+                if _is_text(c)
+                else c.is_null(nan_is_null=True)
+            )
+        )
+
+    def parse(self, options: ReadOptions) -> np.ndarray:
+        self._reject(self.blank(), "is a missing time")
+        if pa.types.is_timestamp(self.chunks[0].type):
+            micros = self._each(_timestamp_micros)
+            naive = np.full(len(micros), self.chunks[0].type.tz is None)
+        elif _share(self.chunks, _NUMBER) > 0.5 and not self._looks_like_dates(options):
+            micros, naive = self._numbers(options)
+        else:
+            micros, naive = self._dates(options)
+        earliest = _EARLIEST if options.time_unit == "auto" else 0
+        self._reject(
+            (micros < earliest) | (micros >= _LATEST),
+            f"is not a time between {1971 if earliest else 1970} and 2100",
+            "state the unit of numbers with --set time_unit=s (or ms, us, ns, days, excel)",
+        )
+        naive &= self.rows.keep
+        if options.timezone and naive.any():
+            micros[naive] = self._from_wall_clock(micros[naive], ZoneInfo(options.timezone))
+        elif naive.any() and not naive[self.rows.keep].all():
+            self._reject(
+                naive,
+                "has no UTC offset, though other times have",
+                "say which zone it is in with --set timezone=UTC (or Europe/Paris, ...)",
+            )
+        return micros
+
+    def _each(self, function: Callable[[pa.Array], pa.Array]) -> np.ndarray:
+        return np.concatenate([np.asarray(function(chunk)) for chunk in self.chunks])
+
+    def _reject(self, bad: np.ndarray, reason: str, fix: str = "") -> None:
+        self.rows.reject(bad, self.column, self.text, reason, fix)
+
+    def _stop(self, row: int, message: str) -> InputError:
+        place = self.rows.place(row, self.column)
+        return InputError(f"{self.rows.problems.source}, {place}: {self.text(row)!r} {message}")
+
+    def _looks_like_dates(self, options: ReadOptions) -> bool:
+        """20220425 and 20220425183000 are dates, though they pass for numbers."""
+        compact = r"^(19[7-9]\d|20\d\d)(0\d|1[0-2])[0-3]\d([0-2]\d[0-5]\d([0-5]\d)?)?$"
+        return options.time_unit == "auto" and _share(self.chunks, compact) > 0.9
+
+    def _numbers(self, options: ReadOptions) -> Parsed:
+        values = self._each(_to_numbers)
+        if any(map(_is_text, self.chunks)):
+            self._reject(
+                self._each(lambda c: pc.invert(pc.match_substring_regex(as_text(c), _NUMBER))),
+                "is not a number, as the other times are",
+            )
+            self._reject(
+                self._each(lambda c: pc.match_substring_regex(as_text(c), r"^\d[.,]\d{1,5}E\+")),
+                "is a time that a spreadsheet has rounded",
+                "export it with all its digits",
+            )
+        unit = options.time_unit
+        if unit == "auto":  # the median, so that no stray value decides
+            kept = np.flatnonzero(self.rows.keep) if not self.rows.keep.all() else None
+            usual = np.median(
+                (values if kept is None else values[kept])[:: 1 + len(values) // 10**6]
+            )
+            if usual < _EARLIEST / MICRO:
+                raise self._stop(
+                    int(self.rows.keep.argmax()),
+                    "is too small for a Unix time. State its unit with --set time_unit=excel "
+                    "(spreadsheet serial days), or days, s, ms, us, ns.",
+                )
+            unit = "s" if usual < 1e11 else "ms" if usual < 1e14 else "us" if usual < 1e17 else "ns"
+        name, factor, origin = _UNITS[unit]
+        self.rows.problems.note(f"Times are {name}.")
+        if unit == "ns":
+            values //= 1000
+        limit = (_LATEST - origin) // factor + 1
+        if values.dtype.kind == "f":
+            # A serial day with the usual five or more decimals is good to the second, no finer.
+            step = MICRO if factor > MICRO else 1
+            values = np.nan_to_num(values, nan=-1).clip(-1, limit)
+            micros = np.rint(values * (factor // step)).astype(np.int64) * step
+        else:
+            micros = np.multiply(values.clip(-1, limit, out=values), factor, out=values)
+        micros += origin
+        return micros, np.full(len(micros), unit == "excel")
+
+    def _dates(self, options: ReadOptions) -> Parsed:
+        micros, valid, zoned, swapped = [], [], [], []
+        for chunk in self.chunks:
+            for start in range(0, len(chunk), _CHUNK):
+                dates = parse_dates(as_text(chunk[start : start + _CHUNK]))
+                micros.append(dates.micros[0].copy())
+                swapped.append(((dates.micros[1] - dates.micros[0]) // (DAY * MICRO)).astype("i2"))
+                valid.append(dates.valid)
+                zoned.append(dates.zoned)
+        readable, shift = np.concatenate(valid, axis=1), np.concatenate(swapped)
+        month_first = self._month_first(readable & self.rows.keep, shift != 0, options)
+        self._reject(
+            ~readable[int(month_first)],
+            "is not a date and time in a known spelling, such as 2024-01-31 18:30:00",
+        )
+        times = np.concatenate(micros)
+        if month_first:
+            times += shift.astype(np.int64) * (DAY * MICRO)
+        return times, ~np.concatenate(zoned)
+
+    def _month_first(self, valid: np.ndarray, differs: np.ndarray, options: ReadOptions) -> bool:
+        if options.date_order != "auto":
+            return options.date_order == "mdy"
+        only_day_first, only_month_first = valid[0] & ~valid[1], valid[1] & ~valid[0]
+        fix = "Choose with --set date_order=dmy or --set date_order=mdy."
+        if only_day_first.any() and only_month_first.any():
+            other = self.text(int(only_day_first.argmax()))
+            message = f"has the month first, but {other!r} has the day first. {fix}"
+            raise self._stop(int(only_month_first.argmax()), message)
+        if only_day_first.any() or only_month_first.any():
+            first = "month" if only_month_first.any() else "day"
+            self.rows.problems.note(f"Dates have the {first} first.")
+        elif (ambiguous := valid[0] & differs).any():
+            raise self._stop(int(ambiguous.argmax()), f"could have day or month first. {fix}")
+        return bool(only_month_first.any())
+
+    def _from_wall_clock(self, micros: np.ndarray, zone: ZoneInfo) -> np.ndarray:
+        codes, quarters = pd.factorize(micros // _QUARTER_HOUR)
+        starts = pd.to_datetime(quarters * 900, unit="s").to_pydatetime()
+        first, second = (
+            np.array([_offset(zone, start.replace(fold=fold)) for start in starts])
+            for fold in (0, 1)
+        )
+        if unclear := int((first != second)[codes].sum()):
+            self.rows.problems.note(
+                f"Times in an hour that daylight saving repeats or skips: {unclear:,}, "
+                "read with the offset before the change."
+            )
+        utc: np.ndarray = micros - first[codes] * MICRO
+        return utc
+
+
+def utc_offsets(micros: np.ndarray, timezone: str) -> np.ndarray:
+    """Seconds that local time is ahead of UTC at each moment, daylight saving included."""
+    codes, quarters = pd.factorize(micros // _QUARTER_HOUR)
+    utc = pd.to_datetime(quarters * 900, unit="s")
+    local = utc.tz_localize("UTC").tz_convert(ZoneInfo(timezone)).tz_localize(None)
+    offsets: np.ndarray = (local - utc).total_seconds().to_numpy(np.int32)[codes]
+    return offsets
+
+
+def _offset(zone: ZoneInfo, wall_clock: datetime) -> int:
+    return int((zone.utcoffset(wall_clock) or timedelta()).total_seconds())
+
+
+def _is_text(chunk: pa.Array) -> bool:
+    return bool(pa.types.is_string(chunk.type))
+
+
+def _share(chunks: list[pa.Array], pattern: str) -> float:
+    """The share of a spread-out sample of the filled values that match."""
+    sample = pa.concat_arrays([as_text(chunk[:: 1 + len(chunk) // 1000]) for chunk in chunks])
+    filled = sample.filter(pc.not_equal(sample, ""))
+    return float(np.asarray(pc.match_substring_regex(filled, pattern)).sum() / max(1, len(filled)))
+
+
+def _dates_as_text(chunk: pa.Array) -> pa.Array:
+    return as_text(chunk.cast(pa.date32()) if pa.types.is_timestamp(chunk.type) else chunk)
+
+
+def _timestamp_micros(chunk: pa.Array) -> pa.Array:
+    return chunk.cast(pa.timestamp("us", chunk.type.tz), safe=False).cast(pa.int64()).fill_null(0)
+
+
+def _to_numbers(chunk: pa.Array) -> pa.Array:
+    if chunk.type == pa.float32():
+        raise InputError(
+            "The time column is float32, which rounds today's times to 128 seconds. "
+            "Export it as int64 or float64."
+        )
+    if _is_text(chunk):
+        chunk = pc.if_else(pc.match_substring_regex(chunk, _NUMBER), chunk, "0")
+        try:
+            return chunk.cast(pa.int64())
+        except pa.ArrowInvalid:
+            return pc.replace_substring(chunk, ",", ".").cast(pa.float64())
+    return chunk.fill_null(0)

@@ -1,0 +1,118 @@
+"""Training, validation and test parts, and all that is fitted on the training part."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from bench.data.clock import DAY
+from bench.data.events import EventLog, ranges
+from bench.data.training_events import TrainingEvents
+
+Part = Literal["train", "valid", "test"]
+SplitKind = Literal["time", "leave-one-out"]
+PARTS: tuple[Part, ...] = ("train", "valid", "test")
+
+MAX_CATEGORIES = 255
+"""Only the most frequent categories are told apart; the rest count as unknown."""
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    log: EventLog
+    kind: SplitKind
+    train_end: np.ndarray
+    """Per user, the index after the last training event."""
+    valid_end: np.ndarray
+
+    @classmethod
+    def of(cls, log: EventLog, kind: SplitKind = "time") -> "Split":
+        starts, ends = log.offsets[:-1], log.offsets[1:]
+        if kind == "leave-one-out":
+            held_out = ends - starts >= 3
+            return cls(log, kind, ends - 2 * held_out, ends - held_out)
+        ranks = [len(log) * 8 // 10, len(log) * 9 // 10]
+        cut_offs = np.partition(log.time, ranks)[ranks]
+        train_end, valid_end = (
+            starts + np.add.reduceat(log.time < cut_off, starts, dtype=np.int32)
+            for cut_off in cut_offs
+        )
+        return cls(log, kind, train_end, valid_end)
+
+    def bounds(self, part: Part) -> tuple[np.ndarray, np.ndarray]:
+        """Per user, the first event of the part and the one after its last."""
+        edges = (self.log.offsets[:-1], self.train_end, self.valid_end, self.log.offsets[1:])
+        return edges[PARTS.index(part)], edges[PARTS.index(part) + 1]
+
+    def events(self, part: Part) -> np.ndarray:
+        return ranges(*self.bounds(part))
+
+    def size(self, part: Part) -> int:
+        starts, ends = self.bounds(part)
+        return int((ends - starts).sum())
+
+    def in_training(self, values: np.ndarray) -> np.ndarray:
+        """The training events' entries of a per-event array."""
+        starts, ends = self.bounds("train")
+        runs = np.stack([ends - starts, self.log.offsets[1:] - ends], axis=1).ravel()
+        selected: np.ndarray = values[np.tile([True, False], self.log.users).repeat(runs)]
+        return selected
+
+    @cached_property
+    def _item_numbers(self) -> np.ndarray:
+        seen = np.zeros(int(self.log.item.max()) + 1, bool)
+        seen[self.in_training(self.log.item)] = True
+        numbers: np.ndarray = seen.cumsum() * seen
+        return numbers
+
+    @cached_property
+    def items(self) -> int:
+        """How many items training has seen."""
+        return int(self._item_numbers.max())
+
+    def item(self, events: np.ndarray) -> np.ndarray:
+        """The events' items, from 1; 0 for an item that training has not seen."""
+        numbers: np.ndarray = self._item_numbers[self.log.item[events]]
+        return numbers
+
+    @cached_property
+    def _category_numbers(self) -> np.ndarray:
+        if self.log.category is None:
+            return np.zeros(1, np.int64)
+        size = int(self.log.category.max()) + 1
+        counts = np.bincount(self.in_training(self.log.category), minlength=size)
+        counts[0] = 0
+        frequent = np.argsort(-counts, kind="stable")[: min(MAX_CATEGORIES, (counts > 0).sum())]
+        numbers = np.zeros(size, np.int64)
+        numbers[frequent] = np.arange(1, len(frequent) + 1)
+        return numbers
+
+    @property
+    def categories(self) -> int:
+        known = int(self._category_numbers.max())
+        return known + 1 if known else 0
+
+    def category(self, events: np.ndarray) -> np.ndarray:
+        if self.log.category is None:
+            return np.zeros(events.shape, np.int64)
+        numbers: np.ndarray = self._category_numbers[self.log.category[events]]
+        return numbers
+
+    @cached_property
+    def span(self) -> tuple[int, int]:
+        """When training starts, and how many seconds it covers."""
+        starts, ends = self.bounds("train")
+        trained = ends > starts
+        first = int(self.log.time[starts[trained]].min())
+        return first, int(self.log.time[ends[trained] - 1].max()) - first or DAY
+
+    @cached_property
+    def training_events(self) -> TrainingEvents:
+        starts, ends = self.bounds("train")
+        return TrainingEvents(
+            user=np.arange(self.log.users, dtype=np.int32).repeat(ends - starts),
+            item=self._item_numbers.astype(np.int32)[self.in_training(self.log.item)],
+            time=self.in_training(self.log.time),
+            labels=self.in_training(self.log.labels),
+        )

@@ -1,0 +1,1 @@
+"""Settings, training, run records, executors, tuning and kernel timings."""

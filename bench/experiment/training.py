@@ -1,0 +1,240 @@
+"""The one training loop, for both tasks and every encoding."""
+
+import copy
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bench.data.split import Part, Split
+from bench.data.windows import (
+    Windows,
+    evaluation_windows,
+    shuffled_batches,
+    sorted_batches,
+    training_windows,
+)
+from bench.errors import describe
+from bench.experiment.settings import Settings
+from bench.model.backbone import Architecture
+from bench.model.encoding import Encoding
+from bench.model.tokens import Dims
+from bench.storage import atomic
+from bench.tasks.batch import Batch, make_batch
+from bench.tasks.catalogue import as_loss
+from bench.tasks.engagement import Engagement
+from bench.tasks.metrics import Diverged
+from bench.tasks.next_item import NextItem
+from bench.tasks.task import Task
+from bench.terminal import say
+
+TASK_CLASSES: dict[str, type[Task]] = {each.name: each for each in (Engagement, NextItem)}
+
+CHECKPOINT_SECONDS = 5.0
+"""An epoch's end is saved once this much work would otherwise be lost."""
+_EVALUATION_STEPS = 8192
+
+
+def dims_for(split: Split, settings: Settings, extra_passes: int = 0) -> Dims:
+    origin, span = split.span
+    return Dims(
+        model=settings.d_model,
+        heads=settings.heads,
+        layers=settings.layers + extra_passes,
+        max_length=settings.max_length,
+        categories=split.categories,
+        time_origin=origin,
+        time_span=span,
+    )
+
+
+def architecture(settings: Settings) -> Architecture:
+    return Architecture(
+        width=settings.d_model,
+        heads=settings.heads,
+        layers=settings.layers,
+        feed_forward=settings.feed_forward * settings.d_model,
+        dropout=settings.dropout,
+        residual_scale=settings.residual_scale,
+        attention_scale=settings.attention_scale,
+        head_widths=tuple(map(int, settings.head_widths.split("x"))),
+    )
+
+
+@dataclass
+class Progress:
+    """All that a checkpoint holds besides the model and the optimiser."""
+
+    epoch: int = 0
+    best_epoch: int = 0
+    best: float = math.nan
+    best_state: dict[str, Any] = field(default_factory=dict)
+    curves: dict[str, list[float | None]] = field(default_factory=dict)
+    training_seconds: float = 0.0
+    targets: int = 0
+
+
+class Trainer:
+    """For one seed, every encoding gets the same backbone, batches and dropout."""
+
+    def __init__(
+        self,
+        task: Task,
+        make_encoding: Callable[[Dims], Encoding],
+        settings: Settings,
+        seed: int,
+        device: torch.device,
+    ) -> None:
+        self.task, self.settings, self.seed, self.device = task, settings, seed, device
+        self._reseed("encoding")
+        encoding = make_encoding(dims_for(task.split, settings, task.extra_passes))
+        if encoding.overrides("fit"):
+            encoding.fit(task.split.training_events)
+        self._reseed("backbone")
+        self.model = task.model(architecture(settings), encoding, settings.negatives).to(device)
+        # Decay would pull an encoding's frequencies and gates to zero, so it is spared.
+        decayed, spared = [], []
+        for name, parameter in self.model.named_parameters():
+            decays = parameter.dim() > 1 and not name.startswith("encoding.")
+            (decayed if decays else spared).append(parameter)
+        self.optimiser = torch.optim.AdamW(
+            [{"params": decayed}, {"params": spared, "weight_decay": 0.0}],
+            lr=settings.lr,
+            weight_decay=settings.weight_decay,
+            fused=all(each.is_floating_point() for each in spared),
+        )
+        self.progress = Progress()
+
+    def _reseed(self, purpose: str, epoch: int = 0) -> np.random.Generator:
+        """Each stage's randomness stands alone, so a resumed run repeats an undisturbed one."""
+        rng = np.random.default_rng([self.seed, epoch, *purpose.encode()])
+        torch.manual_seed(int(rng.integers(2**63)))
+        return rng
+
+    def autocast(self) -> AbstractContextManager[Any]:
+        enabled = self.settings.precision == "bfloat16"
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=enabled)
+
+    def batch(self, windows: Windows) -> Batch:
+        request_time = self.settings.query_time == "request"
+        return make_batch(self.task.split, windows, self.task.ahead, request_time, self.device)
+
+    def step(self, batch: Batch, usual_targets: float) -> Tensor:
+        """Dividing by the usual count, not this batch's, weighs short and long windows alike."""
+        with self.autocast():
+            loss = self.model.loss(batch)
+        self.optimiser.zero_grad()
+        torch.autograd.backward(loss / usual_targets)
+        self.optimiser.step()
+        return loss.detach()
+
+    def steps(self) -> Iterator[tuple[Tensor, int]]:
+        """Train on the next epoch's batches, yielding each one's loss and count of targets."""
+        settings, epoch = self.settings, self.progress.epoch
+        rng = self._reseed("epoch", epoch)
+        windows = training_windows(self.task.split, self.task.ahead, settings.max_length, rng)
+        batches = shuffled_batches(windows, settings.batch_size, rng)
+        usual_targets = windows.targets / len(batches)
+        self.model.train()
+        for index, rows in enumerate(batches):
+            if settings.schedule == "cosine":
+                done = (epoch + index / len(batches)) / settings.epochs
+                for group in self.optimiser.param_groups:
+                    group["lr"] = settings.lr * (1 + math.cos(math.pi * done)) / 2
+            batch = self.batch(windows[rows])
+            yield self.step(batch, usual_targets), len(batch.events)
+
+    def train_epoch(self) -> float:
+        started = time.perf_counter()
+        total, targets = torch.zeros((), device=self.device), 0
+        for loss, count in self.steps():
+            total += loss
+            targets += count
+        mean_loss = total.item() / targets
+        self.progress.epoch += 1
+        self.progress.targets += targets
+        self.progress.training_seconds += time.perf_counter() - started
+        if not math.isfinite(mean_loss):
+            raise Diverged(
+                f"the loss is {mean_loss} in epoch {self.progress.epoch}; try a lower --set lr"
+            )
+        return mean_loss
+
+    def predict(self, part: Part) -> tuple[np.ndarray, np.ndarray]:
+        """A part's targets, in order, and the model's predictions for them."""
+        task, size = self.task, self.settings.max_length
+        windows = evaluation_windows(task.split, part, task.ahead, size)
+        events, predictions = [], []
+        self.model.eval()
+        with torch.no_grad(), self.autocast():
+            for rows in sorted_batches(windows, max(1, _EVALUATION_STEPS // size)):
+                batch = self.batch(windows[rows])
+                events.append(batch.events)
+                predictions.append(task.predict(self.model, batch))
+        order = np.concatenate(events).argsort()
+        return np.concatenate(events)[order], np.concatenate(predictions)[order]
+
+    @property
+    def ran_out_of_patience(self) -> bool:
+        return 0 < self.settings.patience <= self.progress.epoch - self.progress.best_epoch
+
+    def fit(
+        self, checkpoint: Path | None = None, on_epoch: Callable[[int], None] | None = None
+    ) -> None:
+        """Train until validation stops improving, and leave the model at its best epoch."""
+        if checkpoint and checkpoint.exists():
+            self._resume(checkpoint)
+        saved_at = time.monotonic()
+        while self.progress.epoch < self.settings.epochs and not self.ran_out_of_patience:
+            self._validate(self.train_epoch())
+            if checkpoint and time.monotonic() - saved_at >= CHECKPOINT_SECONDS:
+                self._save(checkpoint)
+                saved_at = time.monotonic()
+            if on_epoch:
+                on_epoch(self.progress.epoch)
+        self.model.load_state_dict(self.progress.best_state)
+
+    def _validate(self, training_loss: float) -> None:
+        progress, primary = self.progress, self.task.primary
+        measures = self.task.measure(*self.predict("valid"))
+        values = {f"valid_{name}": each.value for name, each in measures.items() if each}
+        values |= {"train_loss": training_loss}
+        values |= {f"encoding_{k}": float(v) for k, v in self.model.encoding.scalars().items()}
+        for name, value in values.items():
+            curve = progress.curves.setdefault(name, [])
+            curve += [None] * (progress.epoch - 1 - len(curve))
+            curve.append(value if math.isfinite(value) else None)
+        value = values[f"valid_{primary}"]
+        if not progress.best_epoch or as_loss(primary, value) < as_loss(primary, progress.best):
+            progress.best, progress.best_epoch = value, progress.epoch
+            progress.best_state = copy.deepcopy(self.model.state_dict())
+
+    def _save(self, path: Path) -> None:
+        state = {
+            "model": self.model.state_dict(),
+            "optimiser": self.optimiser.state_dict(),
+            "progress": vars(self.progress),
+        }
+        try:
+            with atomic(path) as stream:
+                torch.save(state, stream)
+        except (OSError, RuntimeError) as error:
+            say(f"No checkpoint could be written ({describe(error)}); training goes on.")
+
+    def _resume(self, path: Path) -> None:
+        try:
+            state = torch.load(path, map_location="cpu", weights_only=True)
+            progress = Progress(**state["progress"])
+        except Exception as error:  # a damaged file can fail in many ways
+            say(f"{path} cannot be read ({describe(error)}); this run starts again.")
+            return
+        self.model.load_state_dict(state["model"])
+        self.optimiser.load_state_dict(state["optimiser"])
+        self.progress = progress

@@ -1,0 +1,1 @@
+"""The encoding contract, attention and the backbone."""

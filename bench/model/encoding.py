@@ -1,0 +1,127 @@
+"""The base class of every encoding."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import torch
+from torch import Tensor, nn
+
+from bench.data.training_events import TrainingEvents
+from bench.model.tokens import Dims, Tokens
+
+Option = bool | int | float | str
+
+
+@dataclass(frozen=True)
+class Range:
+    """An interval to search. Two integer bounds give integers."""
+
+    low: float
+    high: float
+    log: bool = False
+
+
+class Choice:
+    """A few values to search among."""
+
+    def __init__(self, *values: Option) -> None:
+        self.values = values
+
+    def __repr__(self) -> str:
+        return f"Choice{self.values!r}"
+
+
+SearchSpace = Mapping[str, Range | Choice]
+
+
+class Encoding(nn.Module):
+    """Tells attention about order or time. Override any of the hooks; each is optional.
+
+    Keyword arguments of `__init__` are the encoding's options. In every hook, query i and key i
+    belong to the same step; their times differ where the query carries the request's time.
+    """
+
+    paper: ClassVar[str] = ""
+    """Where the method comes from."""
+    formula: ClassVar[str] = ""
+    """One line for the table of encodings."""
+    search_space: ClassVar[SearchSpace] = {}
+    """The options that `tune` varies."""
+
+    logit_scale: float = 1.0
+    """Multiplies every query-key product, as YaRN needs."""
+
+    def __init__(self, dims: Dims) -> None:
+        super().__init__()
+        self.dims = dims
+
+    def fit(self, events: TrainingEvents) -> None:
+        """Learn from the training events before training starts. Keep the result in a buffer."""
+
+    def embed(self, x: Tensor, query: Tokens, key: Tokens) -> Tensor:
+        """The input `x`, `[B, S, model]`, with this encoding's term added."""
+        return x
+
+    def angles(self, tokens: Tokens) -> Tensor | None:
+        """`[B or 1, S, heads or 1, head // 2]` radians by which to rotate keys."""
+        return None
+
+    def query_angles(self, tokens: Tokens) -> Tensor | None:
+        """The same for queries."""
+        return self.angles(tokens)
+
+    def both_angles(self, query: Tokens, key: Tokens) -> tuple[Tensor | None, Tensor | None]:
+        """Query and key angles, as the harness asks for them. Override it only to save work."""
+        key_angles = self.angles(key)
+        if query is key and not self.overrides("query_angles"):
+            return key_angles, key_angles
+        return self.query_angles(query), key_angles
+
+    def bias(self, query: Tokens, key: Tokens) -> Tensor | None:
+        """`[B or 1, heads or 1, S, S]` to add to the attention logits of every layer."""
+        return None
+
+    def relations(self, query: Tokens, key: Tokens) -> Any:
+        """Whatever `logits` and `values` need, such as bucket numbers; computed once per batch."""
+        return None
+
+    def logits(self, layer: int, logits: Tensor, q: Tensor, relations: Any) -> Tensor:
+        """One layer's logits, `[B, H, S, S]`, with this encoding's term added.
+
+        They come scaled, with -inf at the keys that a query may not see, and are masked again
+        afterwards. `q` is `[B, H, S, head]`.
+        """
+        return logits
+
+    def values(self, layer: int, weights: Tensor, relations: Any) -> Tensor | None:
+        """`[B, H, S, head]` to add to one layer's output, given its weights `[B, H, S, S]`."""
+        return None
+
+    def scalars(self) -> dict[str, float]:
+        """Numbers to log after each epoch."""
+        return {}
+
+    def overrides(self, hook: str) -> bool:
+        return getattr(type(self), hook) is not getattr(Encoding, hook)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Follow a model to any device, but not to half precision, which merges positions."""
+
+        def keep_precision(tensor: Tensor) -> Tensor:
+            moved = fn(tensor)
+            if moved.dtype != tensor.dtype and moved.dtype in (torch.bfloat16, torch.float16):
+                return tensor.to(moved.device)
+            return moved
+
+        super()._apply(keep_precision, recurse)
+        return self
+
+
+def rope_frequencies(dims: Dims, base: float = 10000.0) -> Tensor:
+    """RoPE's θₖ = base^(−2k/d), fastest first, for the `dims.planes` planes of a head."""
+    return (base ** -(torch.arange(dims.planes, dtype=torch.float64) / dims.planes)).float()
+
+
+def count_parameters(module: nn.Module) -> int:
+    return sum(each.numel() for each in module.parameters() if each.requires_grad)

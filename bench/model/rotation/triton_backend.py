@@ -1,0 +1,80 @@
+"""Rotation as a Triton kernel: one program per event, over all its heads."""
+
+from contextlib import nullcontext
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+
+@triton.jit  # type: ignore[untyped-decorator]
+def kernel(  # type: ignore[no-untyped-def]  # Triton reads annotations as its own types
+    x, cos, sin, out, y, grad_angles,
+    length, heads, width, planes, row_stride, step_stride, head_stride, angle_row_stride,
+    HEADS: tl.constexpr, PLANES: tl.constexpr,
+    PER_HEAD: tl.constexpr, BACKWARD: tl.constexpr, LEARNED: tl.constexpr,
+):  # fmt: skip
+    token = tl.program_id(0).to(tl.int64)
+    row, step = token // length, token % length
+    head = tl.arange(0, HEADS)[:, None]
+    plane = tl.arange(0, PLANES)[None, :]
+    dim = tl.arange(0, 2 * PLANES)[None, :]
+    inside = (head < heads) & (dim < width)
+    source = x + row * row_stride + step * step_stride + head * head_stride + dim
+    target = (token * heads + head) * width + dim
+
+    if PER_HEAD:
+        per_token = heads * planes
+        own = head * planes + plane
+        turning = (head < heads) & (plane < planes)
+    else:
+        per_token = planes
+        own = plane
+        turning = plane < planes
+    table = row * angle_row_stride + step * per_token + own
+    # Planes beyond the angles turn by zero, which passes them through.
+    c = tl.load(cos + table, mask=turning, other=1.0)
+    s = tl.load(sin + table, mask=turning, other=0.0)
+    if BACKWARD:
+        s = -s
+
+    values = tl.load(source, mask=inside, other=0.0).to(tl.float32)
+    even, odd = tl.split(tl.reshape(values, (HEADS, PLANES, 2)))
+    turned = tl.join(even * c - odd * s, even * s + odd * c)
+    tl.store(out + target, tl.reshape(turned, (HEADS, 2 * PLANES)), mask=inside)
+
+    if LEARNED:
+        outputs = tl.load(y + target, mask=inside, other=0.0).to(tl.float32)
+        y_even, y_odd = tl.split(tl.reshape(outputs, (HEADS, PLANES, 2)))
+        cross = odd * y_even - even * y_odd
+        if not PER_HEAD:
+            cross = tl.sum(cross, axis=0, keep_dims=True)
+        tl.store(grad_angles + token * per_token + own, cross, mask=turning)
+
+
+def forward(x: Tensor, cos: Tensor, sin: Tensor, out: Tensor) -> None:
+    _launch(x, cos, sin, out, None, None)
+
+
+def backward(
+    grad: Tensor, out: Tensor, cos: Tensor, sin: Tensor, grad_x: Tensor, grad_angles: Tensor | None
+) -> None:
+    _launch(grad, cos, sin, grad_x, out, grad_angles)
+
+
+def _launch(
+    x: Tensor, cos: Tensor, sin: Tensor, out: Tensor, y: Tensor | None, grad_angles: Tensor | None
+) -> None:
+    rows, length, heads, width = x.shape
+    with torch.cuda.device(x.device) if x.is_cuda else nullcontext():
+        kernel[(rows * length,)](
+            x, cos, sin, out, out if y is None else y, cos if grad_angles is None else grad_angles,
+            length, heads, width, cos.shape[3], *x.stride()[:3],
+            cos[0].numel() if cos.shape[0] > 1 else 0,
+            HEADS=triton.next_power_of_2(heads),
+            PLANES=triton.next_power_of_2((width + 1) // 2),
+            PER_HEAD=cos.shape[2] > 1,
+            BACKWARD=y is not None,
+            LEARNED=grad_angles is not None,
+        )  # fmt: skip

@@ -1,0 +1,1 @@
+"""Tables, plots, HTML and MLflow, all derived from run records."""

@@ -1,0 +1,74 @@
+"""Windows as tensors, cut from the log's arrays with no work per sample."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bench.data.clock import clock_features
+from bench.data.split import Split
+from bench.data.windows import Windows
+from bench.model.tokens import Tokens
+
+
+@dataclass(frozen=True)
+class Batch:
+    item: Tensor
+    """`[B, S]`, 0 for an item that training has not seen."""
+    labels: Tensor
+    """`[B, S, labels]` float32."""
+    query: Tokens
+    key: Tokens
+    scored: Tensor
+    """`[T]`: the steps whose predictions count, as indices into the flattened `[B, S]`."""
+    target_item: Tensor
+    """`[T]`."""
+    events: np.ndarray
+    """`[T]`: the events that those steps predict."""
+
+    def at_targets(self, x: Tensor) -> Tensor:
+        """`[B, S, ...]` to `[T, ...]`."""
+        flat = x.flatten(0, 1)
+        return flat if len(self.scored) == len(flat) else flat.index_select(0, self.scored)
+
+
+def make_batch(
+    split: Split, windows: Windows, ahead: int, request_time: bool, device: torch.device
+) -> Batch:
+    """Padding repeats a window's last event, so that it holds nothing from the future."""
+    log = split.log
+    length = int(windows.length.max())
+    steps = np.arange(length + ahead)
+    events = windows.start[:, None] + np.minimum(steps, windows.length[:, None] + ahead - 1)
+    item, time = split.item(events), log.time[events]
+    offset = 0 if log.utc_offset is None else log.utc_offset[events]
+    clock = clock_features(time, offset, *split.span)
+
+    scored = (steps[:length] >= windows.context[:, None]) & (
+        steps[:length] < windows.length[:, None]
+    )
+    if ahead:
+        scored &= item[:, ahead:] > 0
+
+    def tensor(array: np.ndarray) -> Tensor:
+        return torch.from_numpy(np.ascontiguousarray(array)).to(device)
+
+    key = query = Tokens(
+        position=torch.arange(length, device=device).expand(len(windows), length),
+        time=tensor(time[:, :length]),
+        clock=tensor(clock[:, :length]),
+        category=tensor(split.category(events[:, :length])),
+    )
+    if ahead and request_time:
+        # The request's time is known when serving; its category would give the answer away.
+        query = replace(key, time=tensor(time[:, 1:]), clock=tensor(clock[:, 1:]), one_ahead=True)
+    return Batch(
+        item=tensor(item[:, :length]),
+        labels=tensor(log.labels[events[:, :length]].astype(np.float32)),
+        query=query,
+        key=key,
+        scored=tensor(np.flatnonzero(scored)),
+        target_item=tensor(item[:, ahead:][scored]),
+        events=events[:, ahead:][scored],
+    )

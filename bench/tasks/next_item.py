@@ -1,0 +1,146 @@
+"""The field's task: rank the whole catalogue for the next event."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from bench.data.events import ranges
+from bench.data.split import Part
+from bench.model.attention import Attention
+from bench.model.backbone import Architecture, Backbone
+from bench.model.encoding import Encoding
+from bench.tasks import metrics
+from bench.tasks.batch import Batch
+from bench.tasks.metrics import Measure
+from bench.tasks.softmax import full_cross_entropy, rows_per_chunk, sampled_cross_entropy
+from bench.tasks.task import Model, Task
+
+RARE_REPEATS = 0.01
+"""Seen items are excluded where fewer training events than this share repeat a user's item."""
+
+
+class NextItemModel(Model):
+    """SASRec, with tied item embeddings."""
+
+    def __init__(
+        self, shape: Architecture, encoding: Encoding, counts: Tensor, negatives: int
+    ) -> None:
+        super().__init__()
+        self.shape = shape
+        self.negatives = negatives
+        self.items = nn.Embedding(len(counts) + 1, shape.width)
+        nn.init.normal_(self.items.weight, std=0.02)
+        nn.init.zeros_(self.items.weight[0])  # the unknown item, which training never meets
+        self.backbone = Backbone(shape, strict=False)
+        proposal = counts.sqrt()
+        self.proposal = nn.Buffer((proposal / proposal.sum()).float(), persistent=False)
+        self.encoding = encoding
+
+    @property
+    def catalogue(self) -> Tensor:
+        """Row i is item i + 1."""
+        return self.items.weight[1:]
+
+    def forward(self, batch: Batch) -> Tensor:
+        """`[T, width]` states, whose products with the catalogue are the scores."""
+        shape = self.shape
+        attention = Attention(self.encoding, batch.query, batch.key, False, shape.attention_scale)
+        x = self.encoding.embed(self.items(batch.item) * shape.width**0.5, batch.query, batch.key)
+        return batch.at_targets(self.backbone(x, attention))
+
+    def loss(self, batch: Batch) -> Tensor:
+        state, target = self(batch), batch.target_item - 1
+        if not self.negatives:
+            return full_cross_entropy(state, self.catalogue, target)
+        sample = torch.multinomial(self.proposal, self.negatives, replacement=True)
+        return sampled_cross_entropy(state, self.catalogue, target, sample, self.proposal)
+
+
+class NextItem(Task):
+    name = "next-item"
+    ahead = 1
+
+    def targets(self, part: Part) -> np.ndarray:
+        starts, ends = self.split.bounds(part)
+        events = ranges(np.maximum(starts, self.split.log.offsets[:-1] + 1).clip(max=ends), ends)
+        return events if part == "train" else events[self.split.item(events) > 0]
+
+    @cached_property
+    def _counts(self) -> np.ndarray:
+        return np.bincount(self.split.training_events.item)[1:]
+
+    @cached_property
+    def excludes_seen(self) -> bool:
+        training = self.split.training_events
+        pairs = np.sort(training.user.astype(np.int64) * (self.split.items + 1) + training.item)
+        return bool((pairs[1:] == pairs[:-1]).sum() < RARE_REPEATS * len(pairs))
+
+    def model(self, shape: Architecture, encoding: Encoding, negatives: int = 0) -> Model:
+        return NextItemModel(shape, encoding, torch.from_numpy(self._counts), negatives)
+
+    def predict(self, model: Model, batch: Batch) -> np.ndarray:
+        assert isinstance(model, NextItemModel)
+        state = model(batch).float()
+        with torch.autocast(state.device.type, enabled=False):  # bfloat16 scores would tie
+            return self.ranks(
+                lambda rows: state[rows] @ model.catalogue.T, batch.events, state.device
+            )
+
+    def ranks(
+        self, scores_of: Callable[[slice], Tensor], events: np.ndarray, device: torch.device
+    ) -> np.ndarray:
+        """Each target's rank, a chunk at a time. A tie counts against the target."""
+        split = self.split
+        ranks = np.empty(len(events), np.int64)
+        step = rows_per_chunk(split.items, device)
+        for rows in (slice(start, start + step) for start in range(0, len(events), step)):
+            scores, chunk = scores_of(rows), events[rows]
+            metrics.require_finite(torch.stack(scores.aminmax()).cpu().numpy())
+            if self.excludes_seen:
+                first = split.log.offsets[split.log.user_of(chunk)]
+                row, seen = (
+                    np.arange(len(chunk)).repeat(chunk - first),
+                    split.item(ranges(first, chunk)),
+                )
+                where = torch.from_numpy((row * split.items + seen - 1)[seen > 0]).to(device)
+                scores.view(-1).index_fill_(0, where, -torch.inf)
+            target = torch.from_numpy(split.item(chunk) - 1).to(device)[:, None]
+            ranks[rows] = scores.ge_(scores.gather(1, target)).sum(1).cpu().numpy()
+        return ranks
+
+    def predict_trivially(self, baseline: str, events: np.ndarray) -> np.ndarray:
+        """Popularity; or how often each item followed the previous one, then popularity."""
+        size = self.split.items
+        popularity = self._counts / (self._counts.max() + 1)
+        if baseline == "markov":
+            training = self.split.training_events
+            follows = training.user[1:] == training.user[:-1]
+            pairs = (training.item[:-1].astype(np.int64) * size + training.item[1:] - 1)[follows]
+            pairs, counts = np.unique(pairs, return_counts=True)
+
+        def scores_of(rows: slice) -> Tensor:
+            scores = np.tile(popularity, (len(events[rows]), 1))
+            if baseline == "markov":
+                previous = self.split.item(events[rows] - 1)
+                starts, ends = np.searchsorted(pairs, [previous * size, (previous + 1) * size])
+                found, row = ranges(starts, ends), np.arange(len(previous)).repeat(ends - starts)
+                scores[row, pairs[found] % size] += counts[found]
+            return torch.from_numpy(scores)
+
+        return self.ranks(scores_of, events, torch.device("cpu"))
+
+    def measure(self, events: np.ndarray, predictions: np.ndarray) -> dict[str, Measure | None]:
+        return dict(metrics.ranking(predictions))
+
+    def notes(self, events: np.ndarray) -> list[str]:
+        total = self.split.size("test")
+        dropped = total - len(events)
+        seen = "excluded" if self.excludes_seen else "ranked too, since users repeat items"
+        return [
+            f"{len(events):,} test targets among {self.split.items:,} items; {dropped:,} "
+            f"({dropped / total:.0%}) dropped as unseen in training or without history. "
+            f"Seen items are {seen}."
+        ]

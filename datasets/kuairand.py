@@ -1,0 +1,47 @@
+"""KuaiRand-Pure: a short-video feed's standard log. The category is a video's first tag."""
+
+import csv
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from bench import Dataset, Download, register_dataset, text_lines
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+LOGS = ("log_standard_4_08_to_4_21_pure.csv", "log_standard_4_22_to_5_08_pure.csv")
+VIDEOS = "video_features_basic_pure.csv"
+
+
+def both_logs(files: Mapping[str, Path]) -> "pd.DataFrame":
+    import pandas as pd
+
+    used = ["user_id", "video_id", "time_ms", "is_click", "is_like", "long_view"]
+    more = ["is_follow", "is_comment", "is_forward", "is_hate", "play_time_ms", "tab"]
+    return pd.concat(pd.read_csv(files[log], usecols=lambda c: c in used + more) for log in LOGS)
+
+
+def first_tags(files: Mapping[str, Path]) -> dict[str, str]:
+    rows = csv.DictReader(text_lines(files[VIDEOS])) if VIDEOS in files else ()
+    return {row["video_id"]: row["tag"].partition(",")[0] for row in rows}
+
+
+register_dataset(
+    Dataset(
+        "kuairand-pure",
+        "KuaiRand-Pure: clicks, likes and long views in a video feed, with true time of day",
+        licence="CC BY-SA 4.0",
+        citation="Gao et al. 2022, KuaiRand",
+        download=Download(
+            "https://zenodo.org/records/10439422/files/KuaiRand-Pure.tar.gz",
+            "md5:0820331067a3784d9691136f772b35a7",
+        ),
+        events=LOGS,
+        side_files=(VIDEOS,),
+        categories=first_tags,
+        make=both_logs,
+        settings={"timezone": "Asia/Shanghai"},
+        counts=(1_436_609, None, None),
+    )
+)

@@ -1,0 +1,96 @@
+"""RoPE whose slowest planes follow a clock instead. Is SIREN-RoPE's network needed at all?"""
+
+import math
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from bench import (
+    Choice,
+    Dims,
+    Encoding,
+    NotApplicable,
+    Range,
+    SearchSpace,
+    Tokens,
+    TrainingEvents,
+    register_encoding,
+    rope_frequencies,
+)
+
+
+@register_encoding("clock-rope")
+class ClockRope(Encoding):
+    """RoPE whose slowest planes turn once a day and once a week; it has no parameters."""
+
+    paper = "ours"
+    formula = "half the planes as rope; a quarter by day phase, a quarter by week phase"
+    search_space: ClassVar[SearchSpace] = {"share": Choice(0.25, 0.5, 0.75)}
+
+    def __init__(self, dims: Dims, share: float = 0.5, base: float = 10000.0) -> None:
+        super().__init__(dims)
+        self.theta = nn.Buffer(rope_frequencies(dims, base), persistent=False)
+        self.each = planes_per_period(dims, share, periods=2)
+
+    def angles(self, tokens: Tokens) -> Tensor:
+        by_order = (tokens.position[..., None] * self.theta)[:, :, None]
+        day_and_week = torch.atan2(tokens.clock[..., 1:4:2], tokens.clock[..., 0:4:2])
+        by_clock = day_and_week.repeat_interleave(self.each, dim=-1)[:, :, None]
+        mixed = torch.cat([by_order[..., : -2 * self.each], by_clock], dim=-1)
+        return tokens.if_timed(mixed, by_order)
+
+
+@register_encoding("spectral-rope")
+class SpectralRope(Encoding):
+    """`clock-rope` with its periods read from the training events.
+
+    They are the highest peaks of the users' summed periodograms. Planes for which no peak stands
+    `threshold` times above its surroundings keep rotating by order.
+    """
+
+    paper = "ours"
+    formula = "clock-rope, with the periodogram's two highest peaks as periods"
+    search_space: ClassVar[SearchSpace] = {
+        **ClockRope.search_space,
+        "threshold": Range(1.2, 3.0, log=True),
+    }
+
+    def __init__(
+        self,
+        dims: Dims,
+        share: float = 0.5,
+        peaks: int = 2,
+        threshold: float = 1.5,
+        base: float = 10000.0,
+    ) -> None:
+        super().__init__(dims)
+        self.peaks = peaks
+        self.threshold = threshold
+        self.each = planes_per_period(dims, share, peaks)
+        self.theta = nn.Buffer(rope_frequencies(dims, base), persistent=False)
+        self.periods = nn.Buffer(torch.zeros(dims.planes, dtype=torch.int64))  # 0: by order
+
+    def fit(self, events: TrainingEvents) -> None:
+        self.periods.zero_()
+        for rank, peak in enumerate(events.spectrum.peaks(self.threshold)[: self.peaks]):
+            end = self.dims.planes - rank * self.each
+            self.periods[end - self.each : end] = round(peak.period)
+
+    def angles(self, tokens: Tokens) -> Tensor:
+        by_order = tokens.order[..., None, None] * self.theta
+        periods = self.periods.clamp(min=1)
+        by_time = tokens.time[..., None, None] % periods * (math.tau / periods)
+        return tokens.if_timed(torch.where(self.periods > 0, by_time, by_order), by_order)
+
+    def scalars(self) -> dict[str, float]:
+        periods = self.periods.flip(0)[:: self.each][: self.peaks].tolist()
+        return {f"period_{rank + 1}_hours": p / 3600 for rank, p in enumerate(periods) if p}
+
+
+def planes_per_period(dims: Dims, share: float, periods: int) -> int:
+    if not 0 < share <= 1 or periods < 1:
+        raise ValueError("share must be above 0 and at most 1, with at least one period")
+    if dims.planes < periods:
+        raise NotApplicable(f"it needs heads at least {2 * periods} wide")
+    return max(1, int(share * dims.planes / periods))

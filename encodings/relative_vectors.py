@@ -1,0 +1,90 @@
+"""Learned vectors for the relation between a query and a key, added to keys and values.
+
+Neither builds a `[B, S, S, d]` tensor: the query meets every vector once and the products are
+gathered, and attention weights are summed per relation before they meet the value vectors.
+"""
+
+from typing import ClassVar, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from bench import Choice, Dims, Encoding, NotApplicable, SearchSpace, Tokens, register_encoding
+
+
+class Relations(NamedTuple):
+    bucket: Tensor  # [B or 1, 1, S, S]
+    position: Tensor  # [B or 1, 1, S]
+
+
+@register_encoding("shaw")
+class Shaw(Encoding):
+    """Key and value vectors per clipped distance; a table per layer, shared by the heads."""
+
+    paper = "Shaw et al. 2018, arXiv:1803.02155"
+    formula = "logit qᵢ·(kⱼ + Aᴷ[r])/√d, output Σ aᵢⱼ(vⱼ + Aⱽ[r]); r = min(n, 16)"
+    search_space: ClassVar[SearchSpace] = {"clip": Choice(4, 8, 16, 32)}
+
+    def __init__(self, dims: Dims, clip: int = 16) -> None:
+        super().__init__(dims)
+        self.clip = clip
+        self.key_table = nn.Parameter(0.02 * torch.randn(dims.layers, clip + 1, dims.head))
+        self.value_table = nn.Parameter(0.02 * torch.randn(dims.layers, clip + 1, dims.head))
+
+    def relation(self, query: Tokens, key: Tokens) -> Tensor:
+        return query.distance(key)
+
+    def relations(self, query: Tokens, key: Tokens) -> Relations:
+        index = self.relation(query, key).clamp(max=self.clip)
+        return Relations(index[:, None], key.order[:, None])
+
+    def logits(self, layer: int, logits: Tensor, q: Tensor, relations: Relations) -> Tensor:
+        products = q @ (self.key_table[layer].T * self.dims.head**-0.5)  # [B, H, S, clip + 1]
+        return logits + products.gather(-1, relations.bucket.expand_as(logits))
+
+    def values(self, layer: int, weights: Tensor, relations: Relations) -> Tensor:
+        bins = weights.new_zeros(*weights.shape[:-1], self.clip + 1)
+        bins.scatter_add_(-1, relations.bucket.expand_as(weights), weights)
+        return bins @ self.value_table[layer]
+
+
+@register_encoding("tisasrec")
+class TiSASRec(Shaw):
+    """Shaw's form over time gaps in the user's own unit, plus absolute key and value positions.
+
+    The unit is the user's smallest non-zero gap. The original takes it over the whole history,
+    which reveals later events; ours is the smallest in the window up to the query.
+    """
+
+    paper = "Li, Wang and McAuley 2020, doi:10.1145/3336191.3371786"
+    formula = "Shaw's, with r = min(256, ⌊Δt / smallest gap⌋), plus Pᴷ[j] and Pⱽ[j]"
+    search_space: ClassVar[SearchSpace] = {"clip": Choice(32, 64, 128, 256, 512)}
+
+    def __init__(self, dims: Dims, clip: int = 256) -> None:
+        super().__init__(dims, clip)
+        shape = (dims.layers, dims.max_length, dims.head)
+        self.key_position = nn.Parameter(0.02 * torch.randn(shape))
+        self.value_position = nn.Parameter(0.02 * torch.randn(shape))
+
+    def unit(self, query: Tokens, key: Tokens) -> Tensor:
+        """`[B, S, 1]`: the smallest non-zero gap up to each query, or 1 if there is none."""
+        never = torch.iinfo(torch.int64).max
+        gap = key.if_timed(key.time - key.time.roll(1, dims=1))
+        gap = gap if key.timed is None else gap * key.timed.roll(1, dims=1)
+        gap = torch.where((gap > 0) & (key.order > key.order[:, :1]), gap, never)
+        seen = (query.position - key.position[:, :1]).clamp(0, gap.shape[1] - 1)
+        smallest = gap.cummin(dim=1).values.gather(1, seen)[..., None]
+        return torch.where(smallest == never, 1, smallest)
+
+    def relation(self, query: Tokens, key: Tokens) -> Tensor:
+        if key.time.shape[1] > self.dims.max_length:
+            raise NotApplicable(f"its table has {self.dims.max_length} positions")
+        return query.elapsed(key) // self.unit(query, key)
+
+    def logits(self, layer: int, logits: Tensor, q: Tensor, relations: Relations) -> Tensor:
+        position = self.key_position[layer][relations.position] * self.dims.head**-0.5
+        return super().logits(layer, logits, q, relations) + q @ position.transpose(2, 3)
+
+    def values(self, layer: int, weights: Tensor, relations: Relations) -> Tensor:
+        position = self.value_position[layer][relations.position]
+        return super().values(layer, weights, relations) + weights @ position
