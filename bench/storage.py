@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -40,6 +41,21 @@ def atomic(path: Path) -> Iterator[BinaryIO]:
         partial.unlink(missing_ok=True)
 
 
+@contextmanager
+def atomic_folder(folder: Path) -> Iterator[Path]:
+    """Fill a folder that appears whole or not at all. Of two writers, the first wins."""
+    partial = partial_name(folder)
+    partial.mkdir(parents=True)
+    try:
+        yield partial
+        partial.rename(folder)
+    except OSError:
+        if not folder.is_dir():
+            raise
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
 def write_text(path: Path, text: str) -> None:
     with atomic(path) as stream:
         stream.write(text.encode())
@@ -48,3 +64,16 @@ def write_text(path: Path, text: str) -> None:
 def digest(*values: object) -> str:
     """A stable 16-character hash of JSON-like values."""
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def sqlite_uri(path: Path) -> str:
+    """A database's address. In one, `?` and `%` would name another file, so a folder with such
+    a name is reached through a link in the cache."""
+    folder = path.parent.resolve()
+    if set("?%#") & set(str(folder)):
+        link = cache_folder() / "links" / digest(str(folder))
+        link.parent.mkdir(parents=True, exist_ok=True)
+        if not link.is_symlink():
+            link.symlink_to(folder, target_is_directory=True)
+        folder = link
+    return f"sqlite:///{(folder / path.name).as_posix()}"

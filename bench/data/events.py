@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import shutil
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from bench.storage import partial_name
+from bench.storage import atomic_folder
 
 USER_BUCKETS = 200
 """Users are hashed into this many buckets, over which the noise of test users is estimated."""
@@ -65,10 +64,7 @@ class EventLog:
         return hashed.hexdigest()[:16]
 
     def save(self, folder: Path) -> None:
-        """Write the folder, whole or not at all."""
-        partial = partial_name(folder)
-        partial.mkdir(parents=True)
-        try:
+        with atomic_folder(folder) as partial:
             for name, array in self._arrays().items():
                 np.save(partial / f"{name}.npy", array)
             about = {
@@ -78,12 +74,6 @@ class EventLog:
                 "fingerprint": self.fingerprint,
             }
             (partial / "about.json").write_text(json.dumps(about))
-            partial.rename(folder)
-        except OSError:
-            if not folder.is_dir():  # else another process stored the same log first
-                raise
-        finally:
-            shutil.rmtree(partial, ignore_errors=True)
 
     @classmethod
     def open(cls, folder: Path) -> "EventLog":

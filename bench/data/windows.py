@@ -52,7 +52,9 @@ def evaluation_windows(split: Split, part: Part, ahead: int, size: int) -> Windo
     starts, ends = split.bounds(part)
     starts = np.maximum(origin, starts - ahead)
     ends = np.maximum(starts, ends - ahead)
-    stride = 1 if split.kind == "leave-one-out" else max(1, size // 2)
+    # The fewer targets a window scores, the more history each has. It scores what a usual user has.
+    usual = -(-int((ends - starts).sum()) // max(1, int((ends > starts).sum())))
+    stride = max(1, min(usual, size // 2))
     user, first = _steps(starts, ends, stride)
     start = np.maximum(origin[user], first + stride - size)
     return Windows(start, np.minimum(first + stride, ends[user]) - start, first - start)

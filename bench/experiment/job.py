@@ -68,7 +68,7 @@ def run_job(job: Job, device: str, on_epoch: Callable[[int], None] | None = None
     try:
         record = replace(record, environment=describe_environment(torch.device(device)))
         task = open_task(job.data, spec.settings.split, spec.task)
-        with _torch_state(spec.settings.threads):
+        with torch_state(spec.settings.threads):
             if spec.trivial:
                 events = task.targets("test")
                 scores = task.score(events, task.predict_trivially(spec.encoding, events))
@@ -98,7 +98,7 @@ def open_task(folder: Path, split: SplitKind, task: str) -> Task:
 
 
 @contextmanager
-def _torch_state(threads: int) -> Iterator[None]:
+def torch_state(threads: int) -> Iterator[None]:
     """Set what results depend on, and put it back for a caller in the same process."""
     before = torch.get_num_threads()
     torch.set_num_threads(threads)

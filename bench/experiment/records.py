@@ -4,6 +4,7 @@ import base64
 import json
 import time
 import zlib
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -14,6 +15,7 @@ from bench.errors import InputError
 from bench.experiment.settings import Settings
 from bench.experiment.spec import RunSpec
 from bench.storage import write_text
+from bench.tasks.catalogue import TASKS, as_loss
 from bench.terminal import say
 
 FORMAT_VERSION = 1
@@ -61,6 +63,21 @@ class Finding:
 
 
 Record = RunRecord | Finding
+
+
+def in_order(trials: Iterable[RunRecord]) -> list[RunRecord]:
+    """One study's trials by number; of two with one number, the later."""
+    latest = {trial.spec.trial or 0: trial for trial in sorted(trials, key=lambda t: t.requested)}
+    return [latest[number] for number in sorted(latest)]
+
+
+def best_trial(trials: Sequence[RunRecord]) -> RunRecord | None:
+    losses = [
+        (as_loss(TASKS[trial.spec.task].primary, trial.validation), index)
+        for index, trial in enumerate(trials)
+        if trial.validation is not None
+    ]
+    return trials[min(losses)[1]] if losses else None
 
 
 def to_json(record: Record) -> str:
@@ -118,6 +135,16 @@ class RecordStore:
     def add(self, record: Record) -> None:
         write_text(self.folder / f"{record.run_id}.json", to_json(record))
         self._remember(record)
+
+    def merge(self, other: "RecordStore") -> int:
+        """Take the records that are new here, or that failed here. Returns how many."""
+        taken = 0
+        for record in other.all():
+            own = self.get(record.run_id)
+            if own is None or (isinstance(own, RunRecord) and own.status == "failed"):
+                self.add(record)
+                taken += 1
+        return taken
 
     def get(self, run_id: str) -> Record | None:
         return self._records.get(run_id)

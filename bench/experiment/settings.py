@@ -23,14 +23,14 @@ class Settings:
     """The feed-forward layer's width, in multiples of `d_model`."""
     head_widths: str = "64"
     """Hidden layers of the engagement head, like `512x256`."""
-    dropout: float = 0.2
+    dropout: float = 0.1
     residual_scale: float = 1.0
     attention_scale: float = 0.0
     """0 for the usual 1/√head."""
-    lr: float = 0.003
+    lr: float = 0.006
     weight_decay: float = 0.0
     schedule: Literal["constant", "cosine"] = "constant"
-    batch_size: int = 32
+    batch_size: int = 64
     epochs: int = 40
     patience: int = 3
     """Epochs without a better validation result before training stops; 0 never stops early."""
@@ -79,7 +79,7 @@ PROFILES = {
     "standard": Profile(
         "width 64, 20 tuning trials, then five seeds",
         _STANDARD_DATA,
-        Settings(d_model=64, lr=0.002, batch_size=64, epochs=100, patience=5),
+        Settings(d_model=64, dropout=0.2, lr=0.003, epochs=100, patience=5),
         seeds=5,
         trials=20,
     ),
@@ -91,6 +91,7 @@ PROFILES = {
             heads=4,
             feed_forward=4,
             head_widths="512x256",
+            dropout=0.2,
             residual_scale=0.1,
             attention_scale=0.025,
             lr=0.001,

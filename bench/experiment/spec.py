@@ -31,6 +31,8 @@ class RunSpec:
     study: str = ""
     """For a tuning trial, the study that it belongs to."""
     trial: int | None = None
+    parameters: dict[str, Any] = field(default_factory=dict)
+    """What tuning chose, under the names of the search space; also in settings and options."""
     protocol: int = PROTOCOL_VERSION
 
     @property

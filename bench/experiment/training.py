@@ -4,7 +4,7 @@ import copy
 import math
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -151,12 +151,20 @@ class Trainer:
             batch = self.batch(windows[rows])
             yield self.step(batch, usual_targets), len(batch.events)
 
-    def train_epoch(self) -> float:
+    def train_epoch(self) -> tuple[float, list[Tensor]]:
+        """The epoch's mean loss, and its mean weights.
+
+        Those weights are what is validated and kept. The last step's would add the noise of a
+        few batches to early stopping and to every comparison.
+        """
         started = time.perf_counter()
         total, targets = torch.zeros((), device=self.device), 0
-        for loss, count in self.steps():
+        weights = self._weights()
+        means = [each.clone() for each in weights]
+        for step, (loss, count) in enumerate(self.steps(), start=1):
             total += loss
             targets += count
+            torch._foreach_lerp_(means, weights, 1 / step)
         mean_loss = total.item() / targets
         self.progress.epoch += 1
         self.progress.targets += targets
@@ -165,7 +173,18 @@ class Trainer:
             raise Diverged(
                 f"the loss is {mean_loss} in epoch {self.progress.epoch}; try a lower --set lr"
             )
-        return mean_loss
+        return mean_loss, means
+
+    def _weights(self) -> list[Tensor]:
+        return [each.detach() for each in self.model.parameters() if each.requires_grad]
+
+    @contextmanager
+    def using(self, weights: list[Tensor]) -> Iterator[None]:
+        """Put these weights into the model for a while."""
+        own = [each.clone() for each in self._weights()]
+        torch._foreach_copy_(self._weights(), weights)
+        yield
+        torch._foreach_copy_(self._weights(), own)
 
     def predict(self, part: Part) -> tuple[np.ndarray, np.ndarray]:
         """A part's targets, in order, and the model's predictions for them."""
@@ -193,7 +212,9 @@ class Trainer:
             self._resume(checkpoint)
         saved_at = time.monotonic()
         while self.progress.epoch < self.settings.epochs and not self.ran_out_of_patience:
-            self._validate(self.train_epoch())
+            loss, mean_weights = self.train_epoch()
+            with self.using(mean_weights):
+                self._validate(loss)
             if checkpoint and time.monotonic() - saved_at >= CHECKPOINT_SECONDS:
                 self._save(checkpoint)
                 saved_at = time.monotonic()

@@ -31,8 +31,7 @@ class EngagementModel(Model):
         nn.init.normal_(self.items.weight, std=0.05)
         self.actions = nn.Linear(len(rates), shape.width, bias=False)
         self.backbone = Backbone(shape, strict=True)
-        self.pool_query = nn.Linear(shape.width, shape.width)
-        self.pool_key = nn.Linear(shape.width, shape.width)
+        self.similarity = nn.Linear(shape.width, shape.width)
         self.no_history = nn.Parameter(torch.zeros(shape.width))
         widths = (2 * shape.width, *shape.head_widths)
         self.head = nn.Sequential(
@@ -51,7 +50,7 @@ class EngagementModel(Model):
         actions = self.actions(2 * (batch.labels - self.rates))
         x = self.encoding.embed(self.items(item), batch.query, batch.key)
         state = self.backbone(x, attention, actions)
-        q, k = self.pool_query(state), self.pool_key(state)
+        q = k = self.similarity(state)
         pooled = attend(attention, shape.layers, shape.heads, q, k, actions, self.no_history)
         logits: Tensor = self.head(batch.at_targets(torch.cat([state, pooled], dim=-1)))
         return logits.float() + self.rates.logit()

@@ -1,10 +1,15 @@
 """Cross-entropy over a catalogue, without ever holding all the logits."""
 
+import ctypes
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from bench.model.native import address, library
+
+_SOURCE = Path(__file__).with_name("softmax.c")
 _CPU_LOGITS = 1 << 18
 """Logits held at once: on a CPU few enough to stay in cache, elsewhere enough to fill it."""
 _GPU_LOGITS = 1 << 26
@@ -17,23 +22,33 @@ def rows_per_chunk(items: int, device: torch.device) -> int:
     return max(1, budget // items, min(_MIN_ROWS, _GPU_LOGITS // items))
 
 
+def _softmax_error(logits: Tensor, target: Tensor, losses: Tensor) -> Tensor:
+    """Softmax minus one-hot, which may overwrite `logits`. Each row's loss goes into `losses`."""
+    if logits.is_cpu and logits.dtype == torch.float32 and (kernel := library(_SOURCE)):
+        pointers = map(address, (logits, target, losses))
+        kernel.softmax_error(*map(ctypes.c_int64, logits.shape), torch.get_num_threads(), *pointers)
+        return logits
+    log_p, own = logits.log_softmax(1), target[:, None]
+    losses.copy_(-log_p.gather(1, own)[:, 0])
+    return log_p.exp_().scatter_add_(1, own, log_p.new_full(own.shape, -1))
+
+
 class _ChunkedCrossEntropy(torch.autograd.Function):
     """The loss is the graph's last step, so each chunk's gradient is taken while it is at hand."""
 
     @staticmethod
     def forward(ctx: Any, state: Tensor, table: Tensor, target: Tensor) -> Tensor:
         grad_state, grad_table = torch.empty_like(state), torch.zeros_like(table)
-        loss = state.new_zeros(())
+        losses = state.new_empty(len(state))
         step = rows_per_chunk(len(table), state.device)
-        for start in range(0, len(state), step):
-            rows, own = state[start : start + step], target[start : start + step, None]
-            log_p = (rows @ table.T).log_softmax(1, dtype=state.dtype)
-            loss -= log_p.gather(1, own).sum()
-            error = log_p.exp_().scatter_add_(1, own, log_p.new_full(own.shape, -1))
-            grad_state[start : start + step] = error @ table
-            grad_table += error.T @ rows
+        for rows in (slice(start, start + step) for start in range(0, len(state), step)):
+            error = _softmax_error(
+                (state[rows] @ table.T).to(state.dtype), target[rows], losses[rows]
+            )
+            grad_state[rows] = error @ table
+            grad_table += error.T @ state[rows]
         ctx.save_for_backward(grad_state, grad_table)
-        return loss
+        return losses.sum()
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:
@@ -43,7 +58,7 @@ class _ChunkedCrossEntropy(torch.autograd.Function):
 
 def full_cross_entropy(state: Tensor, table: Tensor, target: Tensor) -> Tensor:
     """`cross_entropy(state @ table.T, target, reduction="sum")`."""
-    loss: Tensor = _ChunkedCrossEntropy.apply(state.to(table.dtype), table, target)
+    loss: Tensor = _ChunkedCrossEntropy.apply(state.to(table.dtype), table, target.contiguous())
     return loss
 
 

@@ -39,7 +39,7 @@ def read_signal(rows: Rows, column: LabelColumn, options: ReadOptions, alone: bo
 
     cut = f"give a threshold with --columns 'label={rows.name(column.index)}>=NUMBER'"
     binary = (values == 0) | (values == 1)
-    if options.rating_scale == "auto" and mostly(binary) or binary[rows.keep].all():
+    if (options.rating_scale == "auto" and mostly(binary)) or binary[rows.keep].all():
         rows.reject(~binary, column.index, coded.text, "is neither 0 nor 1", cut)
         return Signal(values, {name: (1, 1)})
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from bench.errors import InputError
-from bench.model.rotation.operator import turn
+from bench.model.rotation.operator import cos_sin, turn
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Rotation:
     @classmethod
     def by(cls, angles: Tensor) -> "Rotation":
         angles = angles.to(torch.promote_types(angles.dtype, torch.float32))
-        return cls(angles, angles.detach().cos(), angles.detach().sin())
+        return cls(angles, *cos_sin(angles.detach()))
 
     def __call__(self, x: Tensor) -> Tensor:
         _check_shapes(x, self.angles)

@@ -76,6 +76,13 @@ def _empty_gradients(
     return grad.new_empty(grad.shape), cos.new_empty(shape)
 
 
+def _cos_sin(angles: Tensor) -> tuple[Tensor, Tensor]:
+    angles = angles.contiguous()
+    if angles.dtype == torch.float32 and _backend(angles) is c_backend:
+        return c_backend.cos_sin(angles)
+    return angles.cos(), angles.sin()
+
+
 def _save(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
     _, angles, cos, sin = inputs
     ctx.save_for_backward(output, cos, sin)
@@ -83,11 +90,38 @@ def _save(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
 
 
 def _differentiate(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    return _gradients(torch.ops.clockwise.turn_backward, ctx, grad)
+
+
+def _gradients(backward: Any, ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     out, cos, sin = ctx.saved_tensors
     learned = ctx.needs_input_grad[1]
-    grad_x, grad_angles = torch.ops.clockwise.turn_backward(grad, out, cos, sin, learned)
+    grad_x, grad_angles = backward(grad, out, cos, sin, learned)
     grad_angles = grad_angles.sum_to_size(cos.shape).to(ctx.angles_dtype) if learned else None
     return grad_x, grad_angles, None, None
+
+
+class _Turn(torch.autograd.Function):
+    """The operator without the dispatcher, which costs more than a small batch's rotation."""
+
+    @staticmethod
+    def forward(ctx: Any, *inputs: Tensor) -> Tensor:
+        out = _forward(*inputs)
+        _save(ctx, inputs, out)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        if torch.is_grad_enabled():
+            return _differentiate(ctx, grad)
+        return _gradients(_backward, ctx, grad)
+
+
+def _is_plain(*tensors: Tensor) -> bool:
+    """Whether these are ordinary tensors in eager mode, with no tracer that needs the operator."""
+    return not torch.compiler.is_compiling() and all(
+        type(each) in (Tensor, torch.nn.Parameter) and not each.is_meta for each in tensors
+    )
 
 
 def _refuse_second_derivative(ctx: Any, *grads: Tensor) -> None:
@@ -101,6 +135,11 @@ torch.library.define(
     "clockwise::turn_backward",
     "(Tensor grad, Tensor out, Tensor cos, Tensor sin, bool learned) -> (Tensor, Tensor)",
 )
+torch.library.define("clockwise::cos_sin", "(Tensor angles) -> (Tensor, Tensor)")
+torch.library.impl("clockwise::cos_sin", "default", _cos_sin)
+torch.library.register_fake(
+    "clockwise::cos_sin", lambda a: (a.new_empty(a.shape), a.new_empty(a.shape))
+)
 torch.library.impl("clockwise::turn", "default", _forward)
 torch.library.impl("clockwise::turn_backward", "default", _backward)
 torch.library.register_fake("clockwise::turn", lambda x, *_: x.new_empty(x.shape))
@@ -111,5 +150,12 @@ torch.library.register_autograd("clockwise::turn_backward", _refuse_second_deriv
 
 def turn(x: Tensor, angles: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     """Rotate `x` with the given cos and sin; `angles` is there to receive the gradient."""
-    out: Tensor = torch.ops.clockwise.turn(x, angles, cos, sin)
+    apply = _Turn.apply if _is_plain(x, angles) else torch.ops.clockwise.turn
+    out: Tensor = apply(x, angles, cos, sin)
     return out
+
+
+def cos_sin(angles: Tensor) -> tuple[Tensor, Tensor]:
+    """For `turn`; no gradient passes through these."""
+    cos, sin = torch.ops.clockwise.cos_sin(angles)
+    return cos, sin

@@ -1,0 +1,89 @@
+"""Intervals that carry both sources of noise: training seeds and test users.
+
+Runs and buckets of users form a two-way table. The variance of its mean has a part from seeds
+and a part from users. Noise that belongs to one seed on one user is inside both, and is taken out
+once. The interval is Student's t, with Satterthwaite's degrees of freedom.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import stdtr, stdtrit
+
+ALPHA = 0.05
+POWER = 0.8
+
+
+@dataclass(frozen=True)
+class Estimate:
+    mean: float
+    error: float = math.nan
+    """The standard error; NaN where one seed leaves it unknown."""
+    freedom: float = math.nan
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        reach = self.error * self._quantile(1 - ALPHA / 2)
+        return self.mean - reach, self.mean + reach
+
+    @property
+    def p_value(self) -> float:
+        """Two-sided, against a true value of 0."""
+        if self.error == 0:
+            return float(self.mean == 0)
+        return float(2 * stdtr(self.freedom, -abs(self.mean) / self.error))
+
+    def detectable(self, comparisons: int) -> float:
+        """The true difference that the corrected test would find four times in five."""
+        return self.error * (self._quantile(1 - ALPHA / 2 / comparisons) + self._quantile(POWER))
+
+    def _quantile(self, probability: float) -> float:
+        return float(stdtrit(self.freedom, probability))
+
+
+def estimate(values: np.ndarray, influence: np.ndarray | None, seeded: bool = True) -> Estimate:
+    """From a value per seed, and `[seeds, buckets]` influences (None for a cost).
+
+    For a paired difference, pass the differences of both. `seeded=False` is for a method that
+    has no randomness, so that its one run has only the noise of test users.
+    """
+    seeds, mean = len(values), float(values.mean())
+    if seeded and seeds < 2:
+        return Estimate(mean)
+    parts = [(float(values.var(ddof=1)) / seeds, seeds - 1.0)] if seeded else []
+    if influence is not None:
+        influence = influence[:, influence.any(axis=0)].astype(np.float64)
+        buckets = influence.shape[1]
+        if buckets == 1 or (not buckets and mean):  # one user says nothing about others
+            return Estimate(mean)
+        if buckets:
+            by_user = influence.mean(axis=0)
+            users = float(np.square(by_user).sum()) * buckets / (buckets - 1)
+            # A few busy users can carry most of the variance, which then has few degrees of freedom.
+            squares = np.square(by_user)
+            effective = 3 * squares.sum() ** 2 / max(float(np.square(squares).sum()), 1e-300)
+            shared = 0.0
+            if seeds > 1:
+                shared = (
+                    float(influence.var(axis=0, ddof=1).sum()) * buckets / (buckets - 1) / seeds
+                )
+                # Seeds' spread includes the shared noise, so it can only seem smaller by chance.
+                if parts[0][0] < shared:
+                    parts[0] = (shared, parts[0][1])
+            parts.append((max(0.0, users - shared), min(buckets - 1.0, max(1.0, effective))))
+    variance = sum(part for part, _ in parts)
+    if not variance:
+        return Estimate(mean, 0.0, max(1.0, seeds - 1.0))
+    freedom = variance**2 / sum(part**2 / freedom for part, freedom in parts)
+    return Estimate(mean, math.sqrt(variance), freedom)
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Holm's step-down correction. A NaN is no test: it stays, and is not counted."""
+    tests = sorted((p, index) for index, p in enumerate(p_values) if not math.isnan(p))
+    adjusted, floor = list(p_values), 0.0
+    for rank, (p, index) in enumerate(tests):
+        floor = adjusted[index] = min(1.0, max(floor, p * (len(tests) - rank)))
+    return adjusted

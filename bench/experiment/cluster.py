@@ -1,0 +1,112 @@
+"""Running jobs on a Dask cluster that shares no file system with the driver.
+
+Only plain data travels: a spec, the text of its encoding and, once per machine, the prepared log.
+Each of a Dask worker's threads keeps a worker process of its own, as the local executor does.
+"""
+
+import logging
+import pickle
+import threading
+import uuid
+import warnings
+from dataclasses import replace
+from itertools import count
+from typing import Any
+
+from bench.errors import InputError, describe
+from bench.experiment.environment import devices_for
+from bench.experiment.executors import Executor, OnEpoch, Worker
+from bench.experiment.job import Job, failed
+from bench.experiment.records import RunRecord, from_json, to_json
+from bench.experiment.spec import PROTOCOL_VERSION
+from bench.storage import atomic_folder, cache_folder
+from bench.terminal import say
+
+# Plain Python, so that a worker without Clockwise can answer instead of shutting down.
+_ASK_PROTOCOL = (
+    "__import__('importlib.util').util.find_spec('bench') and "
+    "__import__('bench.experiment.spec').experiment.spec.PROTOCOL_VERSION"
+)
+
+
+class ClusterExecutor(Executor):
+    def __init__(self, address: str, device: str) -> None:
+        try:
+            from distributed import Client
+        except ImportError as error:
+            raise InputError("--scheduler needs Dask: pip install 'dask[distributed]'.") from error
+        self.device = device
+        self.session = uuid.uuid4().hex
+        try:
+            self.client: Any = Client(address, timeout=10, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise InputError(
+                f"No Dask scheduler answers at {address} ({describe(error)}). "
+                "Start one with `dask scheduler`, or leave out --scheduler."
+            ) from error
+        logging.getLogger("distributed").setLevel(logging.CRITICAL)
+        warnings.filterwarnings("ignore", "Sending large graph")
+        if not self.client.nthreads():
+            say(f"Waiting for a worker. Start one with `dask worker {address}`.")
+            self.client.wait_for_workers(1)
+        for worker, protocol in self.client.run(eval, _ASK_PROTOCOL, {}).items():
+            if protocol != PROTOCOL_VERSION:
+                self.client.close()
+                raise InputError(f"Install this version of Clockwise on the Dask worker {worker}.")
+        self._slots = 1
+
+    @property
+    def slots(self) -> int:
+        if self.client.status == "running":
+            self._slots = max(1, sum(self.client.nthreads().values()))
+        return self._slots
+
+    def run(self, job: Job, on_epoch: OnEpoch) -> RunRecord:
+        record = RunRecord(job.spec.run_id, job.spec)
+        if not job.source and not job.spec.trivial:
+            return failed(record, "a cluster needs the encoding in a file; pass it as a plug-in")
+        try:
+            answer = self._submit(job, None) or self._submit(
+                job, {path.name: path.read_bytes() for path in job.data.iterdir()}
+            )
+        except Exception as error:  # whatever the cluster did, the other runs go on
+            return failed(record, f"the cluster lost it ({describe(error)})")
+        result = from_json(answer)
+        assert isinstance(result, RunRecord)
+        return result
+
+    def _submit(self, job: Job, files: dict[str, bytes] | None) -> str:
+        plain = pickle.dumps(replace(job, checkpoint=None))
+        # Scattered data is lost with its worker, so the log travels inside the task.
+        future = self.client.submit(
+            run_remotely, plain, self.session, self.device, pickle.dumps(files), pure=False
+        )
+        return str(future.result())
+
+    def close(self) -> None:
+        self.client.close()
+
+
+_this_thread = threading.local()
+_thread_numbers = count()
+
+
+def run_remotely(pickled_job: bytes, session: str, device: str, pickled_files: bytes) -> str:
+    """The job's record as JSON, or nothing if this machine has yet to be sent the log."""
+    job: Job = pickle.loads(pickled_job)
+    folder = cache_folder() / "received" / job.spec.fingerprint
+    if not folder.is_dir():
+        if not (files := pickle.loads(pickled_files)):
+            return ""
+        with atomic_folder(folder) as partial:
+            for name, content in files.items():
+                (partial / name).write_bytes(content)
+
+    state = _this_thread.__dict__
+    if state.get("session") != session:  # a fresh process forgets an earlier driver's plug-ins
+        if "worker" in state:
+            state["worker"].close()
+        devices = devices_for(device)
+        number = state["number"] if "number" in state else next(_thread_numbers)
+        state.update(session=session, number=number, worker=Worker(devices[number % len(devices)]))
+    return to_json(state["worker"].run(replace(job, data=folder), lambda epoch: None))

@@ -1,0 +1,133 @@
+"""Where jobs run: in worker processes that live across runs."""
+
+import json
+import pickle
+import subprocess
+import sys
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import cycle, islice
+from queue import LifoQueue
+
+from bench.experiment.environment import process_environment
+from bench.experiment.job import Job, failed, run_job
+from bench.experiment.records import RunRecord
+from bench.terminal import say
+
+OnEpoch = Callable[[int], None]
+
+_START_WORKER = (
+    "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
+    "from bench.experiment.worker import main; main(sys.argv[2])"
+)
+
+
+class Executor(ABC):
+    @property
+    @abstractmethod
+    def slots(self) -> int:
+        """How many jobs can run at once."""
+
+    @abstractmethod
+    def run(self, job: Job, on_epoch: OnEpoch) -> RunRecord:
+        """Blocks until the job ends. Called from up to `slots` threads."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+class Worker:
+    """One process, started when first needed and again if it dies.
+
+    A plain subprocess, unlike `multiprocessing`, does not run the user's script again, takes
+    its own allocator settings, can be started by a daemonic Dask worker, and dies alone.
+    """
+
+    def __init__(self, device: str) -> None:
+        self.device = device
+        self._process: subprocess.Popen[bytes] | None = None
+        self._closed = False
+        self._lock = threading.Lock()
+
+    def run(self, job: Job, on_epoch: OnEpoch) -> RunRecord:
+        for last_try in (False, True):
+            with suppress(EOFError, OSError, ValueError, pickle.UnpicklingError):
+                return self._ask(job, on_epoch)
+            status = self._stop()
+            if self._closed:
+                break
+            if not last_try:
+                say(f"The worker for {job.spec.title} died (status {status}); trying once more.")
+        reason = (
+            f"its worker died twice (status {status}); if memory ran out, "
+            "lower --jobs or --set batch_size"
+        )
+        return failed(RunRecord(job.spec.run_id, job.spec), reason)
+
+    def _ask(self, job: Job, on_epoch: OnEpoch) -> RunRecord:
+        with self._lock:
+            if self._closed:
+                raise EOFError
+            process = self._process = self._process or subprocess.Popen(
+                [
+                    sys.executable,
+                    "-c",
+                    _START_WORKER,
+                    json.dumps(sys.path, default=str),
+                    self.device,
+                ],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                env=process_environment(job.spec.settings.threads),
+                start_new_session=True,  # Ctrl-C is the driver's to handle
+            )
+        assert process.stdin and process.stdout
+        process.stdin.write(pickle.dumps(pickle.dumps(job)))
+        process.stdin.flush()
+        while not isinstance(message := pickle.load(process.stdout), RunRecord):
+            on_epoch(message)
+        return message
+
+    def _stop(self) -> int | None:
+        with self._lock:
+            process, self._process = self._process, None
+        if not process:
+            return None
+        with suppress(OSError), process:  # leaving closes the pipes and waits
+            process.kill()
+        return process.wait()
+
+    def close(self) -> None:
+        self._closed = True
+        self._stop()
+
+
+class LocalExecutor(Executor):
+    """`jobs` workers, dealt out over the devices."""
+
+    def __init__(self, jobs: int, devices: list[str]) -> None:
+        self._workers = [Worker(device) for device in islice(cycle(devices), jobs)]
+        self._idle: LifoQueue[Worker] = LifoQueue()
+        for worker in reversed(self._workers):
+            self._idle.put(worker)
+        self._in_process = threading.Lock()
+
+    @property
+    def slots(self) -> int:
+        return len(self._workers)
+
+    def run(self, job: Job, on_epoch: OnEpoch) -> RunRecord:
+        worker = self._idle.get()
+        try:
+            if job.source or job.spec.trivial:
+                return worker.run(job, on_epoch)
+            with self._in_process:  # a class from a script or a notebook exists only here
+                return run_job(job, worker.device, on_epoch)
+        finally:
+            self._idle.put(worker)
+
+    def close(self) -> None:
+        for worker in self._workers:
+            worker.close()

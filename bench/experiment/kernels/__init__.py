@@ -1,0 +1,1 @@
+"""Throughput tables. `runner` starts pytest-benchmark on `suite`, which times the `cases`."""

@@ -1,0 +1,69 @@
+"""Kernel timings as tables."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from bench.analysis.comparison import grouped
+from bench.experiment.records import Finding
+from bench.report.table import Table, number
+
+KERNEL_COLUMNS = (
+    *("benchmark", "implementation", "shape", "dtype", "device", "pass"),
+    *("median_ms", "iqr_ms", "tokens_per_s", "gb_per_s", "reference", "ratio", "backend", "task"),
+    *("peak_mb", "fused_attention", "parameters", "threads", "rounds", "set_up_s", "hardware"),
+)
+_TABLE_KEY = ("benchmark", "task", "shape", "dtype", "hardware", "threads")
+
+KernelRow = dict[str, Any]
+
+
+def kernel_rows(findings: list[Finding]) -> list[KernelRow]:
+    """The newest measurement of each case."""
+    rows = {}
+    for finding in findings:
+        where = finding.content["environment"]
+        machine = where["cpu"] if where["device"] == "cpu" else where["device"]
+        for measured in finding.content["rows"]:
+            row = measured | {"hardware": f"{machine}, torch {where['torch']}"}
+            rows[(*(row[key] for key in _TABLE_KEY), row["implementation"], row["pass"])] = row
+    return list(rows.values())
+
+
+def kernel_tables(rows: list[KernelRow]) -> Iterator[Table]:
+    for key, group in grouped(rows, lambda row: tuple(row[key] for key in _TABLE_KEY)).items():
+        benchmark, task, shape, dtype, hardware, threads = key
+        lines = [_line(own) for own in grouped(group, lambda row: row["implementation"]).values()]
+        columns = list(max(lines, key=len))
+        notes = [f"{hardware}, {threads} thread(s). Medians, ± half the interquartile range."]
+        if benchmark == "step":
+            notes.append(
+                "Overheads come from rounds that take turns with rope's. The paper reports +2.4% "
+                "training, +1.8% inference and +0.2–0.3% parameters for SIREN-RoPE."
+            )
+        elif benchmark != "attention":
+            notes.append("copy moves the same bytes and computes nothing: it is the limit.")
+        title = " · ".join(filter(None, (benchmark, task, f"B×H×S×D = {shape}", dtype)))
+        yield Table(title, columns, [[line.get(c, "") for c in columns] for line in lines], notes)
+
+
+def _line(passes: list[KernelRow]) -> dict[str, str]:
+    """One implementation. Throughput and memory are of forward + backward."""
+    passes = sorted(passes, key=lambda row: row["pass"])
+    last = passes[-1]
+    step = last["benchmark"] == "step"
+    backend = f" ({last['backend']})" if "backend" in last else ""
+    line = {"implementation": last["implementation"] + backend}
+    for row in passes:
+        name = {"forward": "inference"}.get(row["pass"], "training") if step else row["pass"]
+        line[f"{name} ms"] = f"{row['median_ms']:.2f} ± {row['iqr_ms'] / 2:.2f}"
+        if step:
+            line[f"{name} overhead"] = f"{row['ratio'] - 1:+.1%}"
+    line["tokens/s"] = f"{last['tokens_per_s']:,.0f}"
+    if step:
+        line["parameter overhead"] = f"{last['parameters'] / last['reference_parameters'] - 1:+.1%}"
+    elif "gb_per_s" in last:
+        line |= {"GB/s": f"{last['gb_per_s']:.1f}", "× copy": f"{last['ratio']:.2f}"}
+    else:
+        line["peak MB"] = number(last["peak_mb"], ".0f")
+        line["fused attention"] = "yes" if last["fused_attention"] else "no"
+    return line

@@ -1,0 +1,90 @@
+"""`report.html`: one file that needs no network, with its pictures also saved beside it."""
+
+import base64
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import jinja2
+
+from bench.analysis.comparison import Board
+from bench.report import plots
+from bench.report.audit_text import audit_table
+from bench.report.contents import Contents, tuning_table
+from bench.report.files import save_plot
+from bench.report.kernel_tables import kernel_tables
+from bench.report.leaderboard import metric_title, slices_table, summary_tables
+from bench.report.table import Table
+from bench.storage import write_text
+
+
+@dataclass(frozen=True)
+class Exhibit:
+    table: Table
+    picture: bytes = b""
+    details: list[Table] = field(default_factory=list)
+
+    @property
+    def picture_uri(self) -> str:
+        return "data:image/png;base64," + base64.b64encode(self.picture).decode()
+
+
+def write_page(contents: Contents, out: Path) -> None:
+    audits = {audit["name"]: audit for audit in contents.audits}
+    sections = {
+        "Leaderboards": [_board_exhibit(contents, board) for board in contents.boards],
+        "Across data sets": list(map(Exhibit, summary_tables(contents.boards))),
+        "Tuning": [],
+        "Kernels": list(map(Exhibit, kernel_tables(contents.kernels))),
+        "Data": [Exhibit(audit_table(each), plots.audit_plot(each)) for each in audits.values()],
+    }
+    for results in contents.studies:
+        table = tuning_table(results)
+        curves = {name: study.best_so_far for name, study in results.items()}
+        importances = {name: study.importances for name, study in results.items()}
+        metric = next(iter(results.values())).metric
+        picture = plots.tuning_plot(table.title, metric, curves, importances)
+        sections["Tuning"].append(Exhibit(table, picture))
+    for exhibit in (each for section in sections.values() for each in section if each.picture):
+        save_plot(out, exhibit.table.title, exhibit.picture)
+
+    source = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
+    page = (
+        jinja2.Environment(autoescape=True, trim_blocks=True)
+        .from_string(source)
+        .render(
+            answers=[(board.title, answer(board)) for board in contents.boards],
+            skipped=contents.skipped,
+            sections={title: exhibits for title, exhibits in sections.items() if exhibits},
+        )
+    )
+    write_text(out / "report.html", page)
+
+
+def _board_exhibit(contents: Contents, board: Board) -> Exhibit:
+    trained = board.column("train_targets_per_s") and board.column(board.primary)
+    picture = plots.board_plot(board) if trained else b""
+    return Exhibit(
+        contents.leaderboard(board), picture, [slices_table(board)] if board.slices else []
+    )
+
+
+def answer(board: Board) -> str:
+    """What the board shows, in words."""
+    column = board.column(board.primary)
+    cells = {
+        r.encoding: column[r.encoding] for r in board.rows if r.encoding in column and not r.trivial
+    }
+    if not cells:
+        return "No encoding has a result."
+    name, best = next(iter(cells.items()))
+    metric = metric_title(board.primary).split()[0]
+    words = [f"{name} has the best {metric}, {best.value.mean:.4f}."]
+    if (leader := next(iter(column))) != name:
+        words.append(f"The trivial {leader} is ahead of every encoding.")
+    if all(cell.seeds == 1 for cell in cells.values()):
+        words.append("One seed is a first look, and decides nothing.")
+    elif board.baseline in cells and len(cells) > 1:
+        for verdict in ("better", "worse"):
+            names = [name for name, cell in cells.items() if cell.verdict == verdict]
+            words.append(f"Clearly {verdict} than {board.baseline}: {', '.join(names) or 'none'}.")
+    return " ".join(words)

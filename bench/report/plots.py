@@ -1,0 +1,150 @@
+"""Pictures, as PNG bytes. Figures are built without pyplot, so no global state is touched."""
+
+import io
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from functools import wraps
+from typing import Any, ParamSpec
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+
+from bench.analysis.comparison import Board
+from bench.report.audit_text import WEEKDAYS
+from bench.report.leaderboard import metric_title
+
+_STYLE: Any = {
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.titlelocation": "left",
+    "axes.titlesize": 10,
+    "legend.frameon": False,
+    "figure.constrained_layout.use": True,
+    "text.parse_math": False,  # users' names may hold dollar signs
+}
+_COLOURS = {"better": "#1b7837", "worse": "#b2182b", "baseline": "#000000"}
+_NEUTRAL = "#4a6f96"
+
+Arguments = ParamSpec("Arguments")
+
+
+def picture(draw: Callable[Arguments, Figure]) -> Callable[Arguments, bytes]:
+    @wraps(draw)
+    def render(*args: Arguments.args, **kwargs: Arguments.kwargs) -> bytes:
+        stream = io.BytesIO()
+        with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing")
+            draw(*args, **kwargs).savefig(
+                stream, format="png", dpi=110, metadata={"Software": None}
+            )
+        return stream.getvalue()
+
+    return render
+
+
+@picture
+def board_plot(board: Board) -> Figure:
+    """Each encoding's difference from the baseline, beside accuracy against throughput."""
+    cells, speeds = board.column(board.primary), board.column("train_targets_per_s")
+    names = [name for name in cells if name in speeds]
+    figure = Figure(figsize=(10, max(3.0, 1.2 + 0.19 * len(names))))
+    forest, scatter = figure.subplots(1, 2, width_ratios=(1, 1.15))
+    compared = board.baseline in cells
+    for place, name in enumerate(names):
+        cell = cells[name]
+        colour = _COLOURS.get(cell.verdict, _NEUTRAL)
+        shown = cell.delta if compared else cell.value
+        if shown:
+            forest.plot(shown.interval, (place, place), color=colour, linewidth=1.5)
+        forest.plot(shown.mean if shown else 0, place, "o", color=colour, markersize=4)
+        point = speeds[name].value.mean / 1000, cell.value.mean
+        scatter.plot(*point, "o", color=colour, markersize=11)
+        scatter.text(*point, str(place + 1), color="white", fontsize=7, ha="center", va="center")
+    forest.set_yticks(range(len(names)), [f"{name}  {n}" for n, name in enumerate(names, 1)])
+    forest.set_ylim(len(names) - 0.4, -0.6)
+    forest.grid(axis="y", color="#eeeeee")
+    forest.locator_params(axis="x", nbins=5)
+    title = metric_title(board.primary)
+    if compared:
+        forest.axvline(0, color="#999999", linewidth=0.8, zorder=0)
+    one_seed = all(cells[name].seeds == 1 for name in names)
+    forest.set_title("One seed: no intervals" if one_seed else "Means with 95% intervals")
+    forest.set_xlabel(f"{title}, minus {board.baseline}'s" if compared else title)
+    scatter.set(title="Accuracy against throughput", ylabel=title)
+    scatter.set_xlabel("thousand training targets per second")
+    scatter.margins(0.08)
+    figure.suptitle(board.title, fontsize=10, x=0.01, ha="left")
+    return figure
+
+
+@picture
+def audit_plot(audit: dict[str, Any]) -> Figure:
+    figure = Figure(figsize=(10, 5.6))
+    (gaps, hours, days), (spectrum, hour_rates, day_rates) = figure.subplots(2, 3)
+    gaps.barh(list(audit["gaps"]), list(audit["gaps"].values()), color=_NEUTRAL)
+    gaps.invert_yaxis()
+    gaps.set(title="Gaps between a user's events", xlabel="share")
+    zone = "local" if audit["local_time"] else "UTC, or as written"
+    for activity, rates, key, slots, title in (
+        (hours, hour_rates, "by_hour", range(24), f"hour ({zone})"),
+        (days, day_rates, "by_weekday", WEEKDAYS, "weekday"),
+    ):
+        activity.bar(slots, audit[key]["activity"], color=_NEUTRAL)
+        activity.set(title=f"Activity by {title}", ylabel="share")
+        rates.set_title(f"Label rate by {title.partition(' ')[0]}")
+        for name, values in audit[key]["label_rates"].items():
+            rates.plot(slots, np.array(values, float), ".-", label=f" {name}")
+        if audit["labels"]:
+            rates.set_ylim(0, 1.25 * rates.get_ylim()[1])
+            rates.set_xlim(activity.get_xlim())
+            rates.legend(ncols=3, fontsize=7, loc="upper left", columnspacing=0.8)
+        else:
+            rates.text(0.5, 0.5, "no labels", ha="center")
+            rates.set(xticks=[], yticks=[])
+    for name, each in audit["spectrum"].items():
+        spectrum.plot(np.log(each["period_hours"]), each["strength"], linewidth=0.8, label=name)
+    limits = spectrum.get_xlim()
+    marks = {"3 h": 3, "12 h": 12, "day": 24, "3 d": 72, "week": 168, "30 d": 720}
+    spectrum.set_xticks(np.log(list(marks.values())), list(marks))
+    spectrum.set(title="Users' spectrum", xlabel="period", ylabel="power over its surroundings")
+    spectrum.set(xlim=limits, ylim=(0, max(2.5, 1.15 * spectrum.get_ylim()[1])))
+    spectrum.legend(ncols=2, fontsize=7, loc="upper left")
+    figure.suptitle(audit["name"] + " (synthetic)" * audit["synthetic"], x=0.01, ha="left")
+    return figure
+
+
+@picture
+def tuning_plot(
+    title: str,
+    metric: str,
+    best_so_far: Mapping[str, Sequence[float]],
+    importances: Mapping[str, Mapping[str, float]],
+) -> Figure:
+    figure = Figure(figsize=(10, max(3.4, 1.6 + 0.2 * len(best_so_far))))
+    curves, grid = figure.subplots(1, 2)
+    for index, (name, values) in enumerate(best_so_far.items()):
+        style = ("-", "--", ":", "-.")[index // 10 % 4]
+        curves.step(range(1, len(values) + 1), values, "." + style, where="post", label=name)
+    curves.set(title="Best so far", xlabel="trials", ylabel=f"validation {metric_title(metric)}")
+    curves.locator_params(axis="x", integer=True)
+    figure.legend(loc="outside left center", fontsize=7)
+    parameters = list(dict.fromkeys(name for each in importances.values() for name in each))
+    grid.set_title("Parameter importance")
+    if parameters:
+        shares = np.array(
+            [[each.get(p, np.nan) for p in parameters] for each in importances.values()]
+        )
+        figure.colorbar(grid.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto"))
+        grid.set_xticks(range(len(parameters)), parameters, rotation=45, ha="right")
+        grid.set_yticks(range(len(importances)), list(importances))
+        for row, column in np.argwhere(np.isfinite(shares)):
+            share = shares[row, column]
+            colour = "white" if share > 0.6 else "black"
+            grid.text(column, row, f"{share:.2f}", ha="center", va="center", size=6, color=colour)
+    else:
+        grid.text(0.5, 0.5, "needs five trials or more", ha="center")
+        grid.set(xticks=[], yticks=[])
+    figure.suptitle(title, fontsize=10, x=0.01, ha="left")
+    return figure
