@@ -40,7 +40,7 @@ class Shaw(Encoding):
 
     def logits(self, layer: int, logits: Tensor, q: Tensor, relations: Relations) -> Tensor:
         products = q @ (self.key_table[layer].T * self.dims.head**-0.5)  # [B, H, S, clip + 1]
-        return logits + products.gather(-1, relations.bucket.expand_as(logits))
+        return logits.add(products.gather(-1, relations.bucket.expand_as(logits)))
 
     def values(self, layer: int, weights: Tensor, relations: Relations) -> Tensor:
         bins = weights.new_zeros(*weights.shape[:-1], self.clip + 1)
@@ -83,7 +83,7 @@ class TiSASRec(Shaw):
 
     def logits(self, layer: int, logits: Tensor, q: Tensor, relations: Relations) -> Tensor:
         position = self.key_position[layer][relations.position] * self.dims.head**-0.5
-        return super().logits(layer, logits, q, relations) + q @ position.transpose(2, 3)
+        return super().logits(layer, logits, q, relations).add(q @ position.transpose(2, 3))
 
     def values(self, layer: int, weights: Tensor, relations: Relations) -> Tensor:
         position = self.value_position[layer][relations.position]

@@ -94,7 +94,7 @@ def _by_slot(slot: np.ndarray, slots: int, labels: np.ndarray, names: list[str])
 
 def _part_sizes(split: Split) -> dict[str, dict[str, int]]:
     newcomer = split.train_end == split.log.offsets[:-1]
-    sizes = {}
+    sizes: dict[str, dict[str, int]] = {}
     for part in PARTS:
         starts, ends = split.bounds(part)
         held_out = split.events(part) if part != "train" else np.zeros(0, int)
@@ -123,7 +123,7 @@ def conclusion(findings: dict[str, Any]) -> str:
         can.append("where sessions break")
         cannot.append("much about time of day within a history")
     else:
-        opening = f"Timestamps to the {findings['resolution']}, spread out in time."
+        opening = f"Events are spread out in time, at {findings['resolution']} resolution."
         can.append("gaps")
     if days < 21:
         cannot.append("a weekly cycle (it spans under three weeks)")
@@ -145,4 +145,4 @@ def conclusion(findings: dict[str, Any]) -> str:
         else "No personal rhythm was found."
     )
     limits = f"; it cannot show {' or '.join(cannot)}" if cannot else ""
-    return f"{opening.replace('to the sub-second', 'finer than a second')} It can show {' and '.join(can)}{limits}. {rhythm}"
+    return f"{opening} It can show {' and '.join(can)}{limits}. {rhythm}"

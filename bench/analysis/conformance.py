@@ -4,6 +4,7 @@ import traceback
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -11,7 +12,7 @@ from bench.analysis.facts import measure_facts
 from bench.analysis.properties import PREREQUISITES, QUICK, THOROUGH, Broken
 from bench.analysis.specimen import DIMS
 from bench.errors import NotApplicable, describe
-from bench.model.encoding import Encoding, Option
+from bench.model.encoding import Encoding
 from bench.model.registry import ENCODINGS, lineage
 from bench.model.tokens import Dims
 from bench.plugins import file_of
@@ -43,7 +44,7 @@ def show_fact(value: bool | int) -> str:
 
 
 def check_encoding(
-    encoding: str | type[Encoding], /, *, dims: Dims = DIMS, quick: bool = False, **options: Option
+    encoding: str | type[Encoding], /, *, dims: Dims = DIMS, quick: bool = False, **options: Any
 ) -> CheckReport:
     """Check an encoding, by name or class. `quick` checks only shapes, values and leaks.
 

@@ -35,9 +35,16 @@ def own_rhythm(
     cycle = (local_time - FIRST_MONDAY) // period
     starts = np.flatnonzero(np.append(True, (np.diff(user) != 0) | (np.diff(cycle) != 0)))
     on_clock = np.exp(1j * phase(local_time, period))
+    sizes = np.diff(starts, append=len(user))
     if label is not None:
-        on_clock *= label - (np.bincount(user, label) / np.bincount(user))[user]
-    vectors = np.add.reduceat(on_clock, starts) / np.diff(starts, append=len(user))
+        # Centring both per user keeps a habit of visiting from passing for a rhythm of the label.
+        weight = np.repeat(1 / sizes, sizes)
+        cos, sin, residual = (
+            each - (np.bincount(user, each * weight) / np.bincount(user, weight))[user]
+            for each in (on_clock.real, on_clock.imag, label)
+        )
+        on_clock = (cos + 1j * sin) * residual
+    vectors = np.add.reduceat(on_clock, starts) / sizes
     vectors = (vectors - vectors.mean()).astype(np.complex64)
     user, cycle = user[starts], cycle[starts]
     firsts = np.flatnonzero(np.append(True, np.diff(user) != 0))

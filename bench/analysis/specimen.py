@@ -34,7 +34,8 @@ class Sample:
     def random(cls, dims: Dims, length: int, seed: int = 0, rows: int = 3) -> "Sample":
         """Gaps run from a second to days. Odd seeds have shorter ones, and start elsewhere."""
         rng = np.random.default_rng(seed)
-        gaps = 10 ** rng.uniform(*((0, 5) if seed % 2 else (1.5, 6)), (rows, length + 1))
+        low, high = (0.0, 5.0) if seed % 2 else (1.5, 6.0)
+        gaps = 10 ** rng.uniform(low, high, (rows, length + 1))
         first = dims.time_origin + rng.integers(300 * DAY, size=(rows, 1))
         return cls(
             torch.tensor(rng.normal(size=(rows, length, dims.model)), dtype=torch.float32),
@@ -62,7 +63,7 @@ class Specimen:
             with torch.no_grad():
                 for parameter in self.encoding.parameters():
                     if parameter.requires_grad:
-                        parameter += 0.2 * torch.randn_like(parameter)
+                        parameter.add_(torch.randn_like(parameter), alpha=0.2)
         self.encoding.eval()
         torch.manual_seed(0)
         shape = Architecture(dims.model, dims.heads, dims.layers, dims.model)

@@ -58,26 +58,29 @@ def estimate(values: np.ndarray, influence: np.ndarray | None, seeded: bool = Tr
         buckets = influence.shape[1]
         if buckets == 1 or (not buckets and mean):  # one user says nothing about others
             return Estimate(mean)
-        if buckets:
-            by_user = influence.mean(axis=0)
-            users = float(np.square(by_user).sum()) * buckets / (buckets - 1)
-            # A few busy users can carry most of the variance, which then has few degrees of freedom.
-            squares = np.square(by_user)
-            effective = 3 * squares.sum() ** 2 / max(float(np.square(squares).sum()), 1e-300)
-            shared = 0.0
-            if seeds > 1:
-                shared = (
-                    float(influence.var(axis=0, ddof=1).sum()) * buckets / (buckets - 1) / seeds
-                )
-                # Seeds' spread includes the shared noise, so it can only seem smaller by chance.
-                if parts[0][0] < shared:
-                    parts[0] = (shared, parts[0][1])
-            parts.append((max(0.0, users - shared), min(buckets - 1.0, max(1.0, effective))))
+        parts += _user_parts(influence) if buckets else []
     variance = sum(part for part, _ in parts)
-    if not variance:
+    if variance <= 0:
         return Estimate(mean, 0.0, max(1.0, seeds - 1.0))
     freedom = variance**2 / sum(part**2 / freedom for part, freedom in parts)
+    if seeded:  # two or three seeds that agree by luck would otherwise claim the users' freedom
+        freedom = min(freedom, 3.0 * (seeds - 1) ** 2)
     return Estimate(mean, math.sqrt(variance), freedom)
+
+
+def _user_parts(influence: np.ndarray) -> list[tuple[float, float]]:
+    """The variance from users, then less what the seeds' part has counted; each with its freedom."""
+    seeds, buckets = influence.shape
+    squares = np.square(influence.mean(axis=0))
+    if not squares.any():
+        return []
+    users = float(squares.sum()) * buckets / (buckets - 1)
+    # Where a few busy users carry most of the variance, it has few degrees of freedom.
+    freedom = min(buckets - 1.0, 3 / float(np.square(squares / squares.sum()).sum()))
+    if seeds == 1:
+        return [(users, freedom)]
+    shared = float(influence.var(axis=0, ddof=1).sum()) * buckets / (buckets - 1) / seeds
+    return [(users, freedom), (-min(shared, users), freedom * (seeds - 1))]
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

@@ -98,8 +98,11 @@ def _forecast(selection: "Selection", trials: int, finals: bool) -> int:
 @click.command()
 @click.option("--only", multiple=True, metavar="TABLE", help="rotation, attention or step.")
 @click.option("--short", is_flag=True, help="The few quick timings that `run --all` takes.")
+@click.option(
+    "--rounds", type=click.IntRange(min=1), metavar="N", help="Time each at least N times."
+)
 @shared_options("encodings", "tasks", "out", "device", "plugin", "set")
-def kernels(only: tuple[str, ...], short: bool, **given: Any) -> int:
+def kernels(only: tuple[str, ...], short: bool, rounds: int | None, **given: Any) -> int:
     """Time the rotation, an attention layer and a whole step.
 
     `--set precision=bfloat16` and `--set threads=N` apply.
@@ -113,7 +116,7 @@ def kernels(only: tuple[str, ...], short: bool, **given: Any) -> int:
     selection = Selection(to_request(given))
     with open_folder(selection.request.out) as folder:
         finding = time_kernels(
-            selection, folder.store, split_names(only) or TABLES, short, reuse=False
+            selection, folder.store, split_names(only) or TABLES, short, reuse=False, rounds=rounds
         )
         folder.publish()
         for table in kernel_tables(kernel_rows([finding])):

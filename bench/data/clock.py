@@ -12,7 +12,8 @@ FIRST_MONDAY = 4 * DAY
 
 def phase(local_time: np.ndarray, period: int) -> np.ndarray:
     """Radians since the period began. The remainder is taken in integers, to keep every second."""
-    return (local_time - FIRST_MONDAY) % period * (2 * np.pi / period)
+    radians: np.ndarray = (local_time - FIRST_MONDAY) % period * (2 * np.pi / period)
+    return radians
 
 
 def clock_features(

@@ -27,7 +27,7 @@ class ReadOptions:
 
 def parse_columns(text: str) -> Columns:
     """Read `user=a,item=b,label=c,label=d`."""
-    pairs = []
+    pairs: list[tuple[str, str]] = []
     for part in filter(str.strip, re.split(r",(?=\s*\w+\s*=|\s*$)", text)):
         role, equals, column = (each.strip() for each in part.partition("="))
         if not equals or not column:

@@ -137,7 +137,7 @@ def _remove_duplicates(
     first_rows = np.minimum.reduceat(copies, starts)
     rows[involved[starts]] = first_rows
     disagree = np.zeros(len(starts), bool)
-    extras = [raw.utc_offset, raw.category and raw.category.codes]
+    extras = [raw.utc_offset, raw.category.codes if raw.category else None]
     for values in [*(s.values for s in raw.signals), *(e for e in extras if e is not None)]:
         largest = np.maximum.reduceat(values[copies], starts)
         disagree |= largest != np.minimum.reduceat(values[copies], starts)
@@ -166,7 +166,8 @@ def _hash_ids(ids: Coded) -> np.ndarray:
 
 def _mix(x: np.ndarray) -> np.ndarray:
     """SplitMix64's finaliser."""
-    x = x ^ (x >> np.uint64(30))
+    x = x.copy()
+    x ^= x >> np.uint64(30)
     x *= np.uint64(0xBF58476D1CE4E5B9)
     x ^= x >> np.uint64(27)
     x *= np.uint64(0x94D049BB133111EB)

@@ -152,7 +152,10 @@ class RecordStore:
     def result_for(self, spec: RunSpec) -> RunRecord | None:
         """A record that already holds this run's result, perhaps under another set-up's name."""
         own = self.get(spec.run_id)
-        if isinstance(own, RunRecord) and own.status != "failed":
+        # A trial that diverged would do so again, and stays in its study's record.
+        if isinstance(own, RunRecord) and (
+            own.status != "failed" or (own.spec.study and own.reason.startswith("Diverged"))
+        ):
             return own
         return self._by_result.get(spec.result_key)
 

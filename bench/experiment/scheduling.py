@@ -1,4 +1,4 @@
-"""Keeping an executor busy with chains of jobs. A chain's jobs run in order; chains side by side."""
+"""Keeping an executor busy. A chain's jobs run in order, and chains run side by side."""
 
 import threading
 from collections import deque
@@ -6,12 +6,13 @@ from collections.abc import Callable, Generator, Iterable
 from contextlib import suppress
 from functools import partial
 from queue import Empty, Queue
+from typing import Any
 
 from bench.experiment.executors import Executor
 from bench.experiment.job import Job
 from bench.experiment.records import RunRecord
 
-Chain = Generator[Job, RunRecord, object]
+Chain = Generator[Job, RunRecord, Any]
 """Yields each job, and is sent its record. Its own code runs on the calling thread."""
 
 

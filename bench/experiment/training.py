@@ -100,12 +100,17 @@ class Trainer:
         self._reseed("backbone")
         self.model = task.model(architecture(settings), encoding, settings.negatives).to(device)
         # Decay would pull an encoding's frequencies and gates to zero, so it is spared.
-        decayed, spared = [], []
+        decayed: list[Tensor] = []
+        spared: list[Tensor] = []
         for name, parameter in self.model.named_parameters():
             decays = parameter.dim() > 1 and not name.startswith("encoding.")
             (decayed if decays else spared).append(parameter)
+        groups: list[dict[str, Any]] = [
+            {"params": decayed},
+            {"params": spared, "weight_decay": 0.0},
+        ]
         self.optimiser = torch.optim.AdamW(
-            [{"params": decayed}, {"params": spared, "weight_decay": 0.0}],
+            groups,
             lr=settings.lr,
             weight_decay=settings.weight_decay,
             fused=all(each.is_floating_point() for each in spared),
@@ -157,7 +162,10 @@ class Trainer:
         Those weights are what is validated and kept. The last step's would add the noise of a
         few batches to early stopping and to every comparison.
         """
-        started = time.perf_counter()
+        # One thread's own time leaves out the moments when other processes had its core.
+        alone = self.device.type == "cpu" and self.settings.threads == 1
+        now = time.thread_time if alone else time.perf_counter
+        started = now()
         total, targets = torch.zeros((), device=self.device), 0
         weights = self._weights()
         means = [each.clone() for each in weights]
@@ -168,7 +176,7 @@ class Trainer:
         mean_loss = total.item() / targets
         self.progress.epoch += 1
         self.progress.targets += targets
-        self.progress.training_seconds += time.perf_counter() - started
+        self.progress.training_seconds += now() - started
         if not math.isfinite(mean_loss):
             raise Diverged(
                 f"the loss is {mean_loss} in epoch {self.progress.epoch}; try a lower --set lr"

@@ -7,17 +7,14 @@ ended trials enter the store. So an interrupted study resumes exactly, with none
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from bench.experiment.records import RunRecord
 from bench.experiment.spec import RunSpec
 from bench.model.encoding import Choice, Encoding, Range, SearchSpace
 from bench.model.registry import default_options
-from bench.storage import digest, sqlite_uri
+from bench.storage import digest, partial_name, sqlite_uri
 from bench.tasks.catalogue import TASKS, lower_is_better
-
-if TYPE_CHECKING:
-    import optuna
 
 SHARED_SPACE: SearchSpace = {
     "lr": Range(3e-4, 2e-2, log=True),
@@ -79,14 +76,15 @@ class Study:
         return replace(spec, seed=FIRST_TRIAL_SEED + number, study=self.id, trial=number)
 
     def store(self, trials: Sequence[RunRecord], out: Path) -> None:
-        base = self.base
-        stored = _optuna().create_study(
-            storage=sqlite_uri(out / "optuna.db"),
-            study_name=f"{base.dataset}/{base.task}/{base.setup}/{base.encoding}/{self.id[:8]}",
-            direction=self._direction,
-            load_if_exists=True,
-        )
-        stored.add_trials(map(self._as_trial, trials[len(stored.trials) :]))
+        optuna, base = _optuna(), self.base
+        name = f"{base.dataset}/{base.task}/{base.setup}/{base.encoding}/{self.id[:8]}"
+        where = {"storage": _storage(out.resolve()), "study_name": name}
+        stored = optuna.create_study(**where, direction=self._direction, load_if_exists=True)
+        held = [(trial.user_attrs.get("run_id"), trial.value) for trial in stored.trials]
+        if any(a != (b.run_id, b.validation) for a, b in zip(held, trials, strict=False)):
+            optuna.delete_study(**where)  # a failed trial has been redone
+            stored, held = optuna.create_study(**where, direction=self._direction), []
+        stored.add_trials(map(self._as_trial, trials[len(held) :]))
 
     @property
     def _direction(self) -> str:
@@ -95,20 +93,19 @@ class Study:
     def _distributions(self) -> dict[str, Any]:
         return {name: distribution(values) for name, values in self.space.items()}
 
-    def _as_trial(self, record: RunRecord) -> "optuna.trial.FrozenTrial":
+    def _as_trial(self, record: RunRecord) -> Any:
         optuna = _optuna()
         values = parameters_of(record.spec, self.defaults)
         # A default may lie outside the space, and Optuna then goes without that value.
         inside = [name for name, space in self.space.items() if _contains(space, values.get(name))]
         states = optuna.trial.TrialState
-        trial: optuna.trial.FrozenTrial = optuna.trial.create_trial(
+        return optuna.trial.create_trial(
             state=states.FAIL if record.validation is None else states.COMPLETE,
             value=record.validation,
             params={name: values[name] for name in inside},
             distributions={name: distribution(self.space[name]) for name in inside},
             user_attrs={"run_id": record.run_id},
         )
-        return trial
 
 
 def distribution(space: Range | Choice) -> Any:
@@ -124,6 +121,16 @@ def _contains(space: Range | Choice, value: Any) -> bool:
     if isinstance(space, Choice):
         return value in space.values
     return isinstance(value, int | float) and space.low <= value <= space.high
+
+
+def _storage(out: Path) -> Any:
+    """Created under another name, because a store whose creation was cut short never opens."""
+    path = out / "optuna.db"
+    if not path.exists():
+        partial = partial_name(path)
+        _optuna().storages.RDBStorage(sqlite_uri(partial)).engine.dispose()
+        partial.replace(path)
+    return _optuna().storages.RDBStorage(sqlite_uri(path))
 
 
 def _optuna() -> Any:

@@ -81,7 +81,7 @@ def attend(
     v: Tensor,
     no_history: Tensor | None = None,
 ) -> Tensor:
-    """Attention over `[B, S, width]`; `no_history` fills the first step, which strictness empties."""
+    """Attention over `[B, S, width]`; `no_history` fills the first step where that is empty."""
     q, k, v = (each.unflatten(-1, (heads, -1)) for each in (q, k, v.to(q.dtype)))
     mixed = attention(layer, q, k, v).flatten(2)
     if no_history is None:

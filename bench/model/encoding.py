@@ -114,7 +114,7 @@ class Encoding(nn.Module):
                 return tensor.to(moved.device)
             return moved
 
-        super()._apply(keep_precision, recurse)
+        nn.Module._apply(self, keep_precision, recurse)
         return self
 
 

@@ -49,18 +49,23 @@ def tuning_table(results: Mapping[str, StudyResult]) -> Table:
     rows = []
     for name, study in results.items():
         best, failed = study.best, sum(trial.status == "failed" for trial in study.trials)
-        chosen = (
-            (best.spec.parameters or {"the defaults": ""}) if best else {study.trials[0].reason: ""}
-        )
         rows.append([
             name,
             str(len(study.trials)),
             str(failed or ""),
             number(study.trials[0].validation),
             number(best.validation if best else None),
-            " ".join(f"{k}={v:.3g}" if isinstance(v, float) else f"{k}={v}".rstrip("=") for k, v in chosen.items()),
+            _winner(study),
         ])  # fmt: skip
     title = f"Tuning {spec.dataset}{' (synthetic)' * spec.synthetic} · {spec.task} · {spec.setup}"
     note = f"Validation {metric_title(first.metric)}. No trial reads test data."
     columns = ["encoding", "trials", "failed", "defaults", "best", "winner"]
     return Table(title, columns, rows, [note]).without_empty_columns()
+
+
+def _winner(study: StudyResult) -> str:
+    if not study.best:
+        return f"none: {study.trials[0].reason}"
+    chosen = study.best.spec.parameters.items()
+    shown = (f"{k}={v:.3g}" if isinstance(v, float) else f"{k}={v}" for k, v in chosen)
+    return " ".join(shown) or "the defaults"

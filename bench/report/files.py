@@ -18,7 +18,7 @@ from bench.storage import atomic, digest, write_text
 
 def write_tables(contents: Contents, out: Path) -> None:
     boards = contents.boards
-    files = {}
+    files: dict[str, str] = {}
     if boards:
         runs = (row for board in boards for row in run_rows(board))
         means = (row for board in boards for row in leaderboard_rows(board, board.metrics))

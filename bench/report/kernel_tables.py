@@ -33,7 +33,7 @@ def kernel_tables(rows: list[KernelRow]) -> Iterator[Table]:
     for key, group in grouped(rows, lambda row: tuple(row[key] for key in _TABLE_KEY)).items():
         benchmark, task, shape, dtype, hardware, threads = key
         lines = [_line(own) for own in grouped(group, lambda row: row["implementation"]).values()]
-        columns = list(max(lines, key=len))
+        columns = list(dict.fromkeys(column for line in lines for column in line))
         notes = [f"{hardware}, {threads} thread(s). Medians, ± half the interquartile range."]
         if benchmark == "step":
             notes.append(

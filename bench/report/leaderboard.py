@@ -65,14 +65,14 @@ def leaderboard_table(board: Board, audit_line: str = "") -> Table:
     rows = []
     for row in board.rows:
         cell = board.column(primary).get(row.encoding)
-        delta = cell.delta if cell else None
+        delta, p_value = (cell.delta, cell.p_value) if cell else (None, math.nan)
         rows.append([
             row.encoding,
             number(cell.value.mean) if cell else "undefined" if row.finished else "",
-            _interval(cell and cell.value, ".4f"),
+            _interval(cell.value if cell else None, ".4f"),
             number(delta.mean if delta else None, "+.4f"),
             _interval(delta, "+.4f"),
-            "<0.001" if cell and cell.p_value < 0.001 else number(cell.p_value if cell else None, ".3f"),
+            "<0.001" if p_value < 0.001 else number(p_value, ".3f"),
             cell.verdict if cell else "",
             *(_mean(board, row, metric, ".4f") for metric in others),
             _mean(board, row, "encoding_parameters", ",.0f"),

@@ -1,6 +1,7 @@
 """Cross-entropy over a catalogue, without ever holding all the logits."""
 
 import ctypes
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -56,10 +57,12 @@ class _ChunkedCrossEntropy(torch.autograd.Function):
         return grad * grad_state, grad * grad_table, None
 
 
+_chunked: Callable[..., Tensor] = _ChunkedCrossEntropy.apply
+
+
 def full_cross_entropy(state: Tensor, table: Tensor, target: Tensor) -> Tensor:
     """`cross_entropy(state @ table.T, target, reduction="sum")`."""
-    loss: Tensor = _ChunkedCrossEntropy.apply(state.to(table.dtype), table, target.contiguous())
-    return loss
+    return _chunked(state.to(table.dtype), table, target.contiguous())
 
 
 def sampled_cross_entropy(

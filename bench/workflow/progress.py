@@ -1,4 +1,4 @@
-"""A sweep's progress: a line per finished run, and on a terminal a live bar above the running ones."""
+"""A sweep's progress: a line per finished run, and live bars on a terminal."""
 
 import time
 from collections.abc import Iterator
@@ -53,10 +53,8 @@ class SweepProgress:
         else:
             part = "" if record.spec.trial is None else "validation "
             result = f"{part}{primary} {'undefined' if value is None else format(value, '.4f')}"
-        left = f"; {text}" if (text := self._show()) else ""
-        say(
-            f"[{self.done}/{self.total}] {record.spec.title}: {result} ({duration(record.seconds)}{left})"
-        )
+        times = "; ".join(filter(None, (duration(record.seconds), self._show())))
+        say(f"[{self.done}/{self.total}] {record.spec.title}: {result} ({times})")
 
     def _show(self) -> str:
         left = ""

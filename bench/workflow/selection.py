@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 from bench.analysis.specimen import DIMS
 from bench.data.load import Data, load
@@ -11,7 +12,6 @@ from bench.errors import InputError, NotApplicable, UnavailableError, describe, 
 from bench.experiment.settings import CORE_ENCODINGS, Overrides, profile_named
 from bench.experiment.spec import RunSpec
 from bench.experiment.training import TASK_CLASSES
-from bench.model.encoding import Option
 from bench.model.registry import ENCODINGS, source_digest
 from bench.model.tokens import Dims
 from bench.plugins import load_plugin
@@ -65,7 +65,7 @@ class Selection:
         length = min(shape.max_length, DIMS.max_length)
         return replace(DIMS, model=shape.d_model, heads=shape.heads, head=0, max_length=length)
 
-    def options(self, encoding: str) -> dict[str, Option]:
+    def options(self, encoding: str) -> dict[str, Any]:
         return self.overrides.options.get(encoding, {})
 
     def _try_options(self, name: str) -> None:

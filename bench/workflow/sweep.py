@@ -6,12 +6,14 @@ from contextlib import closing
 from dataclasses import replace
 
 from bench.analysis.comparison import Board, grouped
+from bench.errors import describe
 from bench.experiment.environment import devices_for
 from bench.experiment.executors import Executor, LocalExecutor
 from bench.experiment.job import ClassSource, Job, failed
 from bench.experiment.records import RunRecord
-from bench.experiment.scheduling import Chain, drive
+from bench.experiment.scheduling import drive
 from bench.experiment.spec import RunSpec
+from bench.experiment.tuning import Study
 from bench.hardware import cores
 from bench.report.contents import Contents
 from bench.terminal import say
@@ -82,12 +84,20 @@ class _Sweep:
     def is_stored(self, spec: RunSpec) -> bool:
         return self.folder.store.result_for(spec) is not None
 
-    def tune(self, arena: Arena, name: str, budget: int) -> Chain:
+    def tune(self, arena: Arena, name: str, budget: int) -> Generator[Job, RunRecord, None]:
         study = study_for(self.selection, arena, name)
         trials: list[RunRecord] = []
         while len(trials) < budget:
+            done_before = self.progress.done
             trials.append((yield from self.obtain(arena, study.propose(trials))))
+            if self.progress.done > done_before or len(trials) == budget:
+                self._store(study, trials)
+
+    def _store(self, study: Study, trials: list[RunRecord]) -> None:
+        try:
             study.store(trials, self.folder.path)
+        except Exception as error:  # the records hold the study; Optuna's store only shows it
+            say(f"optuna.db was not updated ({describe(error)}). Remove it to have it rebuilt.")
 
     def obtain(self, arena: Arena, spec: RunSpec) -> Generator[Job, RunRecord, RunRecord]:
         """The run's record: from the folder if it is there, else by running it."""
@@ -125,6 +135,6 @@ def boards_of(contents: Contents, records: list[RunRecord]) -> list[Board]:
 
 
 def failures_in(records: list[RunRecord]) -> list[RunRecord]:
-    """A trial that diverges is a finding about its settings; it fails only if its whole study does."""
+    """A failed trial says something about its settings, so it counts only if all its study did."""
     sound = {record.spec.study for record in records if record.status != "failed"} - {""}
     return [r for r in records if r.status == "failed" and r.spec.study not in sound]

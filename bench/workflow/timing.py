@@ -19,7 +19,12 @@ from bench.workflow.selection import Selection
 
 
 def time_kernels(
-    selection: Selection, store: RecordStore, tables: Sequence[str], short: bool, reuse: bool
+    selection: Selection,
+    store: RecordStore,
+    tables: Sequence[str],
+    short: bool,
+    reuse: bool,
+    rounds: int | None = None,
 ) -> Finding:
     """With `reuse`, the same timings already taken on such a machine are not taken again."""
     settings = selection.settings
@@ -39,7 +44,7 @@ def time_kernels(
         {n: (ClassSource.of(c), selection.options(n)) for n, c in selection.encodings.items()},
         device,
         settings.threads,
-        rounds=3 if short else 15,
+        rounds=rounds or (3 if short else 5),
         seconds=0.05 if short else 0.7,
     )
     say(f"Timing {len(timings)} kernels. Keep the machine quiet meanwhile.")

@@ -23,9 +23,9 @@ def backend_name(device: torch.device, dtype: torch.dtype = torch.float32) -> st
     wanted = os.environ.get("BENCH_ROTATION", "")
     if wanted and wanted not in BACKENDS:
         raise unknown("BENCH_ROTATION", wanted, BACKENDS)
-    if wanted == "triton" and dtype != torch.float64:
-        if device.type == "cuda" or os.environ.get("TRITON_INTERPRET") == "1":
-            return "triton"
+    triton_runs = device.type == "cuda" or os.environ.get("TRITON_INTERPRET") == "1"
+    if wanted == "triton" and triton_runs and dtype != torch.float64:
+        return "triton"
     if wanted != "complex" and device.type == "cpu" and c_backend.supports(dtype):
         return "c"
     return "complex"
@@ -150,7 +150,7 @@ torch.library.register_autograd("clockwise::turn_backward", _refuse_second_deriv
 
 def turn(x: Tensor, angles: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     """Rotate `x` with the given cos and sin; `angles` is there to receive the gradient."""
-    apply = _Turn.apply if _is_plain(x, angles) else torch.ops.clockwise.turn
+    apply: Any = _Turn.apply if _is_plain(x, angles) else torch.ops.clockwise.turn
     out: Tensor = apply(x, angles, cos, sin)
     return out
 

@@ -1,6 +1,7 @@
 """Logging beside training, on a thread of the driver, so that it is never in the way."""
 
 import threading
+from functools import partial
 from pathlib import Path
 
 from bench.errors import describe
@@ -13,7 +14,7 @@ class BackgroundTracker:
     """Keeps the store in step with the latest entries. A failure here loses no run."""
 
     def __init__(self, out: Path, folder_id: str) -> None:
-        self._open = lambda: Tracking(out, folder_id)
+        self._open = partial(Tracking, out, folder_id)
         self._changed = threading.Condition()
         self._latest: list[Entry] | None = None
         self._closing = self._abandoned = self._busy = False

@@ -1,0 +1,86 @@
+import math
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from bench.analysis.comparison import boards, standings
+from bench.analysis.statistics import estimate, holm
+from benchmarks.intervals import NOISES, coverage, false_verdicts
+from tests.logs import made_up_record
+
+
+@pytest.mark.parametrize("noise", NOISES)
+def test_intervals_cover_a_known_truth(noise):
+    assert 0.93 <= coverage(NOISES[noise], seeds=5, repeats=2000) <= 0.97
+
+
+def test_tables_of_identical_encodings_rarely_show_a_verdict():
+    assert false_verdicts(NOISES["mostly seeds"], seeds=5, encodings=10, repeats=500) <= 0.06
+
+
+def test_without_user_noise_it_is_students_test():
+    values = np.array([0.3, 0.1, 0.4, 0.2, -0.1])
+    ours, theirs = estimate(values, None), stats.ttest_1samp(values, 0)
+    assert ours.p_value == pytest.approx(theirs.pvalue)
+    assert ours.interval == pytest.approx(tuple(theirs.confidence_interval()))
+
+
+def test_the_detectable_difference_is_found_four_times_in_five():
+    rng = np.random.default_rng(0)
+    size = np.median([estimate(rng.normal(size=20), None).detectable(1) for _ in range(300)])
+    found = [estimate(rng.normal(size, size=20), None).p_value < 0.05 for _ in range(1000)]
+    assert np.mean(found) == pytest.approx(0.8, abs=0.05)
+
+
+def test_holm_by_hand():
+    corrected = holm([0.01, 0.04, math.nan, 0.03, 0.005])
+    assert corrected == pytest.approx([0.03, 0.06, math.nan, 0.06, 0.02], nan_ok=True)
+
+
+def runs(seeds, dataset="d", **shifts):
+    rng = np.random.default_rng(0)
+    return [
+        made_up_record(
+            name,
+            seed,
+            0.8 + seed / 100 + shift + bool(shift) * rng.normal(0, 1e-3),
+            dataset=dataset,
+        )
+        for name, shift in shifts.items()
+        for seed in range(seeds)
+    ]
+
+
+def verdicts(records, baseline="rope"):
+    (board,) = boards(records, baseline)
+    return {name: cell.verdict for name, cell in board.column("ne").items()}
+
+
+def test_verdicts_are_paired_by_seed_and_know_the_metrics_direction():
+    records = runs(5, rope=0, good=-0.005, bad=0.005, copy=0)
+    assert verdicts(records) == {
+        "good": "better",
+        "copy": "unclear",
+        "rope": "baseline",
+        "bad": "worse",
+    }
+    assert verdicts(records, "good")["rope"] == "worse"
+    assert set(verdicts(records, "absent").values()) == {""}
+
+
+def test_one_seed_decides_nothing():
+    assert verdicts(runs(1, rope=0, good=-0.5))["good"] == "unclear"
+
+
+def test_runs_of_an_edited_encoding_are_not_pooled_with_its_old_ones():
+    old = [made_up_record("mine", seed, 0.1, source="old", requested=1) for seed in range(3)]
+    (board,) = boards([*old, made_up_record("mine", 0, 0.9, source="new", requested=2)])
+    cell = board.column("ne")["mine"]
+    assert (cell.seeds, cell.value.mean, board.superseded) == (1, 0.9, 3)
+
+
+def test_standings_across_data_sets():
+    records = runs(5, "a", rope=0, x=-0.1, y=0.1) + runs(5, "b", rope=0, x=-0.1, y=-0.2)
+    table = {s.encoding: (s.mean_rank, s.wins, s.losses) for s in standings(boards(records))}
+    assert table == {"x": (1.5, 2, 0), "y": (2.0, 1, 1), "rope": (2.5, 0, 0)}

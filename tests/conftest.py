@@ -1,0 +1,63 @@
+import os
+from dataclasses import dataclass
+
+import pytest
+import torch
+from hypothesis import settings
+
+from bench.cli.main import main
+from bench.data.dataset import DATASETS
+from bench.model.registry import ENCODINGS
+from tests.logs import event_frame
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
+settings.load_profile("seeded")
+torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_environment(tmp_path_factory):
+    """No test reads the user's cache or settings, or reaches the network."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith(("BENCH_", "MLFLOW_"))]:
+            patch.delenv(name)
+        patch.setenv("BENCH_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("BENCH_OFFLINE", "1")
+        patch.setenv("no_proxy", "127.0.0.1")
+        yield
+
+
+@pytest.fixture(autouse=True)
+def clean_registries():
+    before = {registry: set(registry.names()) for registry in (ENCODINGS, DATASETS)}
+    yield
+    for registry, names in before.items():
+        for name in set(registry.names()) - names:
+            registry.remove(name)
+
+
+@dataclass
+class Outcome:
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    """Runs a command in this process, from an empty folder."""
+    monkeypatch.chdir(tmp_path)
+
+    def call(*arguments):
+        with pytest.raises(SystemExit) as ended:
+            main([str(argument) for argument in arguments])
+        return Outcome(ended.value.code, *capsys.readouterr())
+
+    return call
+
+
+@pytest.fixture
+def log_file(tmp_path):
+    path = tmp_path / "log.csv"
+    event_frame().to_csv(path, index=False)
+    return path

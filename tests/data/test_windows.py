@@ -1,0 +1,59 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bench.data.events import EventLog, ranges
+from bench.data.split import PARTS, Split
+from bench.data.windows import evaluation_windows, shuffled_batches, training_windows
+
+
+@st.composite
+def splits(draw):
+    lengths = draw(st.lists(st.integers(1, 60), min_size=1, max_size=12))
+    rng, total = np.random.default_rng(draw(st.integers(0, 99))), sum(lengths)
+    log = EventLog(
+        offsets=np.cumsum([0, *lengths]),
+        user_bucket=np.zeros(len(lengths), int),
+        item=rng.integers(80, size=total),
+        time=np.concatenate([np.sort(rng.integers(300, size=length)) for length in lengths]),
+        labels=np.zeros((total, 0)),
+    )
+    return Split.of(log, draw(st.sampled_from(["time", "leave-one-out"])))
+
+
+@given(splits())
+def test_parts_hold_every_event_once_and_only_training_makes_the_vocabulary(split):
+    log, parts = split.log, [split.events(part) for part in PARTS]
+    assert sorted(np.concatenate(parts)) == list(range(len(log)))
+    if split.kind == "time":
+        assert len(parts[0]) <= 0.8 * len(log)
+        assert (log.time[parts[0], None] < log.time[np.concatenate(parts[1:])]).all()
+        assert (log.time[parts[1], None] < log.time[parts[2]]).all()
+    else:
+        assert parts[2].tolist() == (log.offsets[1:] - 1)[np.diff(log.offsets) >= 3].tolist()
+    known = split.item(np.arange(len(log))) > 0
+    assert known.tolist() == np.isin(log.item, log.item[parts[0]]).tolist()
+
+
+@given(splits(), st.sampled_from(PARTS), st.integers(0, 1), st.integers(1, 20))
+def test_windows_score_every_target_once_with_enough_history(split, part, ahead, size):
+    log = split.log
+    if part == "train":
+        windows = training_windows(split, ahead, size, np.random.default_rng(0))
+    else:
+        windows = evaluation_windows(split, part, ahead, size)
+    scored = ranges(windows.start + windows.context, windows.start + windows.length) + ahead
+    assert sorted(scored) == [e for e in split.events(part) if not (ahead and e in log.offsets)]
+    assert ((windows.length >= 1) & (windows.length <= size)).all()
+    user = log.user_of(windows.start)
+    assert (user == log.user_of(windows.start + windows.length + ahead - 1)).all()
+    if part != "train":
+        assert ((windows.context >= size // 2) | (windows.start == log.offsets[user])).all()
+
+
+@given(splits(), st.integers(1, 9))
+def test_batches_hold_every_window_once(split, size):
+    rng = np.random.default_rng(0)
+    windows = training_windows(split, 0, 7, rng)
+    batches = shuffled_batches(windows, size, rng)
+    assert sorted(row for batch in batches for row in batch) == list(range(len(windows)))
