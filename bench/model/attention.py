@@ -42,8 +42,11 @@ class Attention:
 
     def __call__(self, layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         """`[B, S, H, D]` in and out."""
-        q = self.rotate_queries(q) if self.rotate_queries else q
-        k = self.rotate_keys(k) if self.rotate_keys else k
+        if self.rotate_keys and self.rotate_queries is self.rotate_keys:
+            q, k = self.rotate_keys.both(q, k)
+        else:
+            q = self.rotate_queries(q) if self.rotate_queries else q
+            k = self.rotate_keys(k) if self.rotate_keys else k
         if not self.fused:
             out = self._masked(layer, q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2))
             out = out.transpose(1, 2)

@@ -90,8 +90,10 @@ def test_opcheck(dtype):
     angles = torch.randn(1, 3, 1, 8, requires_grad=True)
     ops, tables = torch.ops.clockwise, cos_sin(angles.detach())
     results = [
-        torch.library.opcheck(ops.turn.default, (x, angles, *tables)),
-        torch.library.opcheck(ops.turn_backward.default, (x.detach(), x.detach(), *tables, True)),
+        torch.library.opcheck(ops.turn.default, ([x, x.detach() * 2], angles, *tables)),
+        torch.library.opcheck(
+            ops.turn_backward.default, ([x.detach()], [x.detach()], *tables, True)
+        ),
         torch.library.opcheck(ops.cos_sin.default, (angles.detach(),)),
     ]
     assert all(set(result.values()) == {"SUCCESS"} for result in results)

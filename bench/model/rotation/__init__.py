@@ -23,9 +23,20 @@ class Rotation:
         return cls(angles, *cos_sin(angles.detach()))
 
     def __call__(self, x: Tensor) -> Tensor:
-        _check_shapes(x, self.angles)
-        dtype = torch.promote_types(x.dtype, torch.float32)
-        return turn(x, self.angles, self.cos.to(dtype), self.sin.to(dtype))
+        return self._turn([x])[0]
+
+    def both(self, q: Tensor, k: Tensor) -> tuple[Tensor, Tensor]:
+        """In one pass, unless they differ in type or, as in grouped attention, in heads."""
+        if q.shape != k.shape or q.dtype != k.dtype:
+            return self(q), self(k)
+        q, k = self._turn([q, k])
+        return q, k
+
+    def _turn(self, xs: list[Tensor]) -> list[Tensor]:
+        for x in xs:
+            _check_shapes(x, self.angles)
+        dtype = torch.promote_types(xs[0].dtype, torch.float32)
+        return turn(xs, self.angles, self.cos.to(dtype), self.sin.to(dtype))
 
 
 def rotate(q: Tensor, k: Tensor, angles: Tensor) -> tuple[Tensor, Tensor]:
@@ -33,8 +44,7 @@ def rotate(q: Tensor, k: Tensor, angles: Tensor) -> tuple[Tensor, Tensor]:
 
     Gradients reach all three. Dimensions beyond the given planes pass through unchanged.
     """
-    rotation = Rotation.by(angles)
-    return rotation(q), rotation(k)
+    return Rotation.by(angles).both(q, k)
 
 
 def _check_shapes(x: Tensor, angles: Tensor) -> None:

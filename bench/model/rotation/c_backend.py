@@ -1,6 +1,7 @@
 """Rotation by `rotation.c`."""
 
 import ctypes
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from bench.model.native import address, library
 
 _SOURCE = Path(__file__).with_name("rotation.c")
 _ELEMENTS_PER_THREAD = 1 << 16
-_Shape = ctypes.c_int64 * 13
+_Call = ctypes.c_int64 * 26
 
 
 def supports(dtype: torch.dtype) -> bool:
@@ -26,21 +27,38 @@ def cos_sin(angles: Tensor) -> tuple[Tensor, Tensor]:
     return cos, sin
 
 
-def forward(x: Tensor, cos: Tensor, sin: Tensor, out: Tensor) -> None:
-    _turn(False, x, cos, sin, out, None, None)
+def forward(xs: Sequence[Tensor], cos: Tensor, sin: Tensor, outs: Sequence[Tensor]) -> None:
+    _turn(False, xs, outs, outs, cos, sin, None)
 
 
 def backward(
-    grad: Tensor, out: Tensor, cos: Tensor, sin: Tensor, grad_x: Tensor, grad_angles: Tensor | None
+    grads: Sequence[Tensor],
+    outs: Sequence[Tensor],
+    cos: Tensor,
+    sin: Tensor,
+    grad_xs: Sequence[Tensor],
+    grad_angles: Tensor | None,
 ) -> None:
-    _turn(True, grad, cos, sin, grad_x, None if grad_angles is None else out, grad_angles)
+    _turn(True, grads, outs, grad_xs, cos, sin, grad_angles)
 
 
-def _turn(backward: bool, x: Tensor, cos: Tensor, *others: Tensor | None) -> None:
+def _turn(
+    backward: bool,
+    xs: Sequence[Tensor],
+    ys: Sequence[Tensor],
+    outs: Sequence[Tensor],
+    cos: Tensor,
+    sin: Tensor,
+    grad_angles: Tensor | None,
+) -> None:
+    """Fills in the kernel's `Call`, field by field."""
     angle_rows, _, angle_heads, planes = cos.shape
-    modes = _threads(x), x.dtype == torch.bfloat16, backward
-    shape = _Shape(*x.shape, planes, *x.stride()[:3], angle_rows, angle_heads, *modes)
-    _function("turn")(shape, *map(address, (x, cos, *others)))
+    fields = [*xs[0].shape, angle_rows, angle_heads, planes]
+    fields += [_threads(xs[0]), xs[0].dtype == torch.bfloat16, backward, len(xs)]
+    fields += [cos.data_ptr(), sin.data_ptr(), 0 if grad_angles is None else grad_angles.data_ptr()]
+    for x, y, out in zip(xs, ys, outs, strict=True):
+        fields += [x.data_ptr(), y.data_ptr(), out.data_ptr(), *x.stride()[:3]]
+    _function("turn")(_Call(*fields))
 
 
 def _function(name: str) -> Any:

@@ -1,28 +1,36 @@
 """Rotation as a complex multiplication: the path that needs no compiler."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
 
-def forward(x: Tensor, cos: Tensor, sin: Tensor, out: Tensor) -> None:
-    width = 2 * cos.shape[-1]
-    pairs, turns = _as_complex(x[..., :width], cos.dtype), torch.complex(cos, sin)
-    if out.dtype == cos.dtype and width == x.shape[-1]:
-        torch.mul(pairs, turns, out=_as_complex(out, cos.dtype))
-    else:
-        out[..., :width] = torch.view_as_real(pairs * turns).flatten(-2)
-        out[..., width:] = x[..., width:]
+def forward(xs: Sequence[Tensor], cos: Tensor, sin: Tensor, outs: Sequence[Tensor]) -> None:
+    width, turns = 2 * cos.shape[-1], torch.complex(cos, sin)
+    for x, out in zip(xs, outs, strict=True):
+        pairs = _as_complex(x[..., :width], cos.dtype)
+        if out.dtype == cos.dtype and width == x.shape[-1]:
+            torch.mul(pairs, turns, out=_as_complex(out, cos.dtype))
+        else:
+            out[..., :width] = torch.view_as_real(pairs * turns).flatten(-2)
+            out[..., width:] = x[..., width:]
 
 
 def backward(
-    grad: Tensor, out: Tensor, cos: Tensor, sin: Tensor, grad_x: Tensor, grad_angles: Tensor | None
+    grads: Sequence[Tensor],
+    outs: Sequence[Tensor],
+    cos: Tensor,
+    sin: Tensor,
+    grad_xs: Sequence[Tensor],
+    grad_angles: Tensor | None,
 ) -> None:
-    forward(grad, cos, -sin, grad_x)
+    forward(grads, cos, -sin, grad_xs)
     if grad_angles is not None:
-        width = 2 * cos.shape[-1]
-        g, y = grad[..., :width].to(cos.dtype), out[..., :width].to(cos.dtype)
-        cross = g[..., 1::2] * y[..., 0::2] - g[..., 0::2] * y[..., 1::2]
-        grad_angles.copy_(cross.sum_to_size(grad_angles.shape))
+        grad_angles.zero_()
+        for pair in zip(grads, outs, strict=True):
+            g, y = (_as_complex(each[..., : 2 * cos.shape[-1]], cos.dtype) for each in pair)
+            grad_angles += (g * y.conj()).sum_to_size(grad_angles.shape).imag
 
 
 def _as_complex(x: Tensor, dtype: torch.dtype) -> Tensor:

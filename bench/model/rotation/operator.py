@@ -6,6 +6,8 @@ and the angle's is g_odd · y_even − g_even · y_odd, summed over whatever sha
 
 import importlib
 import os
+from collections.abc import Sequence
+from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -45,35 +47,41 @@ def _unit_stride(x: Tensor) -> Tensor:
     return x if x.stride(-1) == 1 else x.contiguous()
 
 
-def _forward(x: Tensor, angles: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    out = x.new_empty(x.shape)
-    if x.numel():
-        _backend(x).forward(_unit_stride(x), cos.contiguous(), sin.contiguous(), out)
-    return out
+def _forward(xs: Sequence[Tensor], angles: Tensor, cos: Tensor, sin: Tensor) -> list[Tensor]:
+    outs = _empty_like(xs)
+    if xs[0].numel():
+        _backend(xs[0]).forward(
+            list(map(_unit_stride, xs)), cos.contiguous(), sin.contiguous(), outs
+        )
+    return outs
 
 
 def _backward(
-    grad: Tensor, out: Tensor, cos: Tensor, sin: Tensor, learned: bool
-) -> tuple[Tensor, Tensor]:
-    grad_x, grad_angles = _empty_gradients(grad, out, cos, sin, learned)
-    if not grad.numel():
-        return grad_x, grad_angles.zero_()
-    _backend(grad).backward(
-        _unit_stride(grad),
-        out.contiguous(),
+    grads: Sequence[Tensor], outs: Sequence[Tensor], cos: Tensor, sin: Tensor, learned: bool
+) -> tuple[list[Tensor], Tensor]:
+    grad_xs, grad_angles = _empty_gradients(grads, outs, cos, sin, learned)
+    if not grads[0].numel():
+        return grad_xs, grad_angles.zero_()
+    _backend(grads[0]).backward(
+        list(map(_unit_stride, grads)),
+        [out.contiguous() for out in outs],
         cos.contiguous(),
         sin.contiguous(),
-        grad_x,
+        grad_xs,
         grad_angles if learned else None,
     )
-    return grad_x, grad_angles
+    return grad_xs, grad_angles
+
+
+def _empty_like(xs: Sequence[Tensor], *_: Tensor) -> list[Tensor]:
+    return [x.new_empty(x.shape) for x in xs]
 
 
 def _empty_gradients(
-    grad: Tensor, out: Tensor, cos: Tensor, sin: Tensor, learned: bool
-) -> tuple[Tensor, Tensor]:
-    shape = (grad.shape[0], *cos.shape[1:]) if learned else (0,)
-    return grad.new_empty(grad.shape), cos.new_empty(shape)
+    grads: Sequence[Tensor], outs: Sequence[Tensor], cos: Tensor, sin: Tensor, learned: bool
+) -> tuple[list[Tensor], Tensor]:
+    shape = (grads[0].shape[0], *cos.shape[1:]) if learned else (0,)
+    return _empty_like(grads), cos.new_empty(shape)
 
 
 def _cos_sin(angles: Tensor) -> tuple[Tensor, Tensor]:
@@ -83,38 +91,34 @@ def _cos_sin(angles: Tensor) -> tuple[Tensor, Tensor]:
     return angles.cos(), angles.sin()
 
 
-def _save(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+def _save(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
     _, angles, cos, sin = inputs
-    ctx.save_for_backward(output, cos, sin)
-    ctx.angles_dtype = angles.dtype
+    ctx.save_for_backward(cos, sin, *output)
+    ctx.angles_dtype, ctx.learned = angles.dtype, angles.requires_grad
 
 
-def _differentiate(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    return _gradients(torch.ops.clockwise.turn_backward, ctx, grad)
-
-
-def _gradients(backward: Any, ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    out, cos, sin = ctx.saved_tensors
-    learned = ctx.needs_input_grad[1]
-    grad_x, grad_angles = backward(grad, out, cos, sin, learned)
-    grad_angles = grad_angles.sum_to_size(cos.shape).to(ctx.angles_dtype) if learned else None
-    return grad_x, grad_angles, None, None
+def _gradients(backward: Any, ctx: Any, grads: Sequence[Tensor]) -> tuple[Any, ...]:
+    cos, sin, *outs = ctx.saved_tensors
+    grad_xs, grad_angles = backward(grads, outs, cos, sin, ctx.learned)
+    grad_angles = grad_angles.sum_to_size(cos.shape).to(ctx.angles_dtype) if ctx.learned else None
+    return grad_xs, grad_angles, None, None
 
 
 class _Turn(torch.autograd.Function):
     """The operator without the dispatcher, which costs more than a small batch's rotation."""
 
     @staticmethod
-    def forward(ctx: Any, *inputs: Tensor) -> Tensor:
-        out = _forward(*inputs)
-        _save(ctx, inputs, out)
-        return out
+    def forward(ctx: Any, angles: Tensor, cos: Tensor, sin: Tensor, *xs: Tensor) -> Any:
+        outs = _forward(xs, angles, cos, sin)
+        _save(ctx, (xs, angles, cos, sin), outs)
+        return tuple(outs)
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        if torch.is_grad_enabled():
-            return _differentiate(ctx, grad)
-        return _gradients(_backward, ctx, grad)
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        # Where a graph of the backward pass is asked for, the operator will refuse to be in it.
+        backward = _OPS.turn_backward if torch.is_grad_enabled() else _backward
+        grad_xs, *others = _gradients(backward, ctx, grads)
+        return *others, *grad_xs
 
 
 def _is_plain(*tensors: Tensor) -> bool:
@@ -128,34 +132,43 @@ def _refuse_second_derivative(ctx: Any, *grads: Tensor) -> None:
     raise NotImplementedError("bench.rotate has first derivatives only.")
 
 
-torch.library.define(
-    "clockwise::turn", "(Tensor x, Tensor angles, Tensor cos, Tensor sin) -> Tensor"
+def _define(name: str, schema: str, kernel: Any, shapes: Any) -> None:
+    torch.library.define(f"clockwise::{name}", schema)
+    torch.library.impl(f"clockwise::{name}", "default", kernel)
+    torch.library.register_fake(f"clockwise::{name}", shapes)
+
+
+_OPS = torch.ops.clockwise
+_define(
+    "cos_sin", "(Tensor angles) -> (Tensor, Tensor)", _cos_sin, lambda a: (*_empty_like([a, a]),)
 )
-torch.library.define(
-    "clockwise::turn_backward",
-    "(Tensor grad, Tensor out, Tensor cos, Tensor sin, bool learned) -> (Tensor, Tensor)",
+_define(
+    "turn",
+    "(Tensor[] xs, Tensor angles, Tensor cos, Tensor sin) -> Tensor[]",
+    _forward,
+    _empty_like,
 )
-torch.library.define("clockwise::cos_sin", "(Tensor angles) -> (Tensor, Tensor)")
-torch.library.impl("clockwise::cos_sin", "default", _cos_sin)
-torch.library.register_fake(
-    "clockwise::cos_sin", lambda a: (a.new_empty(a.shape), a.new_empty(a.shape))
+_define(
+    "turn_backward",
+    "(Tensor[] grads, Tensor[] outs, Tensor cos, Tensor sin, bool learned) -> (Tensor[], Tensor)",
+    _backward,
+    _empty_gradients,
 )
-torch.library.impl("clockwise::turn", "default", _forward)
-torch.library.impl("clockwise::turn_backward", "default", _backward)
-torch.library.register_fake("clockwise::turn", lambda x, *_: x.new_empty(x.shape))
-torch.library.register_fake("clockwise::turn_backward", _empty_gradients)
-torch.library.register_autograd("clockwise::turn", _differentiate, setup_context=_save)
+torch.library.register_autograd(
+    "clockwise::turn", partial(_gradients, _OPS.turn_backward), setup_context=_save
+)
 torch.library.register_autograd("clockwise::turn_backward", _refuse_second_derivative)
 
 
-def turn(x: Tensor, angles: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    """Rotate `x` with the given cos and sin; `angles` is there to receive the gradient."""
-    apply: Any = _Turn.apply if _is_plain(x, angles) else torch.ops.clockwise.turn
-    out: Tensor = apply(x, angles, cos, sin)
-    return out
+def turn(xs: list[Tensor], angles: Tensor, cos: Tensor, sin: Tensor) -> list[Tensor]:
+    """Rotate one or two tensors of one shape and type. `angles` is there for its gradient."""
+    apply: Any = _Turn.apply
+    return list(
+        apply(angles, cos, sin, *xs) if _is_plain(angles, *xs) else _OPS.turn(xs, angles, cos, sin)
+    )
 
 
 def cos_sin(angles: Tensor) -> tuple[Tensor, Tensor]:
     """For `turn`; no gradient passes through these."""
-    cos, sin = torch.ops.clockwise.cos_sin(angles)
+    cos, sin = _OPS.cos_sin(angles)
     return cos, sin

@@ -1,5 +1,6 @@
 """Rotation as a Triton kernel: one program per event, over all its heads."""
 
+from collections.abc import Sequence
 from contextlib import nullcontext
 
 import torch
@@ -50,17 +51,27 @@ def kernel(  # type: ignore[no-untyped-def]  # Triton reads annotations as its o
         cross = odd * y_even - even * y_odd
         if not PER_HEAD:
             cross = tl.sum(cross, axis=0, keep_dims=True)
-        tl.store(grad_angles + token * per_token + own, cross, mask=turning)
+        total = grad_angles + token * per_token + own  # queries and keys add to it in turn
+        tl.store(total, tl.load(total, mask=turning, other=0.0) + cross, mask=turning)
 
 
-def forward(x: Tensor, cos: Tensor, sin: Tensor, out: Tensor) -> None:
-    _launch(x, cos, sin, out, None, None)
+def forward(xs: Sequence[Tensor], cos: Tensor, sin: Tensor, outs: Sequence[Tensor]) -> None:
+    for x, out in zip(xs, outs, strict=True):
+        _launch(x, cos, sin, out, None, None)
 
 
 def backward(
-    grad: Tensor, out: Tensor, cos: Tensor, sin: Tensor, grad_x: Tensor, grad_angles: Tensor | None
+    grads: Sequence[Tensor],
+    outs: Sequence[Tensor],
+    cos: Tensor,
+    sin: Tensor,
+    grad_xs: Sequence[Tensor],
+    grad_angles: Tensor | None,
 ) -> None:
-    _launch(grad, cos, sin, grad_x, out, grad_angles)
+    if grad_angles is not None:
+        grad_angles.zero_()
+    for grad, out, grad_x in zip(grads, outs, grad_xs, strict=True):
+        _launch(grad, cos, sin, grad_x, out, grad_angles)
 
 
 def _launch(
