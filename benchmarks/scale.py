@@ -1,0 +1,76 @@
+"""Read, audit, split and window a generated log: python -m benchmarks.scale [MILLIONS ...]"""
+
+import json
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from bench.analysis.audit import audit
+from bench.data.load import load
+from bench.data.options import ReadOptions
+from bench.data.split import Split
+from bench.data.windows import evaluation_windows, training_windows
+
+CHUNK = 400_000
+
+
+def generate(path: Path, events: int) -> None:
+    """Synthetic, shaped like ML-32M but in no order: skewed items, sessions, a quarter tied."""
+    rng, users = np.random.default_rng(0), events // 160
+    with path.open("wb") as stream:
+        for start in range(0, events, CHUNK):
+            session = rng.integers(CHUNK // 8, size=CHUNK)
+            began = rng.integers(800_000_000, 1_700_000_000, CHUNK // 8)[session]
+            columns = {
+                "userId": rng.integers(users, size=CHUNK // 8)[session],
+                "movieId": (85_000 * rng.uniform(size=CHUNK) ** 4).astype(int),
+                "rating": rng.integers(1, 11, CHUNK) / 2,
+                "timestamp": began + 20 * rng.integers(12, size=CHUNK),
+            }
+            options = pyarrow.csv.WriteOptions(include_header=not start)
+            pyarrow.csv.write_csv(pa.table(columns), stream, options)
+
+
+def measure(path: Path) -> dict[str, float]:
+    marks = [time.perf_counter()]
+    log = load(path, ReadOptions(min_events=5)).log
+    marks.append(time.perf_counter())
+    split = Split.of(log)
+    training_windows(split, 1, 50, np.random.default_rng(0))
+    for part in ("valid", "test"):
+        evaluation_windows(split, part, 1, 50)
+    marks.append(time.perf_counter())
+    audit(split)
+    marks.append(time.perf_counter())
+    load(path, ReadOptions(min_events=5))
+    marks.append(time.perf_counter())
+    stages = ("read_s", "split_and_window_s", "audit_s", "reopen_s")
+    return {
+        "events": len(log),
+        **dict(zip(stages, np.diff(marks).round(2).tolist(), strict=True)),
+        "total_s": round(marks[3] - marks[0], 1),
+        "peak_gib": round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20, 2),
+    }
+
+
+def main(arguments: list[str]) -> None:
+    if arguments[:1] == ["--measure"]:
+        print(json.dumps(measure(Path(arguments[1]))))
+        return
+    for millions in arguments or ("3.2", "32"):
+        with tempfile.TemporaryDirectory() as folder:
+            generate(path := Path(folder, "log.csv"), round(float(millions) * 1e6))
+            command = [sys.executable, "-m", "benchmarks.scale", "--measure", str(path)]
+            subprocess.run(command, env=os.environ | {"BENCH_CACHE": folder}, check=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,0 +1,98 @@
+import json
+import shutil
+import socket
+from dataclasses import replace
+from urllib.request import urlopen
+
+import pytest
+
+from bench.experiment.records import RecordStore
+from bench.report.tracking.entries import VIEW_TAG, safe_key
+from bench.report.tracking.server import serving
+from bench.report.tracking.store import Tracking
+from tests.logs import made_up_record
+from tests.servers import free_port, listening, started, wait_until
+
+ODD_NAME, ODD_LABEL = "it's <b>100%</b> | $x^$", "ne_ndcg@10 é/.."
+
+
+def fill(out, seeds=(0, 1)):
+    store = RecordStore(out)
+    for name, value in (("rope", 0.8), ("siren-rope", 0.71234567)):
+        for seed in seeds:
+            record = made_up_record(name, seed, value + seed / 50, dataset=ODD_NAME, curves={"train_loss": [3.0, 2.0]})
+            store.add(replace(record, metrics=record.metrics | {ODD_LABEL: 0.5, "auc": None, "train_targets_per_s": 9.0}))
+    return out
+
+
+def runs_in(out, search=""):
+    client = Tracking(out, "").client
+    experiment = client.get_experiment_by_name(f"{ODD_NAME} / engagement")
+    view = json.loads(experiment.tags[VIEW_TAG])
+    order = [f"{view['orderByKey']} {'ASC' if view['orderByAsc'] else 'DESC'}"]
+    return client, client.search_runs([experiment.experiment_id], search or view["searchFilter"], order_by=order)
+
+
+def test_the_run_table_is_the_leaderboard_and_stays_one_row_per_encoding(cli, tmp_path):
+    out = tmp_path / "odd? 100%20"
+    for seeds in ([0], [1], []):
+        assert cli("report", "--out", fill(out, seeds)).status == 0
+    client, summaries = runs_in(out)
+    assert [(run.info.run_name, run.data.metrics["ne"]) for run in summaries] == [("siren-rope", 0.7223), ("rope", 0.81)]
+    _, runs = runs_in(out, "tags.kind = 'run'")
+    assert len(runs) == 4
+    assert (runs[0].data.params["d_model"], runs[0].data.metrics[safe_key(ODD_LABEL)]) == ("32", 0.5)
+    curve = client.get_metric_history(runs[0].info.run_id, "train_loss")
+    assert sorted((point.step, point.value) for point in curve) == [(1, 3), (2, 2)]
+    assert [path.name for path in tmp_path.iterdir()] == [out.name]
+
+
+def test_a_moved_folder_keeps_its_tables_and_a_damaged_store_is_rebuilt(cli, tmp_path):
+    cli("report", "--out", fill(tmp_path / "here"))
+    moved = (tmp_path / "here").rename(tmp_path / "there")
+    cli("report", "--out", moved)
+    client, (tables,) = runs_in(moved, "tags.kind = 'tables'")
+    assert "leaderboard.md" in [each.path for each in client.list_artifacts(tables.info.run_id)]
+    copy = shutil.copytree(moved, tmp_path / "copy")
+    (copy / "mlflow.db").write_text("no database " * 99)
+    assert "was damaged" in cli("report", "--out", copy).err
+    assert len(runs_in(copy)[1]) == 2
+
+
+def test_a_tracking_server_gets_the_runs_and_its_absence_loses_nothing(cli, tmp_path, monkeypatch):
+    out, port = fill(tmp_path / "out"), free_port()
+    (home := tmp_path / "server").mkdir()
+    uri = Tracking(home, "").uri
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{port}")
+    unreachable = cli("report", "--out", out)
+    assert (unreachable.status, "MLflow was not updated" in unreachable.err) == (1, True)
+    assert (out / "leaderboard.csv").exists()
+    with serving(uri, home, port):
+        assert [cli("report", "--out", out).status for _ in range(2)] == [0, 0]
+        assert len(runs_in(out, "tags.kind = 'run'")[1]) == 4
+        assert f"127.0.0.1:{port}/#/experiments/" in cli("ui", "--out", out).out
+    assert not (out / "mlflow.db").exists()
+
+
+def test_ui_prints_its_links_serves_and_leaves_no_server_behind(tmp_path):
+    out, port, log = fill(tmp_path / "out"), free_port(), tmp_path / "log"
+    with log.open("w") as stream, started("bench", "ui", "--out", out, "--port", port, log=stream) as ui:
+        wait_until(lambda: "Serving" in log.read_text() or ui.poll())
+        assert f"http://127.0.0.1:{port}/#/experiments/1/runs?viewStateShareKey=leaderboard" in log.read_text()
+        with urlopen(f"http://127.0.0.1:{port}/api/2.0/mlflow/experiments/get?experiment_id=1") as reply:
+            assert json.load(reply)["experiment"]["name"].startswith(ODD_NAME)
+        ui.kill()
+        wait_until(lambda: not listening(port))
+
+
+def test_ui_names_a_port_in_use(cli, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        ended = cli("ui", "--out", fill(tmp_path / "out"), "--port", taken.getsockname()[1])
+    assert (ended.status, "--port" in ended.err) == (2, True)
+
+
+@pytest.mark.parametrize(("name", "absent"), [("report.html", "<b>100%"), ("leaderboard.md", " <b>")])
+def test_users_text_stays_text(cli, tmp_path, name, absent):
+    cli("report", "--out", fill(tmp_path))
+    text = (tmp_path / name).read_text(encoding="utf-8")
+    assert "100%" in text and absent not in text
