@@ -29,7 +29,7 @@ NOISES = {
 
 
 def draw(noise: Noise, seeds: int, encodings: int, rng: np.random.Generator) -> list[Estimate]:
-    """Each encoding's difference from the first, on users of very unequal weight. All are truly 0."""
+    """Each encoding's difference from the first, truly 0, on users of very unequal weight."""
     weight = rng.lognormal(0, 0.7, USERS)
     weight /= weight.sum()
     scale = 1 / np.sqrt(np.square(weight).sum())

@@ -49,7 +49,9 @@ def kills(folder: Path) -> None:
     counts = []
     for out in (folder / "calm", folder / "killed"):
         client = Tracking(out, "").client
-        counts.append(len(client.search_runs([e.experiment_id for e in client.search_experiments()])))
+        counts.append(
+            len(client.search_runs([e.experiment_id for e in client.search_experiments()]))
+        )
     same = metrics(folder / "calm").equals(metrics(folder / "killed"))
     print(f"{killed} kills; same metrics: {same}; MLflow runs, calm and killed: {counts}")
 

@@ -22,7 +22,8 @@ class Rope(Encoding):
     """Queries and keys rotate by their position.
 
     `scaling` stretches the frequencies for windows `factor` times as long as `dims.max_length`:
-    `linear` (Chen et al. 2023), `ntk`, or `yarn` (Peng et al. 2023).
+    `linear` (Chen et al. 2023), `ntk`, or `yarn` (Peng et al. 2023). `gated` multiplies the angles
+    by a learned λ, as the control for SIREN-RoPE's.
     """
 
     paper = "Su et al. 2021, arXiv:2104.09864"
@@ -30,26 +31,44 @@ class Rope(Encoding):
     search_space: ClassVar[SearchSpace] = {"base": Range(100.0, 100000.0, log=True)}
 
     def __init__(
-        self, dims: Dims, base: float = 10000.0, scaling: str = "none", factor: float = 1.0
+        self,
+        dims: Dims,
+        base: float = 10000.0,
+        scaling: str = "none",
+        factor: float = 1.0,
+        gated: bool = False,
     ) -> None:
         super().__init__(dims)
         if base <= 0 or factor < 1:
             raise ValueError("base must be above 0, and factor at least 1")
-        theta = rope_frequencies(dims, base)
-        if scaling == "linear":
+        if scaling not in ("none", "linear", "ntk", "yarn"):
+            raise ValueError(f"scaling is {scaling!r}, but must be none, linear, ntk or yarn")
+        self.base, self.scaling = base, scaling
+        self.gate = nn.Parameter(torch.ones(())) if gated else None
+        self.theta = nn.Buffer(torch.empty(dims.planes), persistent=False)
+        self.stretch(factor)
+
+    def stretch(self, factor: float) -> None:
+        dims = self.dims
+        theta = rope_frequencies(dims, self.base)
+        if self.scaling == "linear":
             theta = theta / factor
-        elif scaling == "ntk":
-            theta = rope_frequencies(dims, base * factor ** (dims.planes / max(1, dims.planes - 1)))
-        elif scaling == "yarn":
+        elif self.scaling == "ntk":
+            theta = rope_frequencies(
+                dims, self.base * factor ** (dims.planes / max(1, dims.planes - 1))
+            )
+        elif self.scaling == "yarn":
             turns = dims.max_length * theta / math.tau
             theta = torch.lerp(theta / factor, theta, ((turns - 1) / (32 - 1)).clamp(0, 1))
             self.logit_scale = (1 + 0.1 * math.log(factor)) ** 2  # once each for query and key
-        elif scaling != "none":
-            raise ValueError(f"scaling is {scaling!r}, but must be none, linear, ntk or yarn")
-        self.theta = nn.Buffer(theta, persistent=False)
+        self.theta.copy_(theta)
 
     def angles(self, tokens: Tokens) -> Tensor:
-        return tokens.order[..., None, None] * self.theta
+        theta = self.theta if self.gate is None else self.gate * self.theta
+        return tokens.order[..., None, None] * theta
+
+    def scalars(self) -> dict[str, float]:
+        return {} if self.gate is None else {"lambda": self.gate.item()}
 
 
 @register_encoding("time-features")

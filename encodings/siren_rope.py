@@ -71,11 +71,17 @@ class SirenRope(Encoding):
     inputs = 5
 
     def __init__(
-        self, dims: Dims, omega0: float = 10.0, width: int = 64, base: float = 10000.0
+        self,
+        dims: Dims,
+        omega0: float = 10.0,
+        width: int = 64,
+        base: float = 10000.0,
+        clamp: bool = False,
     ) -> None:
         super().__init__(dims)
         if min(omega0, width, base) <= 0:
             raise ValueError("omega0, width and base must be above 0")
+        self.clamp = clamp
         self.heads = dims.heads if self.per_head else 1
         outputs = self.heads * dims.planes
         self.branches = nn.ModuleList(
@@ -89,7 +95,13 @@ class SirenRope(Encoding):
         self.theta = nn.Buffer(rope_frequencies(dims, base), persistent=False)
 
     def features(self, tokens: Tokens) -> Tensor:
-        return tokens.clock
+        return self.limited(tokens.clock)
+
+    def limited(self, clock: Tensor) -> Tensor:
+        """With `clamp`, the long-range time stays within the range that training has seen."""
+        if not self.clamp:
+            return clock
+        return torch.cat([clock[..., :4], clock[..., 4:].clamp(0, 1)], dim=-1)
 
     def time_term(self, features: Tensor) -> Tensor:
         """f · ω, `[B, S, heads or 1, planes]`."""
@@ -110,7 +122,7 @@ class SirenRope(Encoding):
         if not (query.one_ahead and as_written and type(self).features is SirenRope.features):
             return super().both_angles(query, key)
         # Each request's clock is the next event's, so one pass over S + 1 clocks serves both.
-        term = self.time_term(torch.cat([key.clock[:, :1], query.clock], dim=1))
+        term = self.time_term(self.limited(torch.cat([key.clock[:, :1], query.clock], dim=1)))
         return term[:, 1:] + self.order_term(query), term[:, :-1] + self.order_term(key)
 
     def scalars(self) -> dict[str, float]:
@@ -142,7 +154,7 @@ class Trend(SirenRope):
     inputs = 1
 
     def features(self, tokens: Tokens) -> Tensor:
-        return tokens.clock[..., 4:]
+        return self.limited(tokens.clock)[..., 4:]
 
 
 @register_encoding("siren-rope-mlp-trend")

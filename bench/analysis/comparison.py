@@ -45,6 +45,10 @@ class Row:
         return self.records[0].spec.trivial
 
     @property
+    def variant(self) -> str:
+        return self.records[0].spec.variant
+
+    @property
     def trials(self) -> int:
         return self.records[0].spec.trials
 
@@ -120,23 +124,16 @@ class Board:
             if row is reference:
                 cell = replace(cell, verdict="baseline")
             elif reference:
-                cell = replace(cell, delta=_difference(row, reference, metric), verdict="unclear")
+                cell = replace(cell, delta=difference(row, reference, metric), verdict="unclear")
             cells[row.encoding] = cell
         if metric in COSTS or metric == "oracle_ne":
             return cells
 
         direction = metric if metric not in self.slices else self.primary
         for trivial in (False, True):  # trivial baselines do not add to the encodings' correction
-            family = {
-                r.encoding: d
-                for r in rows
-                if r.trivial == trivial and (d := cells[r.encoding].delta)
-            }
-            corrected = holm([delta.p_value for delta in family.values()])
-            for (name, delta), p_value in zip(family.items(), corrected, strict=True):
-                sign = "better" if as_loss(direction, delta.mean) < 0 else "worse"
-                verdict = sign if p_value < ALPHA else "unclear"
-                cells[name] = replace(cells[name], p_value=p_value, verdict=verdict)
+            cells |= judge(
+                {r.encoding: cells[r.encoding] for r in rows if r.trivial == trivial}, direction
+            )
         return cells
 
     @property
@@ -158,6 +155,18 @@ class Standing:
     mean_rank: float
     wins: int
     losses: int
+
+
+def judge(family: dict[Key, Cell], metric: str) -> dict[Key, Cell]:
+    """The cells, with a corrected p and a verdict for each that has a difference."""
+    deltas = {key: cell.delta for key, cell in family.items() if cell.delta}
+    judged = dict(family)
+    for key, p_value in zip(deltas, holm([each.p_value for each in deltas.values()]), strict=True):
+        sign = "better" if as_loss(metric, deltas[key].mean) < 0 else "worse"
+        judged[key] = replace(
+            family[key], p_value=p_value, verdict=sign if p_value < ALPHA else "unclear"
+        )
+    return judged
 
 
 def boards(records: Iterable[RunRecord], baseline: str = DEFAULT_BASELINE) -> list[Board]:
@@ -207,7 +216,7 @@ def _estimate(samples: list[Sample], seeded: bool) -> Estimate:
     return estimate(values, np.stack(influences) if influences else None, seeded)
 
 
-def _difference(row: Row, reference: Row, metric: str) -> Estimate | None:
+def difference(row: Row, reference: Row, metric: str) -> Estimate | None:
     """Paired by seed and by user. A trivial baseline's one run pairs with every seed."""
     own, other = row.by_seed(metric), reference.by_seed(metric)
     if row.trivial:

@@ -69,7 +69,7 @@ def estimate(values: np.ndarray, influence: np.ndarray | None, seeded: bool = Tr
 
 
 def _user_parts(influence: np.ndarray) -> list[tuple[float, float]]:
-    """The variance from users, then less what the seeds' part has counted; each with its freedom."""
+    """The users' variance, and minus what the seeds' part has counted; each with its freedom."""
     seeds, buckets = influence.shape
     squares = np.square(influence.mean(axis=0))
     if not squares.any():

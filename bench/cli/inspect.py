@@ -78,8 +78,9 @@ def data(source: str, as_json: bool, **given: Any) -> None:
 @_json
 @shared_options("plugin")
 def list_everything(as_json: bool, **given: Any) -> None:
-    """Show the encodings, data sets, tasks and profiles."""
+    """Show the encodings, data sets, tasks, studies and profiles."""
     from bench.data.dataset import DATASETS
+    from bench.experiment.ablation import load_ablation, study_names
     from bench.experiment.settings import PROFILES
     from bench.model.registry import ENCODINGS, default_options, summary
     from bench.tasks.catalogue import TASKS
@@ -105,6 +106,9 @@ def list_everything(as_json: bool, **given: Any) -> None:
             for each in map(DATASETS.get, DATASETS.names())
         ],
         "tasks": [{"name": name, **asdict(task)} for name, task in TASKS.items()],
+        "studies": [
+            {"name": name, "description": load_ablation(name).description} for name in study_names()
+        ],
         "profiles": [{"name": name, **asdict(profile)} for name, profile in PROFILES.items()],
     }
     if as_json:

@@ -8,7 +8,7 @@ from typing import NoReturn
 import click
 
 import bench
-from bench.cli import inspect, results, train
+from bench.cli import inspect, results, studies, train
 from bench.errors import InputError
 
 INTERRUPTED = 130
@@ -24,7 +24,7 @@ def commands() -> None:
 
 
 for command in (
-    *(train.run, train.tune, train.kernels),
+    *(train.run, train.tune, train.kernels, studies.ablate, studies.probe),
     *(inspect.check, inspect.data, inspect.list_everything),
     *(results.report, results.ui),
 ):

@@ -1,13 +1,13 @@
 """The options that commands share, from the command line and from `--config`."""
 
-import tomllib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
 from bench.errors import InputError, unknown
+from bench.experiment.ablation import flatten, read_toml
 from bench.workflow.request import DEFAULT_OUT, Request, columns_text, split_names
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -103,10 +103,7 @@ def to_request(given: dict[str, Any], everything: bool = False) -> Request:
 
 def _read_config(path: Path) -> dict[str, Any]:
     """The file's options, in the forms that the command line gives them."""
-    try:
-        saved = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError) as error:
-        raise InputError(f"{path} cannot be read as TOML ({error}). Correct it.") from error
+    saved = read_toml(path)
     known = {name: spec for name, spec in _SHARED.items() if name != "config"} | {
         "all": {"type": bool}
     }
@@ -116,7 +113,9 @@ def _read_config(path: Path) -> dict[str, Any]:
         if name not in known:
             raise unknown(f"key in {path} (settings go under [set]):", key, known)
         if isinstance(value, dict) and name in ("set", "columns"):
-            value = list(_flatten(value)) if name == "set" else columns_text(value)
+            value = (
+                [f"{k}={v}" for k, v in flatten(value)] if name == "set" else columns_text(value)
+            )
         kind = {None: str, bool: bool}.get(known[name].get("type"), int)
         many = known[name].get("multiple", False)
         values = value if many and isinstance(value, list) else [value]
@@ -125,11 +124,3 @@ def _read_config(path: Path) -> dict[str, Any]:
             raise InputError(f"In {path}, {key} is {value!r}, but must be {wanted}.")
         options[name] = values if many else value
     return options
-
-
-def _flatten(table: dict[str, Any], prefix: str = "") -> Iterator[str]:
-    for key, value in table.items():
-        if isinstance(value, dict):
-            yield from _flatten(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}={value}"

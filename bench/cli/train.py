@@ -10,6 +10,7 @@ from bench.terminal import duration, say
 from bench.workflow.request import DEFAULT_OUT, Request, split_names
 
 if TYPE_CHECKING:
+    from bench.experiment.records import RunRecord
     from bench.workflow.selection import Selection
 
 DEFAULT_TRIALS = 20
@@ -52,7 +53,7 @@ def _sweep(selection: "Selection", trials: int, finals: bool) -> int:
     from bench.experiment.kernels.plan import TABLES
     from bench.report.contents import tuning_table
     from bench.workflow.folder import open_folder
-    from bench.workflow.sweep import boards_of, failures_in, make_executor, sweep
+    from bench.workflow.sweep import boards_of, make_executor, sweep
     from bench.workflow.timing import time_kernels
 
     request, kernel_failures = selection.request, []
@@ -74,11 +75,18 @@ def _sweep(selection: "Selection", trials: int, finals: bool) -> int:
             click.echo(contents.leaderboard(board).text())
         for reason in selection.skipped.values():
             click.echo(f"Skipped: {reason}")
-        failures = failures_in(records)
-        for record in failures:
-            say(f"Failed: {record.spec.title}: {record.reason} (runs/{record.run_id}.json)")
+        failed = say_failures(records)
     say_where(request)
-    return int(bool(failures or kernel_failures))
+    return int(failed or bool(kernel_failures))
+
+
+def say_failures(records: "list[RunRecord]") -> bool:
+    from bench.workflow.sweep import failures_in
+
+    failures = failures_in(records)
+    for record in failures:
+        say(f"Failed: {record.spec.title}: {record.reason} (runs/{record.run_id}.json)")
+    return bool(failures)
 
 
 def _forecast(selection: "Selection", trials: int, finals: bool) -> int:

@@ -25,6 +25,8 @@ class Split:
     train_end: np.ndarray
     """Per user, the index after the last training event."""
     valid_end: np.ndarray
+    true_time: np.ndarray | None = None
+    """Where the log's own times are a placebo."""
 
     @classmethod
     def of(cls, log: EventLog, kind: SplitKind = "time") -> "Split":

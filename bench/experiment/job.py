@@ -12,6 +12,7 @@ from pathlib import Path
 import torch
 
 from bench.data.events import EventLog
+from bench.data.placebo import Placebo, with_placebo
 from bench.data.split import Split, SplitKind
 from bench.errors import NotApplicable, describe
 from bench.experiment.environment import describe_environment
@@ -67,7 +68,7 @@ def run_job(job: Job, device: str, on_epoch: Callable[[int], None] | None = None
     record = RunRecord(spec.run_id, spec)
     try:
         record = replace(record, environment=describe_environment(torch.device(device)))
-        task = open_task(job.data, spec.settings.split, spec.task)
+        task = open_task(job.data, spec.settings.split, spec.task, spec.settings.placebo)
         with torch_state(spec.settings.threads):
             if spec.trivial:
                 events = task.targets("test")
@@ -87,14 +88,14 @@ def failed(record: RunRecord, reason: str, details: str = "") -> RunRecord:
 
 
 @lru_cache(maxsize=2)
-def _open_split(folder: Path, kind: SplitKind) -> Split:
-    return Split.of(EventLog.open(folder), kind)
+def _open_split(folder: Path, kind: SplitKind, placebo: Placebo) -> Split:
+    return with_placebo(Split.of(EventLog.open(folder), kind), placebo)
 
 
 @lru_cache(maxsize=2)
-def open_task(folder: Path, split: SplitKind, task: str) -> Task:
+def open_task(folder: Path, split: SplitKind, task: str, placebo: Placebo) -> Task:
     """Cached, so that a worker prepares a task once for all its runs."""
-    return TASK_CLASSES[task](_open_split(folder, split))
+    return TASK_CLASSES[task](_open_split(folder, split, placebo))
 
 
 @contextmanager
@@ -133,15 +134,18 @@ def _train(
     )
     if spec.trial is not None:
         return record
-    scores = task.score(*trainer.predict("test"))
+    state = {
+        name: (value.float() if value.dtype == torch.bfloat16 else value).cpu().numpy().copy()
+        for name, value in encoding.state_dict().items()
+        if isinstance(value, torch.Tensor)
+    }
+    length = spec.settings.test_length or spec.settings.max_length
+    if length > spec.settings.max_length:
+        encoding.stretch(length / spec.settings.max_length)
+    scores = task.score(*trainer.predict("test", length))
     scores.metrics |= {
         "parameters": count_parameters(trainer.model),
         "encoding_parameters": count_parameters(encoding),
         "train_targets_per_s": progress.targets / progress.training_seconds,
-    }
-    state = {
-        name: (value.float() if value.dtype == torch.bfloat16 else value).cpu().numpy()
-        for name, value in encoding.state_dict().items()
-        if isinstance(value, torch.Tensor)
     }
     return replace(record, encoding_state=state, **vars(scores))

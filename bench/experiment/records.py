@@ -57,7 +57,7 @@ class Finding:
     """A record of something other than training."""
 
     run_id: str
-    kind: Literal["audit", "kernels"]
+    kind: Literal["audit", "kernels", "ablation", "probe"]
     content: dict[str, Any]
     created: float = field(default_factory=time.time)
 

@@ -8,6 +8,7 @@ from typing import Any, Literal, get_args, get_origin, get_type_hints
 from zoneinfo import ZoneInfo, available_timezones
 
 from bench.data.options import ReadOptions
+from bench.data.placebo import Placebo
 from bench.errors import InputError, unknown
 
 
@@ -40,9 +41,19 @@ class Settings:
     threads: int = 1
     split: Literal["time", "leave-one-out"] = "time"
     query_time: Literal["request", "last-event"] = "request"
+    placebo: Placebo = "none"
+    test_length: int = 0
+    """The window at test, if it is to differ from `max_length`."""
 
     def __post_init__(self) -> None:
-        may_be_zero = ("dropout", "attention_scale", "weight_decay", "patience", "negatives")
+        may_be_zero = (
+            "dropout",
+            "attention_scale",
+            "weight_decay",
+            "patience",
+            "negatives",
+            "test_length",
+        )
         for name, value in vars(self).items():
             if not isinstance(value, str) and (value < 0 or not (value or name in may_be_zero)):
                 least = "0 or more" if name in may_be_zero else "above 0"

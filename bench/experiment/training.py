@@ -68,6 +68,13 @@ def architecture(settings: Settings) -> Architecture:
     )
 
 
+def reseed(seed: int, purpose: str, epoch: int = 0) -> np.random.Generator:
+    """Each stage's randomness stands alone, so a resumed run repeats an undisturbed one."""
+    rng = np.random.default_rng([seed, epoch, *purpose.encode()])
+    torch.manual_seed(int(rng.integers(2**63)))
+    return rng
+
+
 @dataclass
 class Progress:
     """All that a checkpoint holds besides the model and the optimiser."""
@@ -93,11 +100,11 @@ class Trainer:
         device: torch.device,
     ) -> None:
         self.task, self.settings, self.seed, self.device = task, settings, seed, device
-        self._reseed("encoding")
+        reseed(self.seed, "encoding")
         encoding = make_encoding(dims_for(task.split, settings, task.extra_passes))
         if encoding.overrides("fit"):
             encoding.fit(task.split.training_events)
-        self._reseed("backbone")
+        reseed(self.seed, "backbone")
         self.model = task.model(architecture(settings), encoding, settings.negatives).to(device)
         # Decay would pull an encoding's frequencies and gates to zero, so it is spared.
         decayed: list[Tensor] = []
@@ -116,12 +123,6 @@ class Trainer:
             fused=all(each.is_floating_point() for each in spared),
         )
         self.progress = Progress()
-
-    def _reseed(self, purpose: str, epoch: int = 0) -> np.random.Generator:
-        """Each stage's randomness stands alone, so a resumed run repeats an undisturbed one."""
-        rng = np.random.default_rng([self.seed, epoch, *purpose.encode()])
-        torch.manual_seed(int(rng.integers(2**63)))
-        return rng
 
     def autocast(self) -> AbstractContextManager[Any]:
         enabled = self.settings.precision == "bfloat16"
@@ -143,7 +144,7 @@ class Trainer:
     def steps(self) -> Iterator[tuple[Tensor, int]]:
         """Train on the next epoch's batches, yielding each one's loss and count of targets."""
         settings, epoch = self.settings, self.progress.epoch
-        rng = self._reseed("epoch", epoch)
+        rng = reseed(self.seed, "epoch", epoch)
         windows = training_windows(self.task.split, self.task.ahead, settings.max_length, rng)
         batches = shuffled_batches(windows, settings.batch_size, rng)
         usual_targets = windows.targets / len(batches)
@@ -194,9 +195,9 @@ class Trainer:
         yield
         torch._foreach_copy_(self._weights(), own)
 
-    def predict(self, part: Part) -> tuple[np.ndarray, np.ndarray]:
+    def predict(self, part: Part, length: int = 0) -> tuple[np.ndarray, np.ndarray]:
         """A part's targets, in order, and the model's predictions for them."""
-        task, size = self.task, self.settings.max_length
+        task, size = self.task, length or self.settings.max_length
         windows = evaluation_windows(task.split, part, task.ahead, size)
         events, predictions = [], []
         self.model.eval()

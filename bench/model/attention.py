@@ -40,13 +40,26 @@ class Attention:
             bias = torch.zeros((), device=device) if bias is None else bias
             self.mask = torch.where(self.hidden, -torch.inf, bias)
 
+    def rotated(self, q: Tensor, k: Tensor) -> tuple[Tensor, Tensor]:
+        if self.rotate_keys and self.rotate_queries is self.rotate_keys:
+            return self.rotate_keys.both(q, k)
+        q = self.rotate_queries(q) if self.rotate_queries else q
+        return q, self.rotate_keys(k) if self.rotate_keys else k
+
+    def logits(self, layer: int, q: Tensor, k: Tensor) -> Tensor:
+        """`[B, H, S, S]`, from rotated `[B, H, S, D]`. The fused path has no mask to add."""
+        logits = (q * self.scale) @ k.transpose(2, 3)
+        if self.fused:
+            return logits
+        logits = logits + self.mask
+        if not self.encoding.overrides("logits"):
+            return logits
+        logits = self.encoding.logits(layer, logits, q, self.relations)
+        return torch.where(self.hidden, -torch.inf, logits)
+
     def __call__(self, layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         """`[B, S, H, D]` in and out."""
-        if self.rotate_keys and self.rotate_queries is self.rotate_keys:
-            q, k = self.rotate_keys.both(q, k)
-        else:
-            q = self.rotate_queries(q) if self.rotate_queries else q
-            k = self.rotate_keys(k) if self.rotate_keys else k
+        q, k = self.rotated(q, k)
         if not self.fused:
             out = self._masked(layer, q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2))
             out = out.transpose(1, 2)
@@ -67,11 +80,7 @@ class Attention:
         # For a mask with a gradient, PyTorch's CPU fallback is slower than the lines below.
         if not self.by_content and not (self.mask.requires_grad and q.device.type == "cpu"):
             return scaled_dot_product_attention(q, k, v, self.mask.to(q.dtype), scale=self.scale)
-        logits = (q * self.scale) @ k.transpose(2, 3) + self.mask
-        if self.encoding.overrides("logits"):
-            logits = self.encoding.logits(layer, logits, q, self.relations)
-            logits = torch.where(self.hidden, -torch.inf, logits)
-        weights = logits.softmax(-1)
+        weights = self.logits(layer, q, k).softmax(-1)
         out = weights.to(v.dtype) @ v
         term = self.encoding.values(layer, weights, self.relations)
         return out if term is None else out + term.to(out.dtype)

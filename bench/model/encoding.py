@@ -98,6 +98,9 @@ class Encoding(nn.Module):
         """`[B, H, S, head]` to add to one layer's output, given its weights `[B, H, S, S]`."""
         return None
 
+    def stretch(self, factor: float) -> None:
+        """Called after training, before a test on windows `factor` times as long."""
+
     def scalars(self) -> dict[str, float]:
         """Numbers to log after each epoch."""
         return {}

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from bench.analysis.ablation import AblationResult, ablation_results
 from bench.analysis.comparison import DEFAULT_BASELINE, Board, boards
 from bench.analysis.studies import StudyResult, studies
 from bench.experiment.records import RecordStore
@@ -35,6 +36,14 @@ class Contents:
     @cached_property
     def audits(self) -> list[dict[str, Any]]:
         return [finding.content for finding in self.store.findings("audit")]
+
+    @cached_property
+    def ablations(self) -> list[AblationResult]:
+        return list(ablation_results(self.store, self.baseline))
+
+    @cached_property
+    def probes(self) -> list[dict[str, Any]]:
+        return [finding.content for finding in self.store.findings("probe")]
 
     def leaderboard(self, board: Board) -> Table:
         lines = [

@@ -1,8 +1,10 @@
 """Writing an output folder's tables and pictures."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
+from bench.report.ablation_tables import ablation_tables
 from bench.report.contents import Contents, tuning_table
 from bench.report.kernel_tables import KERNEL_COLUMNS, kernel_tables
 from bench.report.leaderboard import (
@@ -37,20 +39,33 @@ def write_tables(contents: Contents, out: Path) -> None:
             "runs.csv": csv_text(RUNS_COLUMNS, runs),
             "leaderboard.csv": csv_text(LEADERBOARD_COLUMNS, means),
             "slices.csv": csv_text((*LEADERBOARD_COLUMNS, "slice", "targets"), slices),
-            "leaderboard.md": _page("Leaderboards", tables, contents.skipped),
+            **_pages("leaderboard", tables, contents.skipped),
         }
+    if contents.ablations:
+        tables = [table for result in contents.ablations for table in ablation_tables(result)]
+        rows = (
+            row | {"study": result.study["name"], "arm": arm}
+            for result in contents.ablations
+            for arm, board in result.arms.items()
+            for row in leaderboard_rows(board, board.metrics)
+        )
+        files["ablations.csv"] = csv_text(("study", "arm", *LEADERBOARD_COLUMNS), rows)
+        files |= _pages("ablations", tables)
     if contents.studies:
-        files["tuning.md"] = _page("Tuning", list(map(tuning_table, contents.studies)), [])
+        files |= _pages("tuning", list(map(tuning_table, contents.studies)))
     if contents.kernels:
         files["kernels.csv"] = csv_text(KERNEL_COLUMNS, contents.kernels)
-        files["kernels.md"] = _page("Kernels", list(kernel_tables(contents.kernels)), [])
+        files |= _pages("kernels", list(kernel_tables(contents.kernels)))
     for name, text in files.items():
         write_text(out / name, text)
 
 
-def _page(title: str, tables: list[Table], skipped: list[str]) -> str:
+def _pages(name: str, tables: list[Table], skipped: Sequence[str] = ()) -> dict[str, str]:
     notices = (f"Skipped: {escape_markdown(reason)}\n" for reason in skipped)
-    return "\n".join([f"# {title}\n", *notices, *(table.markdown() for table in tables)])
+    return {
+        f"{name}.md": "\n".join([f"# {name.title()}\n", *notices, *(t.markdown() for t in tables)]),
+        f"{name}.tex": "\n".join(table.latex() for table in tables),
+    }
 
 
 def plot_path(out: Path, title: str) -> Path:

@@ -69,9 +69,9 @@ def leaderboard_table(board: Board, audit_line: str = "") -> Table:
         rows.append([
             row.encoding,
             number(cell.value.mean) if cell else "undefined" if row.finished else "",
-            _interval(cell.value if cell else None, ".4f"),
+            interval(cell.value if cell else None, ".4f"),
             number(delta.mean if delta else None, "+.4f"),
-            _interval(delta, "+.4f"),
+            interval(delta, "+.4f"),
             "<0.001" if p_value < 0.001 else number(p_value, ".3f"),
             cell.verdict if cell else "",
             *(_mean(board, row, metric, ".4f") for metric in others),
@@ -84,7 +84,7 @@ def leaderboard_table(board: Board, audit_line: str = "") -> Table:
     return Table(board.title, columns, rows, _notes(board, audit_line)).without_empty_columns()
 
 
-def _interval(estimate: Estimate | None, style: str) -> str:
+def interval(estimate: Estimate | None, style: str) -> str:
     if not estimate or math.isnan(estimate.error):
         return ""
     return "[{}, {}]".format(*(number(end, style) for end in estimate.interval))

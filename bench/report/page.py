@@ -1,18 +1,22 @@
 """`report.html`: one file that needs no network, with its pictures also saved beside it."""
 
 import base64
+import json
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import jinja2
 
+from bench.analysis.ablation import AblationResult
 from bench.analysis.comparison import Board
 from bench.report import plots
+from bench.report.ablation_tables import ablation_tables
 from bench.report.audit_text import audit_table
 from bench.report.contents import Contents, tuning_table
-from bench.report.files import save_plot
+from bench.report.files import plot_path, save_plot
 from bench.report.kernel_tables import kernel_tables
 from bench.report.leaderboard import metric_title, slices_table, summary_tables
+from bench.report.probe_exhibit import probe_plot, probe_table
 from bench.report.table import Table
 from bench.storage import write_text
 
@@ -29,10 +33,15 @@ class Exhibit:
 
 
 def write_page(contents: Contents, out: Path) -> None:
+    # An ablation's later arms are shown in its own table.
+    arms = {board.title for each in contents.ablations for board in list(each.arms.values())[1:]}
+    boards = [board for board in contents.boards if board.title not in arms]
     audits = {audit["name"]: audit for audit in contents.audits}
     sections = {
-        "Leaderboards": [_board_exhibit(contents, board) for board in contents.boards],
-        "Across data sets": list(map(Exhibit, summary_tables(contents.boards))),
+        "Leaderboards": [_board_exhibit(contents, board) for board in boards],
+        "Across data sets": list(map(Exhibit, summary_tables(boards))),
+        "Ablations": [each for result in contents.ablations for each in _ablation_exhibits(result)],
+        "Probes": [Exhibit(probe_table(each), probe_plot(each)) for each in contents.probes],
         "Tuning": [],
         "Kernels": list(map(Exhibit, kernel_tables(contents.kernels))),
         "Data": [Exhibit(audit_table(each), plots.audit_plot(each)) for each in audits.values()],
@@ -47,12 +56,15 @@ def write_page(contents: Contents, out: Path) -> None:
     for exhibit in (each for section in sections.values() for each in section if each.picture):
         save_plot(out, exhibit.table.title, exhibit.picture)
 
+    for probe in contents.probes:
+        write_text(plot_path(out, probe["title"]).with_suffix(".json"), json.dumps(probe))
+
     source = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
     page = (
         jinja2.Environment(autoescape=True, trim_blocks=True)
         .from_string(source)
         .render(
-            answers=[(board.title, answer(board)) for board in contents.boards],
+            answers=[(board.title, answer(board)) for board in boards],
             skipped=contents.skipped,
             sections={title: exhibits for title, exhibits in sections.items() if exhibits},
         )
@@ -66,6 +78,11 @@ def _board_exhibit(contents: Contents, board: Board) -> Exhibit:
     return Exhibit(
         contents.leaderboard(board), picture, [slices_table(board)] if board.slices else []
     )
+
+
+def _ablation_exhibits(result: AblationResult) -> list[Exhibit]:
+    main, *others = ablation_tables(result)
+    return [Exhibit(main, plots.ablation_plot(result)), *map(Exhibit, others)]
 
 
 def answer(board: Board) -> str:

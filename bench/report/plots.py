@@ -8,9 +8,11 @@ from typing import Any, ParamSpec
 
 import matplotlib
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from bench.analysis.comparison import Board
+from bench.analysis.ablation import AblationResult
+from bench.analysis.comparison import Board, Cell
 from bench.report.audit_text import WEEKDAYS
 from bench.report.leaderboard import metric_title
 
@@ -52,31 +54,70 @@ def board_plot(board: Board) -> Figure:
     figure = Figure(figsize=(10, max(3.0, 1.2 + 0.19 * len(names))))
     forest, scatter = figure.subplots(1, 2, width_ratios=(1, 1.15))
     compared = board.baseline in cells
-    for place, name in enumerate(names):
-        cell = cells[name]
-        colour = _COLOURS.get(cell.verdict, _NEUTRAL)
-        shown = cell.delta if compared else cell.value
-        if shown:
-            forest.plot(shown.interval, (place, place), color=colour, linewidth=1.5)
-        forest.plot(shown.mean if shown else 0, place, "o", color=colour, markersize=4)
-        point = speeds[name].value.mean / 1000, cell.value.mean
-        scatter.plot(*point, "o", color=colour, markersize=11)
-        scatter.text(*point, str(place + 1), color="white", fontsize=7, ha="center", va="center")
-    forest.set_yticks(range(len(names)), [f"{name}  {n}" for n, name in enumerate(names, 1)])
-    forest.set_ylim(len(names) - 0.4, -0.6)
-    forest.grid(axis="y", color="#eeeeee")
-    forest.locator_params(axis="x", nbins=5)
+    _forest(forest, {f"{name}  {n}": cells[name] for n, name in enumerate(names, 1)}, compared)
+    for number, name in reversed(list(enumerate(names, 1))):
+        point = speeds[name].value.mean / 1000, cells[name].value.mean
+        colour, layer = _COLOURS.get(cells[name].verdict, _NEUTRAL), 2 + len(names) - number
+        scatter.plot(
+            *point, "o", color=colour, markersize=12, markeredgecolor="white", zorder=layer
+        )
+        scatter.text(
+            *point, str(number), color="white", size=7, ha="center", va="center", zorder=layer
+        )
     title = metric_title(board.primary)
-    if compared:
-        forest.axvline(0, color="#999999", linewidth=0.8, zorder=0)
-    one_seed = all(cells[name].seeds == 1 for name in names)
-    forest.set_title("One seed: no intervals" if one_seed else "Means with 95% intervals")
     forest.set_xlabel(f"{title}, minus {board.baseline}'s" if compared else title)
     scatter.set(title="Accuracy against throughput", ylabel=title)
     scatter.set_xlabel("thousand training targets per second")
     scatter.margins(0.08)
     figure.suptitle(board.title, fontsize=10, x=0.01, ha="left")
     return figure
+
+
+@picture
+def ablation_plot(result: AblationResult) -> Figure:
+    """Each arm's difference from the first arm; with one arm, each encoding's from the baseline."""
+    first = result.first
+    cells = {
+        f"{name}: {arm}": cell
+        for (name, arm), cell in sorted(
+            result.against_first_arm().items(), key=lambda item: result.encodings.index(item[0][0])
+        )
+    }
+    against = f"the same encoding's under “{next(iter(result.arms))}”"
+    if not cells:
+        column, against = first.column(first.primary), f"{first.baseline}'s"
+        cells = {name: column[name] for name in result.encodings if name in column}
+    figure = Figure(figsize=(8, max(2.0, 1.1 + 0.22 * len(cells))))
+    axes = figure.subplots()
+    _forest(axes, cells, compared=True)
+    axes.set_xlabel(f"{metric_title(first.primary)}, minus {against}")
+    figure.suptitle(result.title, fontsize=10, x=0.01, ha="left")
+    return figure
+
+
+def _forest(axes: Axes, cells: Mapping[str, Cell], compared: bool) -> None:
+    for place, cell in enumerate(cells.values()):
+        colour, shown = _COLOURS.get(cell.verdict, _NEUTRAL), cell.delta if compared else cell.value
+        if shown:
+            axes.plot(shown.interval, (place, place), color=colour, linewidth=1.5)
+        if shown or cell.verdict == "baseline":
+            axes.plot(shown.mean if shown else 0, place, "o", color=colour, markersize=4)
+    axes.set_yticks(range(len(cells)), list(cells))
+    axes.set_ylim(len(cells) - 0.4, -0.6)
+    axes.grid(axis="y", color="#eeeeee")
+    axes.locator_params(axis="x", nbins=5)
+    if compared:
+        axes.axvline(0, color="#999999", linewidth=0.8, zorder=0)
+    one_seed = all(cell.seeds <= 1 for cell in cells.values())
+    axes.set_title("One seed: no intervals" if one_seed else "Means with 95% intervals")
+
+
+def period_axis(axes: Axes) -> None:
+    """Ticks for an axis that shows the logarithm of a period in hours."""
+    limits = axes.get_xlim()
+    marks = {"3 h": 3, "12 h": 12, "day": 24, "3 d": 72, "week": 168, "30 d": 720}
+    axes.set_xticks(np.log(list(marks.values())), list(marks))
+    axes.set(xlim=limits, xlabel="period")
 
 
 @picture
@@ -105,11 +146,9 @@ def audit_plot(audit: dict[str, Any]) -> Figure:
             rates.set(xticks=[], yticks=[])
     for name, each in audit["spectrum"].items():
         spectrum.plot(np.log(each["period_hours"]), each["strength"], linewidth=0.8, label=name)
-    limits = spectrum.get_xlim()
-    marks = {"3 h": 3, "12 h": 12, "day": 24, "3 d": 72, "week": 168, "30 d": 720}
-    spectrum.set_xticks(np.log(list(marks.values())), list(marks))
-    spectrum.set(title="Users' spectrum", xlabel="period", ylabel="power over its surroundings")
-    spectrum.set(xlim=limits, ylim=(0, max(2.5, 1.15 * spectrum.get_ylim()[1])))
+    period_axis(spectrum)
+    spectrum.set(title="Users' spectrum", ylabel="power over its surroundings")
+    spectrum.set_ylim(0, max(2.5, 1.15 * spectrum.get_ylim()[1]))
     spectrum.legend(ncols=2, fontsize=7, loc="upper left")
     figure.suptitle(audit["name"] + " (synthetic)" * audit["synthetic"], x=0.01, ha="left")
     return figure

@@ -1,4 +1,4 @@
-"""One table, written as text, Markdown or CSV. Users' text stays text in each."""
+"""One table, written as text, Markdown, CSV or LaTeX. Users' text stays text in each."""
 
 import csv
 import io
@@ -48,6 +48,48 @@ class Table:
         notes = "\n".join(f"- {escape_markdown(note)}" for note in self.notes)
         parts = f"## {escape_markdown(self.title)}", self.grid(escape_markdown), notes
         return "\n\n".join(filter(None, parts)) + "\n"
+
+    def latex(self) -> str:
+        """A `tabular` for the booktabs package."""
+        align = "".join("lr"[self.is_numeric(column)] for column in range(len(self.columns)))
+        head, *rows = (
+            " & ".join(map(_escape_latex, row)) + r" \\" for row in (self.columns, *self.rows)
+        )
+        comments = (f"% {' '.join(text.split())}" for text in (self.title, *self.notes))
+        lines = (*comments, rf"\begin{{tabular}}{{{align}}}", r"\toprule", head, r"\midrule", *rows)
+        return "\n".join((*lines, r"\bottomrule", r"\end{tabular}\n"))
+
+
+_LATEX = {sign: f"\\{sign}" for sign in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "\n": " ",
+    **{sign: f"{{{sign}}}" for sign in "[*"},  # after a row's end, these would be its arguments
+    **{sign: f"${sign}$" for sign in "<>|"},
+    **{
+        sign: f"${command}$"
+        for sign, command in zip(
+            "↑↓Δ±×·λω₀",
+            [
+                r"\uparrow",
+                r"\downarrow",
+                r"\Delta",
+                r"\pm",
+                r"\times",
+                r"\cdot",
+                r"\lambda",
+                r"\omega",
+                r"_0",
+            ],
+            strict=True,
+        )
+    },
+}
+
+
+def _escape_latex(text: str) -> str:
+    return text.translate(str.maketrans(_LATEX))
 
 
 def escape_markdown(text: str) -> str:

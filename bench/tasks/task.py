@@ -98,7 +98,8 @@ class Task(ABC):
                 scores.influence[metric] = _per_bucket(bucket, measure)
 
         history = events - log.offsets[user]
-        gap = np.where(history > 0, log.time[events] - log.time[events - 1], np.inf)
+        time = log.time if self.split.true_time is None else self.split.true_time
+        gap = np.where(history > 0, time[events] - time[events - 1], np.inf)
         for title, values, slices in (
             ("history", history, HISTORY_SLICES),
             ("gap", gap, GAP_SLICES),

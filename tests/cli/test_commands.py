@@ -51,7 +51,9 @@ from tests.logs import ROOT, SMALL, readme_example
 )
 def test_bad_input_gets_its_cause_and_status_2(cli, log_file, tmp_path, arguments, message):
     (tmp_path / "broken.py").write_text("import torch\nundefined_name\n")
-    (tmp_path / "namesake.py").write_text(readme_example("Add an encoding").replace("recency-bias", "rope"))
+    (tmp_path / "namesake.py").write_text(
+        readme_example("Add an encoding").replace("recency-bias", "rope")
+    )
     (tmp_path / "typo.toml").write_text("seed = 3")
     ended = cli(*arguments.split())
     assert (ended.status, ended.out) == (2, "")
@@ -59,7 +61,9 @@ def test_bad_input_gets_its_cause_and_status_2(cli, log_file, tmp_path, argument
     assert not list(tmp_path.glob("results/local/runs/*"))
 
 
-@pytest.mark.parametrize(("command", "absent"), [("--help", "torch pandas mlflow optuna"), ("list", "mlflow optuna")])
+@pytest.mark.parametrize(
+    ("command", "absent"), [("--help", "torch pandas mlflow optuna"), ("list", "mlflow optuna")]
+)
 def test_light_commands_skip_heavy_imports(command, absent):
     call = [sys.executable, "-X", "importtime", "-m", "bench", command]
     done = subprocess.run(call, cwd=ROOT, capture_output=True, text=True, check=True)
@@ -69,7 +73,9 @@ def test_light_commands_skip_heavy_imports(command, absent):
 
 def test_a_worker_needs_only_torch_and_numpy():
     code = "import sys, bench.experiment.job as j; j.ENCODINGS.names(); print(*sys.modules)"
-    done = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True, check=True)
+    done = subprocess.run(
+        [sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True, check=True
+    )
     heavy = {"mlflow", "optuna", "pandas", "sklearn", "matplotlib", "pyarrow", "click"}
     assert "torch" in done.stdout.split() and heavy.isdisjoint(done.stdout.split())
 
@@ -79,7 +85,9 @@ def test_list_and_data_speak_json(cli, log_file, tmp_path):
     listing = json.loads(cli("list", "--json", "--plugin", "mine.py").out)
     names = {kind: {entry["name"] for entry in entries} for kind, entries in listing.items()}
     assert (len(names["encodings"]), names["tasks"]) == (29, {"engagement", "next-item"})
-    assert {"ml-32m", "amazon-2023-books", "foursquare-tokyo", "rhythm", "my-shop"} < names["datasets"]
+    assert {"ml-32m", "amazon-2023-books", "foursquare-tokyo", "rhythm", "my-shop"} < names[
+        "datasets"
+    ]
     facts, frame = json.loads(cli("data", log_file, "--json").out), pd.read_csv(log_file)
     assert [facts[key] for key in ("rows", "events", "users", "items")] == [1440, 1440, 60, 40]
     assert (facts["first_time"], facts["last_time"]) == (frame.time.min(), frame.time.max())
@@ -91,13 +99,28 @@ def test_check_exits_1_and_names_the_broken_property(cli, tmp_path):
     example = readme_example("Add an encoding")
     (tmp_path / "mine.py").write_text(example)
     assert cli("check", "recency-bias", "--plugin", "mine.py").status == 0
-    (tmp_path / "mine.py").write_text(example.replace("query.time[:, :, None]", "query.time[:, -1:, None].expand_as(key.time[..., None])"))
+    (tmp_path / "mine.py").write_text(
+        example.replace(
+            "query.time[:, :, None]", "query.time[:, -1:, None].expand_as(key.time[..., None])"
+        )
+    )
     ended = cli("check", "recency-bias", "--plugin", "mine.py")
     assert (ended.status, "BROKEN  causality" in ended.out) == (1, True)
 
 
 def test_kernels_times_whole_steps_against_rope(cli):
-    ended = cli("kernels", "--only", "step", "--encodings", "alibi", "--tasks", "engagement", "--rounds", 1, "--short")
+    ended = cli(
+        "kernels",
+        "--only",
+        "step",
+        "--encodings",
+        "alibi",
+        "--tasks",
+        "engagement",
+        "--rounds",
+        1,
+        "--short",
+    )
     assert ended.status == 0, ended.err
     rows = pd.read_csv("results/local/kernels.csv")
     assert rows[["benchmark", "reference"]].values.tolist() == [["step", "rope"]] * 2
@@ -123,7 +146,13 @@ def test_the_wheel_runs_from_an_empty_folder_with_every_kind_of_plug_in(tmp_path
 
     command = [sys.executable, "-m", "bench", "run", "--all", "--datasets", log_file, *SMALL]
     command += ["--tasks", "next-item", "--encodings", "siren-rope,dropped,pointed"]
-    done = subprocess.run(command, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(site)}, capture_output=True, text=True)
+    done = subprocess.run(
+        command,
+        cwd=tmp_path,
+        env=os.environ | {"PYTHONPATH": str(site)},
+        capture_output=True,
+        text=True,
+    )
     assert done.returncode == 0, done.stderr
     assert {"dropped", "pointed"} < set(pd.read_csv(tmp_path / "results/local/runs.csv").encoding)
     kernels = pd.read_csv(tmp_path / "results/local/kernels.csv")

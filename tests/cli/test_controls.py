@@ -8,10 +8,14 @@ import bench
 from bench.data.dataset import DATASETS
 
 
-@pytest.mark.parametrize(("control", "encoding"), [("rhythm", "siren-rope"), ("rhythm-hidden", "spectral-rope")])
+@pytest.mark.parametrize(
+    ("control", "encoding"), [("rhythm", "siren-rope"), ("rhythm-hidden", "spectral-rope")]
+)
 def test_a_time_aware_encoding_closes_much_of_the_gap_to_the_oracle(control, encoding, tmp_path):
     whole = DATASETS.get(control)
-    bench.register_dataset(replace(whole, name="part", make=lambda f: whole.make(f).query("user < 500")))
+    bench.register_dataset(
+        replace(whole, name="part", make=lambda f: whole.make(f).query("user < 500"))
+    )
     settings = {"epochs": 8, "batch_size": 16}
     board = bench.run("part", ["rope", encoding], "engagement", out=tmp_path, settings=settings)
     means = board.set_index(["metric", "encoding"])["mean"]

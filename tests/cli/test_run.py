@@ -9,7 +9,7 @@ from bench.experiment.records import RecordStore
 from bench.experiment.settings import Settings
 from tests.logs import SMALL, event_frame, made_up_record, readme_example
 
-FAULTY = '''
+FAULTY = """
 import os, torch
 from bench import Encoding, NotApplicable, register_encoding
 
@@ -38,7 +38,7 @@ class Dies(Encoding):
 class Declines(Encoding):
     def fit(self, events):
         raise NotApplicable("it is Tuesday")
-'''
+"""
 
 
 def metrics(out):
@@ -48,18 +48,44 @@ def metrics(out):
 
 def test_the_readmes_encoding_runs_once_and_the_same_on_any_number_of_jobs(cli, log_file, tmp_path):
     (plugin := tmp_path / "recency.py").write_text(readme_example("Add an encoding"))
-    command = ("run", "--datasets", log_file, "--encodings", "recency-bias,rope", "--plugin", plugin, *SMALL)
+    command = (
+        "run",
+        "--datasets",
+        log_file,
+        "--encodings",
+        "recency-bias,rope",
+        "--plugin",
+        plugin,
+        *SMALL,
+    )
     first = cli(*command, "--jobs", 2)
     assert first.status == 0, first.err
-    for words in ("One seed is a first look", "Time audit:", "Seen items are", "undertrained", "markov"):
+    for words in (
+        "One seed is a first look",
+        "Time audit:",
+        "Seen items are",
+        "undertrained",
+        "markov",
+    ):
         assert words in first.out
     assert "[7/7]" in first.err
 
     runs, board = metrics("results/local"), pd.read_csv("results/local/leaderboard.csv")
-    assert list(runs) == ["run_id", "dataset", "task", "setup", "encoding", "seed", "metric", "value"]
+    assert list(runs) == [
+        "run_id",
+        "dataset",
+        "task",
+        "setup",
+        "encoding",
+        "seed",
+        "metric",
+        "value",
+    ]
     assert {"ne", "auc_liked", "ndcg_at_10", "hr_at_10", "mrr", "parameters"} < set(runs.metric)
     ne = board[board.metric == "ne"].set_index("encoding")
-    assert ne.delta["recency-bias"] == pytest.approx(ne["mean"]["recency-bias"] - ne["mean"]["rope"])
+    assert ne.delta["recency-bias"] == pytest.approx(
+        ne["mean"]["recency-bias"] - ne["mean"]["rope"]
+    )
     assert (ne.verdict["rope"], ne.verdict["recency-bias"]) == ("baseline", "unclear")
 
     again = cli(*command)
@@ -77,7 +103,18 @@ def test_the_readmes_encoding_runs_once_and_the_same_on_any_number_of_jobs(cli, 
 def test_faulty_runs_are_recorded_and_the_others_go_on(cli, log_file, tmp_path):
     (tmp_path / "faulty.py").write_text(FAULTY)
     names = "leaks,raises,diverges,dies,declines,none"
-    ended = cli("run", "--datasets", log_file, "--tasks", "next-item", "--encodings", names, "--plugin", "faulty.py", *SMALL)
+    ended = cli(
+        "run",
+        "--datasets",
+        log_file,
+        "--tasks",
+        "next-item",
+        "--encodings",
+        names,
+        "--plugin",
+        "faulty.py",
+        *SMALL,
+    )
     assert ended.status == 1
     records = {r.spec.encoding: r for r in RecordStore(tmp_path / "results/local").finals()}
     for name, status, reason in (
@@ -119,7 +156,10 @@ def test_tuning_has_equal_budgets_resumes_and_hands_its_winners_to_run(cli, log_
     trials = RecordStore(tmp_path / "results/local").trials()
     assert all(not trial.metrics and trial.spec.settings.dropout == 0.3 for trial in trials)
     storage = "sqlite:///" + str(tmp_path / "results/local/optuna.db")
-    studies = [optuna.load_study(study_name=n, storage=storage) for n in optuna.get_all_study_names(storage)]
+    studies = [
+        optuna.load_study(study_name=n, storage=storage)
+        for n in optuna.get_all_study_names(storage)
+    ]
     assert [[t.state.name for t in study.trials] for study in studies] == [["COMPLETE"] * 6] * 2
     for study in studies:
         assert len({trial.params["lr"] for trial in study.trials}) == 6
@@ -151,7 +191,9 @@ def test_python_api_takes_frames_and_classes_and_keeps_namesakes_apart(tmp_path)
     assert other.dataset[0].startswith("dataframe~")
     assert other.delta.isna().all()
     with pytest.raises(bench.RunsFailed) as failure:
-        bench.run(event_frame(), "copy-of-rope", **options | {"settings": {"lr": 1e30, "epochs": 2}})
+        bench.run(
+            event_frame(), "copy-of-rope", **options | {"settings": {"lr": 1e30, "epochs": 2}}
+        )
     assert set(failure.value.leaderboard.encoding) == {"smoothed-rates"}
 
 

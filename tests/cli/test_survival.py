@@ -25,11 +25,22 @@ def is_gone(process):
 
 
 def test_a_killed_or_interrupted_sweep_goes_on_to_the_same_metrics(cli, log_file, tmp_path):
-    command = ("run", "--datasets", log_file, "--encodings", "rope,siren-rope", "--tasks", "engagement")
+    command = (
+        "run",
+        "--datasets",
+        log_file,
+        "--encodings",
+        "rope,siren-rope",
+        "--tasks",
+        "engagement",
+    )
     command += ("--trials", 6, "--seeds", 2, "--jobs", 2, *SMALL, "--set", "batch_size=4")
     out = tmp_path / "disturbed"
     for how, after, status in ((signal.SIGKILL, 4, -9), (signal.SIGINT, 9, 130)):
-        with (tmp_path / "log").open("w") as log, started("bench", *command, "--out", out, log=log) as driver:
+        with (
+            (tmp_path / "log").open("w") as log,
+            started("bench", *command, "--out", out, log=log) as driver,
+        ):
             wait_until(lambda after=after: stored(out) >= after)
             workers = psutil.Process(driver.pid).children()
             driver.send_signal(how)
@@ -39,7 +50,10 @@ def test_a_killed_or_interrupted_sweep_goes_on_to_the_same_metrics(cli, log_file
 
     for folder in (out, "calm"):
         assert cli(*command, "--out", folder).status == 0
-    disturbed, calm = (pd.read_csv(f"{folder}/runs.csv").query("metric != 'train_targets_per_s'") for folder in (out, "calm"))
+    disturbed, calm = (
+        pd.read_csv(f"{folder}/runs.csv").query("metric != 'train_targets_per_s'")
+        for folder in (out, "calm")
+    )
     assert disturbed.equals(calm)
     assert stored(out) == stored(tmp_path / "calm") == 18
 

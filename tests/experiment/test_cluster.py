@@ -13,7 +13,7 @@ from tests.servers import free_port, listening, started, wait_until
 
 distributed = pytest.importorskip("distributed")
 
-WAITS_ONCE = '''
+WAITS_ONCE = """
 import os, pathlib, time
 
 @register_encoding("waits-once")
@@ -23,7 +23,7 @@ class WaitsOnce(RecencyBias):
             pathlib.Path(os.environ["CLUSTER_MARKER"]).write_text(os.environ["CLUSTER_WORKER"])
             time.sleep(600)
         return {}
-'''
+"""
 
 
 def test_a_cluster_gives_the_local_metrics_though_a_worker_is_killed(tmp_path):

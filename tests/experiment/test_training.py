@@ -20,7 +20,9 @@ def split():
 
 def trainer_for(split, task="next-item", name="siren-rope", seed=0, **changes):
     settings = replace(SETTINGS, **changes)
-    return Trainer(TASK_CLASSES[task](split), ENCODINGS.get(name), settings, seed, torch.device("cpu"))
+    return Trainer(
+        TASK_CLASSES[task](split), ENCODINGS.get(name), settings, seed, torch.device("cpu")
+    )
 
 
 @pytest.mark.parametrize(
@@ -48,7 +50,9 @@ def test_every_encoding_takes_a_bfloat16_step(split, name):
 
 
 def test_one_seed_gives_every_encoding_the_same_backbone_batches_and_dropout(split):
-    rope, siren, other_seed = (trainer_for(split, name=n, seed=s) for n, s in [("rope", 0), ("siren-rope", 0), ("rope", 1)])
+    rope, siren, other_seed = (
+        trainer_for(split, name=n, seed=s) for n, s in [("rope", 0), ("siren-rope", 0), ("rope", 1)]
+    )
     for name, value in rope.model.state_dict().items():
         assert torch.equal(value, siren.model.state_dict()[name])
     siren.model.encoding.omega.data.zero_()  # now it computes what rope does

@@ -20,8 +20,16 @@ def fill(out, seeds=(0, 1)):
     store = RecordStore(out)
     for name, value in (("rope", 0.8), ("siren-rope", 0.71234567)):
         for seed in seeds:
-            record = made_up_record(name, seed, value + seed / 50, dataset=ODD_NAME, curves={"train_loss": [3.0, 2.0]})
-            store.add(replace(record, metrics=record.metrics | {ODD_LABEL: 0.5, "auc": None, "train_targets_per_s": 9.0}))
+            record = made_up_record(
+                name, seed, value + seed / 50, dataset=ODD_NAME, curves={"train_loss": [3.0, 2.0]}
+            )
+            store.add(
+                replace(
+                    record,
+                    metrics=record.metrics
+                    | {ODD_LABEL: 0.5, "auc": None, "train_targets_per_s": 9.0},
+                )
+            )
     return out
 
 
@@ -30,7 +38,9 @@ def runs_in(out, search=""):
     experiment = client.get_experiment_by_name(f"{ODD_NAME} / engagement")
     view = json.loads(experiment.tags[VIEW_TAG])
     order = [f"{view['orderByKey']} {'ASC' if view['orderByAsc'] else 'DESC'}"]
-    return client, client.search_runs([experiment.experiment_id], search or view["searchFilter"], order_by=order)
+    return client, client.search_runs(
+        [experiment.experiment_id], search or view["searchFilter"], order_by=order
+    )
 
 
 def test_the_run_table_is_the_leaderboard_and_stays_one_row_per_encoding(cli, tmp_path):
@@ -38,10 +48,16 @@ def test_the_run_table_is_the_leaderboard_and_stays_one_row_per_encoding(cli, tm
     for seeds in ([0], [1], []):
         assert cli("report", "--out", fill(out, seeds)).status == 0
     client, summaries = runs_in(out)
-    assert [(run.info.run_name, run.data.metrics["ne"]) for run in summaries] == [("siren-rope", 0.7223), ("rope", 0.81)]
+    assert [(run.info.run_name, run.data.metrics["ne"]) for run in summaries] == [
+        ("siren-rope", 0.7223),
+        ("rope", 0.81),
+    ]
     _, runs = runs_in(out, "tags.kind = 'run'")
     assert len(runs) == 4
-    assert (runs[0].data.params["d_model"], runs[0].data.metrics[safe_key(ODD_LABEL)]) == ("32", 0.5)
+    assert (runs[0].data.params["d_model"], runs[0].data.metrics[safe_key(ODD_LABEL)]) == (
+        "32",
+        0.5,
+    )
     curve = client.get_metric_history(runs[0].info.run_id, "train_loss")
     assert sorted((point.step, point.value) for point in curve) == [(1, 3), (2, 2)]
     assert [path.name for path in tmp_path.iterdir()] == [out.name]
@@ -76,10 +92,18 @@ def test_a_tracking_server_gets_the_runs_and_its_absence_loses_nothing(cli, tmp_
 
 def test_ui_prints_its_links_serves_and_leaves_no_server_behind(tmp_path):
     out, port, log = fill(tmp_path / "out"), free_port(), tmp_path / "log"
-    with log.open("w") as stream, started("bench", "ui", "--out", out, "--port", port, log=stream) as ui:
+    with (
+        log.open("w") as stream,
+        started("bench", "ui", "--out", out, "--port", port, log=stream) as ui,
+    ):
         wait_until(lambda: "Serving" in log.read_text() or ui.poll())
-        assert f"http://127.0.0.1:{port}/#/experiments/1/runs?viewStateShareKey=leaderboard" in log.read_text()
-        with urlopen(f"http://127.0.0.1:{port}/api/2.0/mlflow/experiments/get?experiment_id=1") as reply:
+        assert (
+            f"http://127.0.0.1:{port}/#/experiments/1/runs?viewStateShareKey=leaderboard"
+            in log.read_text()
+        )
+        with urlopen(
+            f"http://127.0.0.1:{port}/api/2.0/mlflow/experiments/get?experiment_id=1"
+        ) as reply:
             assert json.load(reply)["experiment"]["name"].startswith(ODD_NAME)
         ui.kill()
         wait_until(lambda: not listening(port))
@@ -91,7 +115,9 @@ def test_ui_names_a_port_in_use(cli, tmp_path):
     assert (ended.status, "--port" in ended.err) == (2, True)
 
 
-@pytest.mark.parametrize(("name", "absent"), [("report.html", "<b>100%"), ("leaderboard.md", " <b>")])
+@pytest.mark.parametrize(
+    ("name", "absent"), [("report.html", "<b>100%"), ("leaderboard.md", " <b>")]
+)
 def test_users_text_stays_text(cli, tmp_path, name, absent):
     cli("report", "--out", fill(tmp_path))
     text = (tmp_path / name).read_text(encoding="utf-8")
