@@ -34,8 +34,8 @@ def metrics(out: Path) -> pd.DataFrame:
 
 
 def kills(folder: Path) -> None:
-    sweep = ("run", "--datasets", "ml-100k", "--tasks", "engagement", "--trials", 3, "--seeds", 2)
-    sweep += ("--encodings", "rope,siren-rope")
+    grid = ("--datasets", "ml-100k", "--tasks", "engagement", "--encodings", "rope,siren-rope")
+    sweep = ("run", *grid, "--trials", 3, "--seeds", 2)
     timed(*sweep, "--out", folder / "calm")
     rng, killed = random.Random(0), 0
     for _ in range(KILLS):

@@ -56,7 +56,7 @@ def estimate(values: np.ndarray, influence: np.ndarray | None, seeded: bool = Tr
     if influence is not None:
         influence = influence[:, influence.any(axis=0)].astype(np.float64)
         buckets = influence.shape[1]
-        if buckets == 1 or (not buckets and mean):  # one user says nothing about others
+        if buckets == 1:  # one user says nothing about others
             return Estimate(mean)
         parts += _user_parts(influence) if buckets else []
     variance = sum(part for part, _ in parts)

@@ -6,7 +6,7 @@ from typing import Any
 from bench.report.table import Table
 
 WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
-_BARS = " ▁▂▃▄▅▆▇█"
+_BARS = "·▁▂▃▄▅▆▇█"
 
 
 def audit_table(audit: dict[str, Any]) -> Table:
@@ -61,4 +61,4 @@ def audit_table(audit: dict[str, Any]) -> Table:
 
 def _spark(values: list[Any]) -> str:
     top = max(value or 0 for value in values) or 1
-    return "[" + "".join(_BARS[round(8 * (value or 0) / top)] for value in values) + "]"
+    return "".join(_BARS[round(8 * (value or 0) / top)] for value in values)

@@ -62,6 +62,7 @@ def leaderboard_table(board: Board, audit_line: str = "") -> Table:
         *("trials", "note"),
     ]
     tuned = any(row.trials for row in board.rows)
+    several_seeds = any(len(row.finished) > 1 for row in board.rows)
     rows = []
     for row in board.rows:
         cell = board.column(primary).get(row.encoding)
@@ -69,7 +70,7 @@ def leaderboard_table(board: Board, audit_line: str = "") -> Table:
         rows.append([
             row.encoding,
             number(cell.value.mean) if cell else "undefined" if row.finished else "",
-            interval(cell.value if cell else None, ".4f"),
+            interval(cell.value if cell and several_seeds else None, ".4f"),
             number(delta.mean if delta else None, "+.4f"),
             interval(delta, "+.4f"),
             "<0.001" if p_value < 0.001 else number(p_value, ".3f"),

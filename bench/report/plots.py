@@ -115,7 +115,7 @@ def _forest(axes: Axes, cells: Mapping[str, Cell], compared: bool) -> None:
 def period_axis(axes: Axes) -> None:
     """Ticks for an axis that shows the logarithm of a period in hours."""
     limits = axes.get_xlim()
-    marks = {"3 h": 3, "12 h": 12, "day": 24, "3 d": 72, "week": 168, "30 d": 720}
+    marks = {"3 h": 3, "8 h": 8, "day": 24, "week": 168, "30 d": 720}
     axes.set_xticks(np.log(list(marks.values())), list(marks))
     axes.set(xlim=limits, xlabel="period")
 

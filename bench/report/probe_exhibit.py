@@ -37,13 +37,9 @@ def probe_table(probe: dict[str, Any]) -> Table:
 @picture
 def probe_plot(probe: dict[str, Any]) -> Figure:
     figure = Figure(figsize=(11, 7.6))
-    axes = figure.subplot_mosaic(
-        [
-            ["day", "week", "month", "year"],
-            ["spectrum"] * 2 + ["gate"] * 2,
-            ["untrained"] * 2 + ["trained"] * 2,
-        ]
-    )
+    grid = figure.subplot_mosaic("ABCD;EEFF;GGHH")
+    names = ("day", "week", "month", "year", "spectrum", "gate", *_STATES)
+    axes = {name: grid[letter] for name, letter in zip(names, "ABCDEFGH", strict=True)}
     limits = np.array([probe[state]["heat"]["score"] for state in _STATES])
     for state, colour in _STATES.items():
         own = probe[state]

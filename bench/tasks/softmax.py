@@ -42,10 +42,10 @@ class _ChunkedCrossEntropy(torch.autograd.Function):
         grad_state, grad_table = torch.empty_like(state), torch.zeros_like(table)
         losses = state.new_empty(len(state))
         step = rows_per_chunk(len(table), state.device)
+        columns = table.T.contiguous()
         for rows in (slice(start, start + step) for start in range(0, len(state), step)):
-            error = _softmax_error(
-                (state[rows] @ table.T).to(state.dtype), target[rows], losses[rows]
-            )
+            logits = (state[rows] @ columns).to(state.dtype)
+            error = _softmax_error(logits, target[rows], losses[rows])
             grad_state[rows] = error @ table
             grad_table += error.T @ state[rows]
         ctx.save_for_backward(grad_state, grad_table)

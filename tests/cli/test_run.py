@@ -63,7 +63,7 @@ def test_the_readmes_encoding_runs_once_and_the_same_on_any_number_of_jobs(cli, 
     for words in (
         "One seed is a first look",
         "Time audit:",
-        "Seen items are",
+        "unseen in training",
         "undertrained",
         "markov",
     ):

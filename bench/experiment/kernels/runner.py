@@ -42,11 +42,11 @@ def take_timings(request: Request, on_timing: Callable[[], None]) -> Results:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "request").write_bytes(pickle.dumps(vars(request)))
-        environment = process_environment(request.threads) | {
+        # A surrounding pytest's variables would change this one, or switch its timers off.
+        inherited = process_environment(request.threads).items()
+        environment = {k: v for k, v in inherited if not k.startswith("PYTEST_")} | {
             "BENCH_KERNELS": str(folder / "request"),
             "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
-            "PYTEST_ADDOPTS": "",
-            "PYTEST_PLUGINS": "",
             "PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path),
         }
         command = [
@@ -68,7 +68,8 @@ def take_timings(request: Request, on_timing: Callable[[], None]) -> Results:
         if process.returncode not in (0, 1) or not (folder / "ends.xml").exists():
             return Results([], [], [f"pytest-benchmark stopped: {' '.join(output[-5:])}"])
         ends = ElementTree.parse(folder / "ends.xml")
-        measured = json.loads((folder / "times.json").read_text() or "{}").get("benchmarks", [])
+        times = folder / "times.json"  # absent or empty if nothing was timed
+        measured = json.loads((times.exists() and times.read_text()) or "{}").get("benchmarks", [])
 
     def ended(how: str) -> list[str]:
         cases = zip(request.timings, ends.iter("testcase"), strict=False)

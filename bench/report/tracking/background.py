@@ -1,12 +1,13 @@
 """Logging beside training, on a thread of the driver, so that it is never in the way."""
 
 import threading
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from bench.errors import describe
 from bench.report.tracking.entries import Entry
-from bench.report.tracking.store import Tracking
+from bench.report.tracking.store import Tracking, import_mlflow
 from bench.terminal import say
 
 
@@ -26,6 +27,9 @@ class BackgroundTracker:
             self._latest = entries
             self._changed.notify_all()
         if self._thread.ident is None:
+            # Here, since two threads that import SQLAlchemy at once can see it half made.
+            with suppress(ImportError):  # the thread meets it again, and reports it
+                import_mlflow()
             self._thread.start()
 
     def wait(self) -> None:

@@ -29,6 +29,7 @@ def import_mlflow() -> Any:
     for name, value in QUIET.items():
         os.environ.setdefault(name, value)
     import mlflow
+    import mlflow.store.tracking.sqlalchemy_store
 
     for name in ("mlflow", "alembic", "urllib3"):
         logging.getLogger(name).setLevel(logging.ERROR)
