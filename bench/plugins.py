@@ -121,13 +121,14 @@ def source_of(module_name: str) -> str | None:
     namespace = getattr(sys.modules.get(module_name), "__dict__", {})
     if "__source__" in namespace:
         return str(namespace["__source__"])
-    if "__file_text__" not in namespace:
+    spec, seen = namespace.get("__spec__"), namespace.get("__file_text__")
+    if not seen or seen[0] is not spec:  # a reload replaces the spec, and keeps the namespace
         try:
             with tokenize.open(namespace["__file__"]) as stream:
-                namespace["__file_text__"] = stream.read()
+                seen = namespace["__file_text__"] = spec, stream.read()
         except (KeyError, OSError, TypeError, SyntaxError):
             return None
-    return str(namespace["__file_text__"])
+    return str(seen[1])
 
 
 @contextmanager

@@ -42,7 +42,7 @@ def audit(split: Split) -> dict[str, Any]:
     user = np.unique(log.user_of(events), return_inverse=True)[1]
     time, local, labels = log.time[events], log.local_time(events), log.labels[events]
     gaps = np.diff(time)[np.diff(user) == 0]
-    step = resolution(time)
+    step, span = resolution(time), log.facts["last_time"] - log.facts["first_time"]
     gap_counts = np.bincount(np.searchsorted(list(GAPS.values()), gaps), minlength=len(GAPS))
     spectra = {"activity": user_spectrum(user, time, labels[:, :0])}
     if log.label_names:
@@ -71,7 +71,7 @@ def audit(split: Split) -> dict[str, Any]:
             {"of": name, "period": title, "found": rhythm.found, **vars(rhythm)}
             for title, period in (("day", DAY), ("week", WEEK))
             for name, label in [("activity", None), *zip(log.label_names, labels.T, strict=True)]
-            if step < period and (rhythm := own_rhythm(user, local, period, label))
+            if step < period <= span / 3 and (rhythm := own_rhythm(user, local, period, label))
         ],
         "split": {"kind": split.kind, **_part_sizes(split)},
     }

@@ -37,14 +37,16 @@ def own_rhythm(
     on_clock = np.exp(1j * phase(local_time, period))
     sizes = np.diff(starts, append=len(user))
     if label is not None:
-        # Centring both per user keeps a habit of visiting from passing for a rhythm of the label.
-        weight = np.repeat(1 / sizes, sizes)
-        cos, sin, residual = (
-            each - (np.bincount(user, each * weight) / np.bincount(user, weight))[user]
-            for each in (on_clock.real, on_clock.imag, label)
-        )
-        on_clock = (cos + 1j * sin) * residual
+        # Against the cycle's own rate, so that a drift in taste, met by a habit of visiting at
+        # one hour, does not pass for a rhythm. A cycle with one class then says nothing.
+        rates = np.add.reduceat(label, starts, dtype=np.float64) / sizes
+        on_clock *= label - rates.repeat(sizes)
     vectors = np.add.reduceat(on_clock, starts) / sizes
+    if label is not None:
+        mixed = (rates > 0) & (rates < 1)
+        vectors, starts = vectors[mixed], starts[mixed]
+    if len(starts) < 2:
+        return None
     vectors = (vectors - vectors.mean()).astype(np.complex64)
     user, cycle = user[starts], cycle[starts]
     firsts = np.flatnonzero(np.append(True, np.diff(user) != 0))

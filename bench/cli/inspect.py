@@ -1,7 +1,7 @@
 """`check`, `data` and `list`."""
 
 import json
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any
 
 import click
@@ -29,11 +29,10 @@ def check(names: tuple[str, ...], everything: bool, markdown: bool, **given: Any
     if not names and not everything:
         raise click.UsageError("Name an encoding, as in `check rope`, or pass --all.")
     selection = Selection(to_request(given | {"encodings": names}))
-    dims = replace(selection.dims, max_length=selection.settings.max_length)
     reports = []
     for name in selection.encodings:
         try:
-            reports.append(check_encoding(name, dims=dims, **selection.options(name)))
+            reports.append(check_encoding(name, dims=selection.dims, **selection.options(name)))
         except NotApplicable as reason:
             click.echo(f"{name}: not applicable at this size: {reason}")
             continue

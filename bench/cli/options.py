@@ -8,7 +8,7 @@ import click
 
 from bench.errors import InputError, unknown
 from bench.experiment.ablation import flatten, read_toml
-from bench.workflow.request import DEFAULT_OUT, Request, columns_text, split_names
+from bench.workflow.request import DEFAULT_OUT, Request, columns_text, split_names, split_sources
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -81,15 +81,9 @@ def to_request(given: dict[str, Any], everything: bool = False) -> Request:
     lists = {name: split_names(values.get(name, ())) for name in ("datasets", "encodings", "tasks")}
     for name in (name for name in lists if values.get(name) and not lists[name]):
         raise InputError(f"--{name} is empty. Give names, or leave it out for the profile's.")
-    # A path may have a comma in it.
-    sources = [
-        s
-        for v in values.get("datasets", ())
-        for s in ([v] if len(v) < 256 and Path(v).is_file() else split_names(v))
-    ]
     simple = ("profile", "seeds", "trials", "jobs", "device", "scheduler", "baseline")
     return Request(
-        datasets=[("", source) for source in sources],
+        datasets=[("", source) for source in split_sources(values.get("datasets", ()))],
         encodings=lists["encodings"],
         tasks=lists["tasks"],
         out=Path(values.get("out", DEFAULT_OUT)).expanduser(),

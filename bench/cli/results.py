@@ -29,7 +29,9 @@ def report(others: tuple[Path, ...], **given: Any) -> int:
     request = to_request(given)
     for path in others or (request.out,):
         require_records(path)
-    with open_folder(request.out, request.baseline) as folder:
+    # Without a choice, the folder keeps the baseline of its last command.
+    chosen = given["baseline"] or (request.baseline if request.baseline != "rope" else None)
+    with open_folder(request.out, chosen) as folder:
         for path in others:
             say(f"Records taken from {path}: {folder.store.merge(RecordStore(path))}.")
         present = {record.spec.encoding for record in folder.store.finals()}

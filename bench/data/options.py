@@ -19,7 +19,7 @@ class ReadOptions:
     min_events: int | None = None
     ties: Literal["shuffle", "file"] = "shuffle"
     timezone: str = ""
-    date_order: Literal["auto", "dmy", "mdy"] = "auto"
+    date_order: Literal["auto", "dmy", "mdy", "ymd"] = "auto"
     time_unit: Literal["auto", "s", "ms", "us", "ns", "days", "excel"] = "auto"
     rating_scale: Literal["auto", "5", "10"] = "auto"
     bad_rows: Literal["stop", "drop"] = "stop"

@@ -5,7 +5,7 @@ import json
 import time
 import zlib
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,7 +13,7 @@ import numpy as np
 
 from bench.errors import InputError
 from bench.experiment.settings import Settings
-from bench.experiment.spec import RunSpec
+from bench.experiment.spec import RunSpec, distinct_name
 from bench.storage import write_text
 from bench.tasks.catalogue import TASKS, as_loss
 from bench.terminal import say
@@ -139,7 +139,14 @@ class RecordStore:
     def merge(self, other: "RecordStore") -> int:
         """Take the records that are new here, or that failed here. Returns how many."""
         taken = 0
+        specs = (record.spec for record in self.finals() + self.trials())
+        names = {(spec.dataset, spec.origin, spec.fingerprint) for spec in specs}
         for record in other.all():
+            if isinstance(record, RunRecord):
+                spec = record.spec
+                name = distinct_name(spec.dataset, spec.origin, spec.fingerprint, names)
+                spec = replace(spec, dataset=name)
+                record = replace(record, spec=spec, run_id=spec.run_id)
             own = self.get(record.run_id)
             if own is None or (isinstance(own, RunRecord) and own.status == "failed"):
                 self.add(record)

@@ -14,7 +14,11 @@ from bench.errors import InputError, unknown
 
 @dataclass(frozen=True)
 class Settings:
-    """All that decides a run, beyond its data, task, encoding and seed."""
+    """All that decides a run, beyond its data, task, encoding and seed.
+
+    Run ids hash only departures from these defaults, so that a new setting leaves old ids as they
+    are. A default therefore never changes; a profile may.
+    """
 
     d_model: int = 32
     heads: int = 2

@@ -1,6 +1,6 @@
 """What identifies a run."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -43,7 +43,8 @@ class RunSpec:
     def variant(self) -> str:
         """Equal for runs that differ in nothing but their seed, and so may be pooled."""
         decisive = (self.fingerprint, self.task, self.encoding, self.options, self.source)
-        return digest(self.protocol, *decisive, asdict(self.settings))
+        changed = {k: v for k, v in vars(self.settings).items() if v != getattr(Settings, k)}
+        return digest(self.protocol, *decisive, changed)
 
     @cached_property
     def result_key(self) -> str:
@@ -60,3 +61,11 @@ class RunSpec:
     def title(self) -> str:
         which = f"seed {self.seed}" if self.trial is None else f"trial {self.trial}"
         return f"{self.dataset} {self.task} {self.encoding}" + ("" if self.trivial else f" {which}")
+
+
+def distinct_name(
+    name: str, origin: str, fingerprint: str, taken: set[tuple[str, str, str]]
+) -> str:
+    """The name, with a suffix if `taken` has it only for other sources with other events."""
+    same = [o == origin or f == fingerprint for n, o, f in taken if n == name]
+    return f"{name}~{origin[:4]}" if same and not any(same) else name

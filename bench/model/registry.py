@@ -4,8 +4,9 @@ import inspect
 import re
 import sys
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any, TypeVar
+
+import torch
 
 from bench.errors import InputError, unknown
 from bench.model.encoding import Encoding, Option
@@ -14,6 +15,8 @@ from bench.plugins import Registry, source_of
 from bench.storage import digest
 
 ENCODINGS: Registry[type[Encoding]] = Registry("encoding", "encodings")
+
+_ASKED_FOR = r"""(?:create_encoding|encoding_class)\(\s*["']([\w-]+)"""
 
 EncodingClass = TypeVar("EncodingClass", bound=type[Encoding])
 
@@ -77,14 +80,28 @@ def _keywords(cls: type[Encoding]) -> dict[str, inspect.Parameter]:
 
 
 def lineage(cls: type[Encoding]) -> list[type]:
-    """The class and its parents outside the harness and PyTorch, parents first."""
-    return [each for each in reversed(cls.__mro__) if each not in Encoding.__mro__]
+    """The class last, after its parents and the encodings that their files ask for by name."""
+    found: dict[type, None] = {}
+
+    def visit(encoding: type, entered: frozenset[type]) -> None:
+        for each in (each for each in reversed(encoding.__mro__) if each not in Encoding.__mro__):
+            names = set(re.findall(_ASKED_FOR, source_of(each.__module__) or ""))
+            for other in map(ENCODINGS.get, sorted(names.intersection(ENCODINGS.names()))):
+                if other.__module__ not in (each.__module__, "__main__") and other not in entered:
+                    visit(other, entered | {other})
+            found[each] = None
+
+    visit(cls, frozenset({cls}))
+    return list(found)
 
 
 def source_digest(cls: type[Encoding]) -> str:
     """A hash of the files that define an encoding and its parents, helper functions included."""
     return digest(
-        [(each.__name__, source_of(each.__module__) or _code_of(each)) for each in lineage(cls)]
+        [
+            (each.__name__, source_of(each.__module__) or _code_of(each, set()))
+            for each in lineage(cls)
+        ]
     )
 
 
@@ -103,16 +120,26 @@ def summary(cls: type[Encoding]) -> str:
     return (cls.__doc__ or "").strip().partition("\n")[0]
 
 
-def _code_of(cls: type) -> list[str]:
-    """What stands in for the source of a class that was typed into an interpreter."""
-    parts = []
-    for name, member in vars(cls).items():
-        if inspect.isfunction(member):
-            code = member.__code__
-            constants = [value for value in code.co_consts if not inspect.iscode(value)]
-            parts.append(repr((name, code.co_code, code.co_names, constants, member.__defaults__)))
-            with suppress(OSError):
-                parts.append(inspect.getsource(member))
-        elif isinstance(member, Option):
-            parts.append(repr((name, member)))
-    return parts
+def _code_of(value: object, seen: set[int]) -> object:
+    """What stands in for the source of a class that was typed into an interpreter: its code, and
+    the helpers and values that the code names."""
+    if isinstance(value, Option | torch.Tensor | None):
+        return repr(value)
+    if id(value) in seen:
+        return ""
+    if isinstance(value, dict):
+        return [(str(key), _code_of(each, seen)) for key, each in value.items()]
+    if isinstance(value, list | tuple):
+        return [_code_of(each, seen) for each in value]
+    if inspect.iscode(value):
+        return [value.co_code.hex(), value.co_names, _code_of(value.co_consts, seen)]
+    value = getattr(value, "fget", None) or getattr(value, "__func__", value)
+    if not (inspect.isfunction(value) or inspect.isclass(value)) or source_of(value.__module__):
+        return type(value).__name__
+    seen.add(id(value))
+    if inspect.isclass(value):
+        return _code_of({k: v for k, v in vars(value).items() if k != "__firstlineno__"}, seen)
+    assert inspect.isfunction(value)
+    named = inspect.getclosurevars(value)
+    parts = value.__code__, value.__defaults__, value.__kwdefaults__
+    return _code_of([*parts, dict(sorted({**named.globals, **named.nonlocals}.items()))], seen)

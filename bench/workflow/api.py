@@ -8,7 +8,7 @@ import pandas as pd
 
 from bench.report.leaderboard import LEADERBOARD_COLUMNS, leaderboard_rows
 from bench.workflow.folder import open_folder
-from bench.workflow.request import DEFAULT_OUT, Request, columns_text, split_names
+from bench.workflow.request import DEFAULT_OUT, Request, columns_text, split_names, split_sources
 from bench.workflow.selection import Selection
 from bench.workflow.sweep import boards_of, failures_in, make_executor, sweep
 
@@ -46,7 +46,9 @@ def run(
     A data set is a name, a path or a DataFrame; a mapping gives each the name to show.
     `settings` takes the keys of `--set`. Raises `InputError` for bad input, and `RunsFailed`.
     """
-    if isinstance(datasets, str | Path | pd.DataFrame):
+    if isinstance(datasets, str):
+        datasets = split_sources([datasets])
+    elif isinstance(datasets, Path | pd.DataFrame):
         datasets = [datasets]
     named = datasets.items() if isinstance(datasets, Mapping) else (("", each) for each in datasets)
     request = Request(

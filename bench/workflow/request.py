@@ -48,3 +48,9 @@ def columns_text(columns: str | Mapping[str, str | Sequence[str]]) -> str:
         return columns
     listed = {role: v if isinstance(v, list | tuple) else [v] for role, v in columns.items()}
     return ",".join(f"{role}={name}" for role, names in listed.items() for name in names)
+
+
+def split_sources(values: Sequence[str]) -> list[str]:
+    """The same for data sets, except that a file's path may have a comma in it."""
+    parts = ([v] if len(v) < 256 and Path(v).is_file() else split_names(v) for v in values)
+    return [source for part in parts for source in part]

@@ -10,7 +10,7 @@ from bench.data.options import ReadOptions, parse_columns
 from bench.data.split import Split
 from bench.errors import InputError, NotApplicable, UnavailableError, describe, unknown
 from bench.experiment.settings import CORE_ENCODINGS, Overrides, profile_named
-from bench.experiment.spec import RunSpec
+from bench.experiment.spec import RunSpec, distinct_name
 from bench.experiment.training import TASK_CLASSES
 from bench.model.registry import ENCODINGS, source_digest
 from bench.model.tokens import Dims
@@ -55,6 +55,7 @@ class Selection:
         chosen = {name: ENCODINGS.get(name) for name in request.encodings or ENCODINGS.names()}
         core_first = dict.fromkeys([*CORE_ENCODINGS, *chosen])
         self.encodings = {name: chosen[name] for name in core_first if name in chosen}
+        self.sources = {name: source_digest(cls) for name, cls in self.encodings.items()}
         for name in self.overrides.options:
             self._try_options(name)
 
@@ -62,8 +63,8 @@ class Selection:
     def dims(self) -> Dims:
         """The model's shape, with a made-up span, for trying an encoding without data."""
         shape = self.settings
-        length = min(shape.max_length, DIMS.max_length)
-        return replace(DIMS, model=shape.d_model, heads=shape.heads, head=0, max_length=length)
+        sizes = {"heads": shape.heads, "layers": shape.layers, "max_length": shape.max_length}
+        return replace(DIMS, model=shape.d_model, head=0, **sizes)
 
     def options(self, encoding: str) -> dict[str, Any]:
         return self.overrides.options.get(encoding, {})
@@ -108,19 +109,13 @@ class Selection:
         return arenas
 
     def name_apart(self, earlier: list[RunSpec]) -> None:
-        """Give a suffix to data whose name already stands for another source with other events."""
+        """Keep each data set's name apart from those of the earlier runs, and from the others'."""
         taken = {(spec.dataset, spec.origin, spec.fingerprint) for spec in earlier}
         for index, arena in enumerate(self.arenas):
-            data = arena.data
-            matches = [
-                origin == data.origin or fingerprint == data.log.fingerprint
-                for name, origin, fingerprint in taken
-                if name == data.name
-            ]
-            if matches and not any(matches):
-                data = replace(data, name=f"{data.name}~{data.origin[:4]}")
-                self.arenas[index] = replace(arena, data=data)
-            taken.add((data.name, data.origin, data.log.fingerprint))
+            identity = arena.data.origin, arena.data.log.fingerprint
+            name = distinct_name(arena.data.name, *identity, taken)
+            self.arenas[index] = replace(arena, data=replace(arena.data, name=name))
+            taken.add((name, *identity))
 
     def spec(self, arena: Arena, encoding: str) -> RunSpec:
         """The untuned run, at seed 0, of an encoding or a trivial baseline."""
@@ -132,7 +127,7 @@ class Selection:
             encoding=encoding,
             settings=self.settings,
             options=self.options(encoding),
-            source=source_digest(self.encodings[encoding]) if encoding in self.encodings else "",
+            source=self.sources.get(encoding, ""),
             origin=arena.data.origin,
             synthetic=arena.data.synthetic,
         )

@@ -122,7 +122,8 @@ class _Sweep:
                 record = yield Job(spec, arena.data.folder, source, checkpoint)
             record = replace(record, requested=time.time())  # by the driver's clock, not a worker's
             store.add(record)
-            checkpoint.unlink(missing_ok=True)
+            if record.environment:  # else its worker died, and a later try can go on from here
+                checkpoint.unlink(missing_ok=True)
             self.progress.finish(record, work)
             self.folder.publish_if_due()
         self.records.append(record)

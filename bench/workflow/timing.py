@@ -12,7 +12,6 @@ from bench.experiment.kernels.plan import plan
 from bench.experiment.kernels.runner import Request, take_timings
 from bench.experiment.records import Finding, RecordStore
 from bench.experiment.spec import PROTOCOL_VERSION
-from bench.model.registry import source_digest
 from bench.storage import digest
 from bench.terminal import console, say
 from bench.workflow.selection import Selection
@@ -31,7 +30,9 @@ def time_kernels(
     device = devices_for(selection.request.device)[0]
     timings = plan(tables, list(selection.encodings), selection.tasks, settings.precision, short)
     environment = describe_environment(torch.device(device))
-    sources = {n: (source_digest(c), selection.options(n)) for n, c in selection.encodings.items()}
+    sources = {
+        name: (source, selection.options(name)) for name, source in selection.sources.items()
+    }
     key = digest(
         PROTOCOL_VERSION, list(map(asdict, timings)), sources, environment, settings.threads
     )

@@ -44,6 +44,22 @@ def test_a_rhythm_that_everyone_shares_is_nobodys_own(personal):
     assert own_rhythms(found) == ({("activity", "day")} if personal else set())
 
 
+@pytest.mark.parametrize("visits", [2, 8])
+def test_drifting_taste_and_a_habit_make_no_rhythm_of_the_label(visits):
+    rng, shape = np.random.default_rng(0), (400, visits, 5)
+    hour = rng.uniform(0, 24, (400, 1, 1)) + rng.normal(0, 1, shape)
+    time = (20_000 + 14 * np.arange(visits)[:, None]) * DAY + (hour * 3600).astype(int)
+    label = rng.uniform(size=shape) < np.where(np.arange(visits)[:, None], 0.3, 0.8)
+    events = {
+        "user": np.arange(400).repeat(5 * visits),
+        "time": time.ravel(),
+        "label": label.ravel(),
+    }
+    assert {of for of, _ in own_rhythms(findings(pd.DataFrame(events).assign(item=1)))} == {
+        "activity"
+    }
+
+
 def test_whole_days_and_ties_sorted_by_item_are_called_out():
     frame = event_frame().assign(time=lambda f: f.time // DAY * DAY)
     found = findings(frame.sort_values("item"))

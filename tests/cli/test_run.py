@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 
 import pandas as pd
 import pytest
@@ -173,6 +174,7 @@ def test_tuning_has_equal_budgets_resumes_and_hands_its_winners_to_run(cli, log_
         assert final.spec.setup.startswith("quick+tuned")
         assert final.spec.seed not in {trial.spec.seed for trial in trials}
     assert len(finals) == 2
+    assert "rope runs untuned" in cli("run", *common, "--set", "epochs=3", "--dry-run").err
     assert list((tmp_path / "results/local/plots").glob("tuning-*.png"))
 
 
@@ -206,7 +208,17 @@ def test_report_merges_folders_and_rebuilds_from_records_alone(cli, tmp_path):
     assert (board.seeds["rope"], board.delta["rope"]) == (2, pytest.approx(0.1))
     shutil.copytree("both/runs", "bare/runs")
     assert cli("report", "--out", "bare", "--baseline", "alibi").status == 0
+    assert cli("report", "--out", "bare").status == 0
     assert pd.read_csv("bare/leaderboard.csv").set_index("encoding").equals(board)
+
+
+def test_merging_keeps_two_files_of_one_name_apart(cli, tmp_path):
+    for folder in "ab":
+        record = made_up_record("rope", 0, 0.8)
+        spec = replace(record.spec, origin=folder, fingerprint=folder)
+        RecordStore(tmp_path / folder).add(replace(record, spec=spec, run_id=spec.run_id))
+    assert cli("report", "a", "b").status == 0
+    assert set(metrics("results/local").dataset) == {"d", "d~b"}
 
 
 def test_a_config_file_holds_any_option_and_the_command_line_wins(cli, log_file, tmp_path):

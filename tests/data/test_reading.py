@@ -169,6 +169,10 @@ def test_a_wrong_value_is_named_or_dropped_with_a_count(saved, column, value, fr
         ("user,item,time\n1,2,13/01/2024\n1,3,01/13/2024\n", "month first, but '13/01/2024'"),
         ("user,item,time\n1,2,2024-01-01T10:00Z\n1,3,2024-01-02 10:00\n", "line 3.*no UTC offset"),
         ('{"user": 1, "item": 2, "time": 1700000000}\n{"user"', "line 2.*not a JSON object"),
+        ("user,item,time\n1,2,24/01/31 18:30\n", "could have day or year first"),
+        ("user,item,time\n" + "1,2,01/02/2024\n" * 30 + "1,2,13/01/2024\n", "day or month first"),
+        ("user,item,time,click\n1,2,1700000000,0\n1,3,1700000000,3\n", "label=click>=NUMBER"),
+        ("user,item,time,rating\n1,2,1700000000,0.2\n", "label=rating>=NUMBER"),
         (gzip.compress(CSV.encode())[:-30], "cut short"),
         (FRAME.to_parquet()[:-9], "not whole Parquet"),
         (bytes(range(256)), "not text"),
@@ -251,6 +255,23 @@ def test_limits_are_refused_by_name(saved, monkeypatch):
         read(saved("x" * (streams.MAX_LINE + 1)))
 
 
-def test_float32_times_are_refused():
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        ("user,item,time\n1,2,24/01/31 18:00\n", {"date_order": "ymd"}),
+        ("user,item,time\n1,2,2024013118\n", {}),
+        ("user,item,local_time,utc_offset\n1,2,2024-02-01 03:00,540\n", {}),
+        ("user,item,time,utc_offset\n1,2,2024-01-31 18:00,540\n", {}),
+        ("u,i,2024-01-31 18:00:00 UTC\n", {"columns": "user=1,item=2,time=3"}),
+        ("1;2;3,5;1706724000\n", {}),
+    ],
+)
+def test_rarer_spellings_of_one_moment(saved, content, options):
+    assert read(saved(content), **options).time.tolist() == [1_706_724_000]
+
+
+def test_floats_that_have_lost_digits_are_refused():
+    with pytest.raises(InputError, match="float column has rounded"):
+        read(FRAME.assign(user=2.0**60 + 1))
     with pytest.raises(InputError, match="float32"):
         read(FRAME.astype({"time": "float32"}))

@@ -56,3 +56,7 @@ def test_a_setup_is_named_after_its_departures_from_the_profile():
     given = {"lr": "1e-3", "d_model": "32", "ties": "file", "siren-rope.omega0": "30"}
     name = Overrides.parse(given).setup_name("quick", tuned=True)
     assert name == "quick+tuned+lr=0.001+siren-rope.omega0=30+ties=file"
+
+
+def test_run_ids_stay_the_same_from_release_to_release():
+    assert made_up_record("rope", 0, 0.8).run_id == "5628faaa7cd0444e-22a6c5"

@@ -35,7 +35,7 @@ def fill(out, seeds=(0, 1)):
 
 def runs_in(out, search=""):
     client = Tracking(out, "").client
-    experiment = client.get_experiment_by_name(f"{ODD_NAME} / engagement")
+    experiment = client.get_experiment_by_name(f"{ODD_NAME} · engagement")
     view = json.loads(experiment.tags[VIEW_TAG])
     order = [f"{view['orderByKey']} {'ASC' if view['orderByAsc'] else 'DESC'}"]
     return client, client.search_runs(

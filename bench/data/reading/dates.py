@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from bench.data.clock import DAY
 
 MICRO = 1_000_000
+DATE_ORDERS = {"dmy": "day", "mdy": "month", "ymd": "year"}
 
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,]? +)?"
 _ZONE = r" *(?P<utc>z|utc|gmt)? *(?:(?P<sign>[+-])(?P<zone_hour>\d\d?):?(?P<zone_minute>\d\d)?)?"
@@ -25,7 +26,7 @@ _SPELLINGS = (
     _WEEKDAY + _NAME + " +" + _DAY + r",? (?P<year>\d{4})" + _CLOCK,
     _WEEKDAY + _NAME + " +" + _DAY + _CLOCK + r" (?P<year>\d{4})",
     r"(?P<year>\d{4})(?P<month>\d\d)(?P<day>\d\d)"
-    r"(?:[t ]?(?P<hour>\d\d)(?P<minute>\d\d)(?P<second>\d\d)?" + _ZONE + ")?",
+    r"(?:[t ]?(?P<hour>\d\d)(?P<minute>\d\d)?(?P<second>\d\d)?" + _ZONE + ")?",
 )
 _MONTHS = [
     *("january", "february", "march", "april", "may", "june", "july"),
@@ -39,17 +40,17 @@ _MONTH_NUMBERS = {
 @dataclass(frozen=True)
 class Dates:
     micros: np.ndarray
-    """`[2, rows]`: each value read day first, and read month first."""
+    """`[3, rows]`: each value read in each of `DATE_ORDERS`."""
     valid: np.ndarray
-    """`[2, rows]`: whether that reading is a real date."""
+    """`[3, rows]`: whether that reading is a real date."""
     zoned: np.ndarray
     """Whether the value states its UTC offset, which `micros` has then been corrected by."""
 
 
 def parse_dates(text: pa.Array) -> Dates:
     dates = Dates(
-        np.zeros((2, len(text)), np.int64),
-        np.zeros((2, len(text)), bool),
+        np.zeros((3, len(text)), np.int64),
+        np.zeros((3, len(text)), bool),
         np.zeros(len(text), bool),
     )
     for zoned in (False, True):  # Arrow is much faster where every value is plain ISO 8601
@@ -88,15 +89,17 @@ def _assemble(parts: pa.StructArray) -> Dates:
 
     year = number("year")
     short = np.asarray(pc.utf8_length(text("year"))) == 2
-    year = year + short * np.where(year < 69, 2000, 1900)
     if "first" in fields:
-        day = np.stack([number("first"), number("other")])
-        month = day[::-1]
+        first, other = number("first"), number("other")
+        day = np.stack([first, other, year * short])  # day 0 is no date
+        month, year = np.stack([other, first, other]), np.stack([year, year, first])
     elif "name" in fields:
         index = pc.index_in(text("name"), pa.array(list(_MONTH_NUMBERS))).fill_null(-1)
         day, month = number("day"), np.array([*_MONTH_NUMBERS.values(), 0])[np.asarray(index)]
     else:
         day, month = number("day"), number("month")
+
+    year = year + short * np.where(year < 69, 2000, 1900)
 
     hour, minute, second = number("hour"), number("minute"), number("second")
     twelve_hour = ~equals("half", "")

@@ -13,6 +13,8 @@ import pyarrow.csv
 
 from bench.data.options import Columns
 from bench.data.reading.columns import header_score
+from bench.data.reading.dates import parse_dates
+from bench.data.reading.rows import as_text
 from bench.data.reading.streams import MAX_LINE, lines, open_text, read_line
 from bench.data.reading.table import Block, Problems, Table, text_block
 from bench.errors import InputError
@@ -53,10 +55,12 @@ class DelimitedTable(Table):
             return
 
         first = head[filled[0]]
-        self.separator = next((each for each in _SEPARATORS if each in first.strip()), ",")
+        commonest = max(_SEPARATORS[:-1], key=first.count)
+        self.separator = commonest if commonest in first else " "
         self.names = _split(first, self.separator)
         self.skip = filled[0] + 1
-        if any(re.fullmatch(r"[\d\s.,:/T+Z-]*\d[\d\s.,:/T+Z-]*", cell) for cell in self.names):
+        has_number = any(re.fullmatch(r"[-+]?\d[\d.,:]*", cell.strip()) for cell in self.names)
+        if has_number or parse_dates(as_text(pa.array(self.names))).valid.any():
             self.has_header, self.skip = False, 0
             self.names = _publisher_names([_split(head[i], self.separator) for i in filled])
 

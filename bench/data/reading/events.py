@@ -75,13 +75,12 @@ def read_events(table: Table, name: str, options: ReadOptions) -> RawEvents:
         raise InputError(f"{name} has no events, only empty rows. Export it again.")
 
     user, item = _ids(rows, single["user"]), _ids(rows, single["item"])
-    micros = time.parse(options)
+    stated = "utc_offset" in single and not options.timezone
+    offset = _stated_offsets(rows, single["utc_offset"]) if stated else None
+    micros = time.parse(options, offset)
     signals = [read_signal(rows, each, options, len(roles.labels) == 1) for each in roles.labels]
-    offset = None
     if options.timezone:
         offset = utc_offsets(np.where(rows.keep, micros, 0), options.timezone)
-    elif "utc_offset" in single:
-        offset = _stated_offsets(rows, single["utc_offset"])
     category = rows.coded[single["category"]] if "category" in single else None
     count = int((~empty).sum()) + unparsed
     return RawEvents(
@@ -95,6 +94,7 @@ def _ids(rows: Rows, column: int) -> Coded:
         ("^$", "is a missing id"),
         ("\n", "is an id that runs over several lines"),
         (r"^\d[.,]\d{1,5}E\+\d\d$", "is an id that a spreadsheet has rounded"),
+        (r"^-?\d\.\d+e\+\d\d$", "is an id that a float column has rounded"),
     ):
         flagged = np.asarray(pc.match_substring_regex(ids.texts, pattern))
         if flagged.any():

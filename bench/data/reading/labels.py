@@ -39,7 +39,11 @@ def read_signal(rows: Rows, column: LabelColumn, options: ReadOptions, alone: bo
 
     cut = f"give a threshold with --columns 'label={rows.name(column.index)}>=NUMBER'"
     binary = (values == 0) | (values == 1)
-    if (options.rating_scale == "auto" and mostly(binary)) or binary[rows.keep].all():
+    # Counts and shares are no stars: those have a rating's name or start above 0, and exceed 1.
+    kept = values[rows.keep]
+    named = re.search("rat(e|ing)|star|overall", name) and kept.max() > 1
+    stars = not mostly(binary) and (named or (kept.min() > 0 and kept.max() >= 4))
+    if (options.rating_scale == "auto" and not stars) or binary[rows.keep].all():
         rows.reject(~binary, column.index, coded.text, "is neither 0 nor 1", cut)
         return Signal(values, {name: (1, 1)})
 

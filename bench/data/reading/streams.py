@@ -97,7 +97,7 @@ def _charset(head: bytes, path: Path) -> str:
     even, odd = head[0::2].count(0), head[1::2].count(0)
     if max(even, odd) > len(head) / 4 and min(even, odd) < len(head) / 50:
         return "utf-16-be" if even > odd else "utf-16-le"
-    if even or odd:
+    if sum(byte < 9 or 13 < byte < 32 for byte in head) > len(head) / 20:
         raise InputError(f"{path} is not text or Parquet. Export it as CSV, JSON Lines or Parquet.")
     return "utf-8-sig"
 

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from bench.data.clock import DAY
 from bench.data.options import ReadOptions
-from bench.data.reading.dates import MICRO, parse_dates
+from bench.data.reading.dates import DATE_ORDERS, MICRO, parse_dates
 from bench.data.reading.rows import Rows, as_text
 from bench.errors import InputError
 
@@ -27,6 +27,7 @@ _UNITS = {  # name, microseconds, and the Unix time of 0
 }
 _QUARTER_HOUR = 900 * MICRO
 _CHUNK = 1 << 20
+_STRAY_SHARE = 0.05
 
 Parsed = tuple[np.ndarray, np.ndarray]
 """Microseconds, and whether each is a wall-clock reading with no zone."""
@@ -61,7 +62,8 @@ class TimeColumn:
             )
         )
 
-    def parse(self, options: ReadOptions) -> np.ndarray:
+    def parse(self, options: ReadOptions, utc_offset: np.ndarray | None) -> np.ndarray:
+        """`utc_offset` is each row's own, where the file states one."""
         self._reject(self.blank(), "is a missing time")
         if pa.types.is_timestamp(self.chunks[0].type):
             micros = self._each(_timestamp_micros)
@@ -79,6 +81,12 @@ class TimeColumn:
         naive &= self.rows.keep
         if options.timezone and naive.any():
             micros[naive] = self._from_wall_clock(micros[naive], ZoneInfo(options.timezone))
+        elif utc_offset is not None and naive.any():
+            is_local = "local" in self.rows.name(self.column).casefold()
+            micros -= (naive & is_local) * utc_offset.astype(np.int64) * MICRO
+            self.rows.problems.note(
+                f"Dates with no zone are in {'local time' if is_local else 'UTC'}."
+            )
         elif naive.any() and not naive[self.rows.keep].all():
             self._reject(
                 naive,
@@ -99,7 +107,7 @@ class TimeColumn:
 
     def _looks_like_dates(self, options: ReadOptions) -> bool:
         """20220425 and 20220425183000 are dates, though they pass for numbers."""
-        compact = r"^(19[7-9]\d|20\d\d)(0\d|1[0-2])[0-3]\d([0-2]\d[0-5]\d([0-5]\d)?)?$"
+        compact = r"^(19[7-9]\d|20\d\d)(0\d|1[0-2])[0-3]\d([0-2]\d([0-5]\d){0,2})?$"
         return options.time_unit == "auto" and _share(self.chunks, compact) > 0.9
 
     def _numbers(self, options: ReadOptions) -> Parsed:
@@ -143,40 +151,50 @@ class TimeColumn:
         return micros, np.full(len(micros), unit == "excel")
 
     def _dates(self, options: ReadOptions) -> Parsed:
-        micros, valid, zoned, swapped = [], [], [], []
+        micros, valid, zoned, shifts = [], [], [], []
         for chunk in self.chunks:
             for start in range(0, len(chunk), _CHUNK):
                 dates = parse_dates(as_text(chunk[start : start + _CHUNK]))
                 micros.append(dates.micros[0].copy())
-                swapped.append(((dates.micros[1] - dates.micros[0]) // (DAY * MICRO)).astype("i2"))
+                shifts.append(((dates.micros[1:] - dates.micros[0]) // (DAY * MICRO)).astype("i4"))
                 valid.append(dates.valid)
                 zoned.append(dates.zoned)
-        readable, shift = np.concatenate(valid, axis=1), np.concatenate(swapped)
-        month_first = self._month_first(readable & self.rows.keep, shift != 0, options)
+        readable, days_later = np.concatenate(valid, axis=1), np.concatenate(shifts, axis=1)
+        if options.date_order == "auto":
+            order = self._date_order(readable & self.rows.keep, days_later.any(axis=0))
+        else:
+            order = list(DATE_ORDERS).index(options.date_order)
         self._reject(
-            ~readable[int(month_first)],
+            ~readable[order],
             "is not a date and time in a known spelling, such as 2024-01-31 18:30:00",
         )
         times = np.concatenate(micros)
-        if month_first:
-            times += shift.astype(np.int64) * (DAY * MICRO)
+        if order:
+            times += days_later[order - 1].astype(np.int64) * (DAY * MICRO)
         return times, ~np.concatenate(zoned)
 
-    def _month_first(self, valid: np.ndarray, differs: np.ndarray, options: ReadOptions) -> bool:
-        if options.date_order != "auto":
-            return options.date_order == "mdy"
-        only_day_first, only_month_first = valid[0] & ~valid[1], valid[1] & ~valid[0]
-        fix = "Choose with --set date_order=dmy or --set date_order=mdy."
-        if only_day_first.any() and only_month_first.any():
-            other = self.text(int(only_day_first.argmax()))
-            message = f"has the month first, but {other!r} has the day first. {fix}"
-            raise self._stop(int(only_month_first.argmax()), message)
-        if only_day_first.any() or only_month_first.any():
-            first = "month" if only_month_first.any() else "day"
-            self.rows.problems.note(f"Dates have the {first} first.")
-        elif (ambiguous := valid[0] & differs).any():
-            raise self._stop(int(ambiguous.argmax()), f"could have day or month first. {fix}")
-        return bool(only_month_first.any())
+    def _date_order(self, valid: np.ndarray, differs: np.ndarray) -> int:
+        """The one order that nearly every date fits. A few stray values decide nothing."""
+        open_rows = valid.any(axis=0) & differs
+        if not open_rows.any():
+            return 0
+        misfits = (~valid & open_rows).sum(axis=1)
+        fitting = np.flatnonzero(misfits <= _STRAY_SHARE * open_rows.sum())
+        firsts, fix = list(DATE_ORDERS.values()), "Choose with --set date_order=dmy, mdy or ymd."
+        if len(fitting) == 1:
+            self.rows.problems.note(f"Dates have the {firsts[fitting[0]]} first.")
+            return int(fitting[0])
+        if len(fitting):
+            row = int((valid[fitting].all(axis=0) & differs).argmax())
+            raise self._stop(
+                row, f"could have {' or '.join(firsts[n] for n in fitting)} first. {fix}"
+            )
+        usual = int(misfits.argmin())
+        row = int((open_rows & ~valid[usual]).argmax())
+        other = int(valid[:, row].argmax())
+        rival = self.text(int((valid[usual] & ~valid[other]).argmax()))
+        message = f"has the {firsts[other]} first, but {rival!r} has the {firsts[usual]} first."
+        raise self._stop(row, f"{message} {fix}")
 
     def _from_wall_clock(self, micros: np.ndarray, zone: ZoneInfo) -> np.ndarray:
         codes, quarters = pd.factorize(micros // _QUARTER_HOUR)

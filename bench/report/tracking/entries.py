@@ -67,7 +67,7 @@ def _experiment(dataset: str, synthetic: bool, task: str) -> Experiment:
     shown = [*info.metrics, f"delta_{info.primary}", "encoding_parameters", "train_targets_per_s"]
     tags = ["verdict", "seeds", "setup", "note"]
     view = _view("summary", info.primary, lower_is_better(info.primary), shown, tags)
-    return Experiment(f"{dataset}{' (synthetic)' * synthetic} / {task}", view)
+    return Experiment(f"{dataset}{' (synthetic)' * synthetic} · {task}", view)
 
 
 KERNELS = Experiment(
