@@ -35,13 +35,13 @@ def metrics(out: Path) -> pd.DataFrame:
 
 def kills(folder: Path) -> None:
     grid = ("--datasets", "ml-100k", "--tasks", "engagement", "--encodings", "rope,siren-rope")
-    sweep = ("run", *grid, "--trials", 3, "--seeds", 2)
+    sweep = ("run", *grid, "--trials", 4, "--seeds", 3)
     timed(*sweep, "--out", folder / "calm")
     rng, killed = random.Random(0), 0
     for _ in range(KILLS):
         process = start(*sweep, "--out", folder / "killed")
         with suppress(subprocess.TimeoutExpired):
-            process.wait(rng.uniform(1, 22))
+            process.wait(rng.uniform(1, 20))
         killed += process.poll() is None
         process.kill()
         process.communicate()

@@ -161,7 +161,7 @@ class TimeColumn:
                 zoned.append(dates.zoned)
         readable, days_later = np.concatenate(valid, axis=1), np.concatenate(shifts, axis=1)
         if options.date_order == "auto":
-            order = self._date_order(readable & self.rows.keep, days_later.any(axis=0))
+            order = self._date_order(readable & self.rows.keep, np.any(days_later, axis=0))
         else:
             order = list(DATE_ORDERS).index(options.date_order)
         self._reject(
