@@ -32,6 +32,9 @@ def listening(port):
 
 @contextmanager
 def started(module, *arguments, log=subprocess.DEVNULL, cwd=None, **environment):
+    # A shell's background job ignores Ctrl-C, and children would inherit that.
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
     process = subprocess.Popen(
         [sys.executable, "-m", module, *map(str, arguments)],
         stdout=log,

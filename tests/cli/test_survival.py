@@ -36,7 +36,8 @@ def test_a_killed_or_interrupted_sweep_goes_on_to_the_same_metrics(cli, log_file
     )
     command += ("--trials", 6, "--seeds", 2, "--jobs", 2, *SMALL, "--set", "batch_size=4")
     out = tmp_path / "disturbed"
-    for how, after, status in ((signal.SIGKILL, 4, -9), (signal.SIGINT, 9, 130)):
+    for how, status in ((signal.SIGKILL, -9), (signal.SIGINT, 130)):
+        after = stored(out) + 4
         with (
             (tmp_path / "log").open("w") as log,
             started("bench", *command, "--out", out, log=log) as driver,

@@ -3,7 +3,7 @@
 import importlib
 import sys
 
-from bench import encoding_class
+from bench import check_encoding, encoding_class
 from bench.experiment.job import ClassSource
 from bench.model.registry import source_digest
 from bench.plugins import load_plugin
@@ -66,3 +66,13 @@ def test_a_notebooks_class_changes_with_its_helpers_and_their_constants():
     usual = digest_of(CELL, 1)
     assert digest_of(CELL, 1) == usual
     assert usual not in (digest_of(CELL, 2), digest_of(CELL.replace("RATE *", "RATE +"), 1))
+
+
+def test_the_tutorials_encoding_is_sound(tmp_path):
+    (tmp_path / "shift.py").write_text(
+        readme_example("Adding an encoding", "docs/adding-an-encoding.md")
+    )
+    load_plugin(tmp_path / "shift.py")
+    report = check_encoding("shift-rope", hours=17)
+    assert report, report
+    assert report.facts["uses time"] and report.facts["keeps fused attention"]

@@ -129,4 +129,5 @@ def test_sampled_softmax_approaches_the_full_one_under_a_skewed_proposal():
     q = torch.arange(1.0, 31) / 465
     sample = torch.multinomial(q, 200_000, replacement=True)
     sampled = softmax.sampled_cross_entropy(state, table, target, sample, q)
-    assert sampled == pytest.approx(softmax.full_cross_entropy(state, table, target), rel=0.01)
+    full = softmax.full_cross_entropy(state, table, target)
+    assert sampled.item() == pytest.approx(full.item(), rel=0.01)
