@@ -39,7 +39,7 @@ def ablation_tables(result: AblationResult) -> Iterator[Table]:
     ]
     seeds = max(len(row.finished) for row in first.rows)
     notes = [
-        f"{result.study['description'] or result.study['name']}.",
+        f"{result.study['name']}: {result.study['description']}".rstrip(": "),
         f"Seeds: {seeds}. A difference is marked where it holds after Holm's correction."
         if seeds > 1
         else "One seed is a first look: it gives no interval and no verdict. Use --seeds 5.",

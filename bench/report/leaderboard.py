@@ -117,7 +117,7 @@ def _notes(board: Board, audit_line: str) -> list[str]:
     if board.detectable is not None:
         notes.append(
             f"The smallest difference in {_TITLES[board.primary]} that this table could detect "
-            f"is about {board.detectable:.4f}."
+            f"is about {board.detectable:.4f}, for its median row."
         )
     if oracle := next(iter(board.column("oracle_ne").values()), None):
         notes.append(f"The true probabilities give NE {oracle.value.mean:.4f} (oracle_ne).")
