@@ -61,6 +61,8 @@ def jobs(folder: Path) -> None:
     one, two = (timed(*sweep, "--jobs", n, "--out", folder / str(n)) for n in (1, 2))
     same = metrics(folder / "1").equals(metrics(folder / "2"))
     print(f"1 job {one:.0f} s, 2 jobs {two:.0f} s: {one / two:.2f}x; same metrics: {same}")
+    busy = [sum(r.seconds for r in RecordStore(folder / n).finals()) for n in "12"]
+    print(f"seconds inside runs, summed: {busy[0]:.0f} with 1 job, {busy[1]:.0f} with 2")
 
 
 def report(folder: Path) -> None:

@@ -125,7 +125,8 @@ class _Sweep:
             if record.environment:  # else its worker died, and a later try can go on from here
                 checkpoint.unlink(missing_ok=True)
             self.progress.finish(record, work)
-            self.folder.publish_if_due()
+            if not spec.trivial:  # these come first, and publishing would hold up the workers
+                self.folder.publish_if_due()
         self.records.append(record)
         return record
 
