@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from bench.experiment.records import RecordStore
+from bench.experiment.records import RecordStore, RunRecord
 from bench.report.tracking.store import Tracking
 
 KILLS, RECORDS = 20, 2000
@@ -63,6 +63,13 @@ def jobs(folder: Path) -> None:
     print(f"1 job {one:.0f} s, 2 jobs {two:.0f} s: {one / two:.2f}x; same metrics: {same}")
     busy = [sum(r.seconds for r in RecordStore(folder / n).finals()) for n in "12"]
     print(f"seconds inside runs, summed: {busy[0]:.0f} with 1 job, {busy[1]:.0f} with 2")
+    # A thread's own time leaves out waiting, so a change here is the machine's drift.
+    pace = [sum(map(training_pace, RecordStore(folder / n).finals())) for n in "12"]
+    print(f"a core's own pace with 2 jobs: {pace[1] / pace[0]:.2f} of that with 1")
+
+
+def training_pace(record: RunRecord) -> float:
+    return record.metrics.get("train_targets_per_s") or 0.0
 
 
 def report(folder: Path) -> None:

@@ -11,9 +11,7 @@ import numpy as np
 
 from bench.analysis.statistics import ALPHA, Estimate, estimate, holm
 from bench.experiment.records import RunRecord
-from bench.tasks.catalogue import COSTS, TASKS, as_loss
-
-DEFAULT_BASELINE = "rope"
+from bench.tasks.catalogue import COSTS, DEFAULT_BASELINE, TASKS, as_loss
 
 Key = TypeVar("Key", bound=Hashable)
 

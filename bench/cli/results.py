@@ -12,6 +12,7 @@ import click
 from bench.cli.options import shared_options, to_request
 from bench.cli.train import say_where
 from bench.errors import unknown
+from bench.tasks.catalogue import DEFAULT_BASELINE
 from bench.terminal import say
 
 
@@ -30,12 +31,14 @@ def report(others: tuple[Path, ...], **given: Any) -> int:
     for path in others or (request.out,):
         require_records(path)
     # Without a choice, the folder keeps the baseline of its last command.
-    chosen = given["baseline"] or (request.baseline if request.baseline != "rope" else None)
+    chosen = given["baseline"] or (
+        request.baseline if request.baseline != DEFAULT_BASELINE else None
+    )
     with open_folder(request.out, chosen) as folder:
         for path in others:
             say(f"Records taken from {path}: {folder.store.merge(RecordStore(path))}.")
         present = {record.spec.encoding for record in folder.store.finals()}
-        if request.baseline not in present | {"rope"}:
+        if request.baseline not in present | {DEFAULT_BASELINE}:
             raise unknown("baseline", request.baseline, sorted(present))
         contents = folder.publish()
         for board in contents.boards:

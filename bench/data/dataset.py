@@ -56,7 +56,7 @@ class Dataset:
     """Builds the events, in place of reading the first of `events`."""
     columns: str = ""
     """As for `--columns`."""
-    settings: Mapping[str, str] = field(default_factory=dict)
+    settings: Mapping[str, str | int] = field(default_factory=dict)
     """Defaults for reading, such as `timezone` or `rating_scale`."""
     counts: tuple[int | None, int | None, int | None] = (None, None, None)
     """The published rows, users and items, so that a partial copy cannot pass."""

@@ -22,6 +22,9 @@ from bench.experiment.spec import PROTOCOL_VERSION
 from bench.storage import atomic_folder, cache_folder
 from bench.terminal import say
 
+IDLE_SECONDS = 60.0
+"""A worker's process ends after this long without a job: a killed driver cannot say goodbye."""
+
 # Plain Python, so that a worker without Clockwise can answer instead of shutting down.
 _ASK_PROTOCOL = (
     "__import__('importlib.util').util.find_spec('bench') and "
@@ -103,10 +106,17 @@ def run_remotely(pickled_job: bytes, session: str, device: str, pickled_files: b
                 (partial / name).write_bytes(content)
 
     state = _this_thread.__dict__
+    if idle := state.pop("idle", None):
+        idle.cancel()
+        idle.join()
     if state.get("session") != session:  # a fresh process forgets an earlier driver's plug-ins
         if "worker" in state:
             state["worker"].close()
         devices = devices_for(device)
         number = state["number"] if "number" in state else next(_thread_numbers)
         state.update(session=session, number=number, worker=Worker(devices[number % len(devices)]))
-    return to_json(state["worker"].run(replace(job, data=folder), lambda epoch: None))
+    record = state["worker"].run(replace(job, data=folder), lambda epoch: None)
+    idle = state["idle"] = threading.Timer(IDLE_SECONDS, state["worker"].stop)
+    idle.daemon = True
+    idle.start()
+    return to_json(record)

@@ -30,6 +30,9 @@ class Executor(ABC):
     def slots(self) -> int:
         """How many jobs can run at once."""
 
+    def prepare(self, jobs: int, threads: int) -> None:  # noqa: B027
+        """A hint that this many jobs are about to come."""
+
     @abstractmethod
     def run(self, job: Job, on_epoch: OnEpoch) -> RunRecord:
         """Blocks until the job ends. Called from up to `slots` threads."""
@@ -55,7 +58,7 @@ class Worker:
         for last_try in (False, True):
             with suppress(EOFError, OSError, ValueError, pickle.UnpicklingError):
                 return self._ask(job, on_epoch)
-            status = self._stop()
+            status = self.stop()
             if self._closed:
                 break
             if not last_try:
@@ -66,11 +69,11 @@ class Worker:
         )
         return failed(RunRecord(job.spec.run_id, job.spec), reason)
 
-    def _ask(self, job: Job, on_epoch: OnEpoch) -> RunRecord:
+    def start(self, threads: int) -> "subprocess.Popen[bytes]":
         with self._lock:
             if self._closed:
                 raise EOFError
-            process = self._process = self._process or subprocess.Popen(
+            self._process = self._process or subprocess.Popen(
                 [
                     sys.executable,
                     "-c",
@@ -80,9 +83,13 @@ class Worker:
                 ],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
-                env=process_environment(job.spec.settings.threads),
+                env=process_environment(threads),
                 start_new_session=True,  # Ctrl-C is the driver's to handle
             )
+            return self._process
+
+    def _ask(self, job: Job, on_epoch: OnEpoch) -> RunRecord:
+        process = self.start(job.spec.settings.threads)
         assert process.stdin and process.stdout
         process.stdin.write(pickle.dumps(pickle.dumps(job)))
         process.stdin.flush()
@@ -90,7 +97,8 @@ class Worker:
             on_epoch(message)
         return message
 
-    def _stop(self) -> int | None:
+    def stop(self) -> int | None:
+        """End the process, and give its exit status. The next job starts another."""
         with self._lock:
             process, self._process = self._process, None
         if not process:
@@ -101,7 +109,7 @@ class Worker:
 
     def close(self) -> None:
         self._closed = True
-        self._stop()
+        self.stop()
 
 
 class LocalExecutor(Executor):
@@ -117,6 +125,11 @@ class LocalExecutor(Executor):
     @property
     def slots(self) -> int:
         return len(self._workers)
+
+    def prepare(self, jobs: int, threads: int) -> None:
+        """The workers import PyTorch while the driver audits the data and checks the encodings."""
+        for worker in self._workers[:jobs]:
+            worker.start(threads)
 
     def run(self, job: Job, on_epoch: OnEpoch) -> RunRecord:
         worker = self._idle.get()

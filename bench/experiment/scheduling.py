@@ -17,8 +17,12 @@ Chain = Generator[Job, RunRecord, Any]
 
 
 def drive(
-    chains: Iterable[Chain], executor: Executor, on_epoch: Callable[[Job, int], None]
+    chains: Iterable[Chain],
+    executor: Executor,
+    on_epoch: Callable[[Job, int], None],
+    meanwhile: Callable[[], None],
 ) -> None:
+    """`meanwhile` is for slow work of the caller's: it is called once no slot is left waiting."""
     waiting = deque(chains)
     ended: Queue[tuple[Chain, RunRecord | BaseException]] = Queue()
     running = 0
@@ -42,6 +46,8 @@ def drive(
         slots = executor.slots
         while waiting and running < slots:
             running += advance(waiting.popleft(), None)
+        if running:
+            meanwhile()
         with suppress(Empty):  # wake now and then, since a cluster may have grown
             chain, outcome = ended.get(block=running > 0, timeout=5)
             if isinstance(outcome, BaseException):

@@ -1,5 +1,6 @@
 """A worker process: jobs come in on stdin, and epochs and records go out on stdout."""
 
+import gc
 import os
 import pickle
 import queue
@@ -15,7 +16,13 @@ def main(device: str) -> None:
     jobs: queue.Queue[bytes] = queue.Queue()
     threading.Thread(target=_listen, args=(jobs,), daemon=True).start()
 
+    gc.disable()  # collecting while PyTorch is imported costs a fifth of the time, and frees little
+    import torch._dynamo  # noqa: F401 (the first optimiser would import it)
+
     from bench.experiment.job import run_job
+
+    gc.freeze()
+    gc.enable()
 
     def reply(message: Any) -> None:
         try:

@@ -6,12 +6,13 @@ from functools import cached_property
 from typing import Any
 
 from bench.analysis.ablation import AblationResult, ablation_results
-from bench.analysis.comparison import DEFAULT_BASELINE, Board, boards
+from bench.analysis.comparison import Board, boards
 from bench.analysis.studies import StudyResult, studies
 from bench.experiment.records import RecordStore
 from bench.report.kernel_tables import KernelRow, kernel_rows
 from bench.report.leaderboard import leaderboard_table, metric_title
 from bench.report.table import Table, number
+from bench.tasks.catalogue import DEFAULT_BASELINE
 
 
 @dataclass

@@ -28,6 +28,7 @@ TASKS = {
     ),
 }
 
+DEFAULT_BASELINE = "rope"
 COSTS = ("parameters", "encoding_parameters", "train_targets_per_s")
 
 

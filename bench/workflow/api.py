@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from bench.report.leaderboard import LEADERBOARD_COLUMNS, leaderboard_rows
+from bench.tasks.catalogue import DEFAULT_BASELINE
 from bench.workflow.folder import open_folder
 from bench.workflow.request import DEFAULT_OUT, Request, columns_text, split_names, split_sources
 from bench.workflow.selection import Selection
@@ -39,7 +40,7 @@ def run(
     plugins: str | Path | Sequence[str | Path] = (),
     columns: str | Mapping[str, str | Sequence[str]] = "",
     settings: Mapping[str, object] | None = None,
-    baseline: str = "rope",
+    baseline: str = DEFAULT_BASELINE,
 ) -> pd.DataFrame:
     """Do what `python -m bench run` does, and return the rows of `leaderboard.csv` that it touched.
 

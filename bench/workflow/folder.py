@@ -16,9 +16,10 @@ from bench.report.files import write_tables
 from bench.report.tracking.background import BackgroundTracker
 from bench.report.tracking.entries import entries
 from bench.storage import PARTIAL, write_text
+from bench.tasks.catalogue import DEFAULT_BASELINE
 
 _PUBLISHING_SHARE = 0.03
-"""How much of a sweep's time may go into keeping the tables current."""
+"""How much of a sweep's time may go into keeping the tables and MLflow current."""
 
 
 class BusyError(InputError):
@@ -34,7 +35,7 @@ class OutputFolder:
         except (OSError, ValueError):
             saved = {}
         self.id: str = saved.get("id") or uuid.uuid4().hex
-        self.baseline: str = baseline or saved.get("baseline", "rope")
+        self.baseline: str = baseline or saved.get("baseline", DEFAULT_BASELINE)
         self.skipped: dict[str, str] = saved.get("skipped", {})
         self.tracker = BackgroundTracker(path, self.id)
         self._next_publication = 0.0
@@ -45,10 +46,13 @@ class OutputFolder:
     def checkpoint(self, result_key: str) -> Path:
         return self.path.resolve() / "checkpoints" / f"{result_key}.pt"
 
-    def publish_if_due(self) -> None:
-        if (started := time.monotonic()) >= self._next_publication:
-            self.publish(with_page=False)
-            self._next_publication = started + (time.monotonic() - started) / _PUBLISHING_SHARE
+    def publish_if_due(self) -> bool:
+        if (started := time.monotonic()) < self._next_publication:
+            return False
+        self.publish(with_page=False)
+        cost = time.monotonic() - started + self.tracker.last_cost
+        self._next_publication = started + cost / _PUBLISHING_SHARE
+        return True
 
     def save_state(self) -> None:
         state = {"id": self.id, "baseline": self.baseline, "skipped": self.skipped}

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from bench.tasks.catalogue import DEFAULT_BASELINE
+
 if TYPE_CHECKING:
     import pandas as pd
 
@@ -31,7 +33,7 @@ class Request:
     plugins: Sequence[str | Path] = ()
     columns: str = ""
     settings: Mapping[str, object] = field(default_factory=dict)
-    baseline: str = "rope"
+    baseline: str = DEFAULT_BASELINE
     everything: bool = False
     """`--all`: skip the data sets that cannot be had, and add the kernel table."""
 

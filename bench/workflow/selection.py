@@ -28,6 +28,11 @@ class Arena:
     split: Split
     task: str
 
+    @cached_property
+    def size(self) -> int:
+        """The training events, as a measure of a run's work."""
+        return self.split.size("train")
+
 
 @dataclass
 class Selection:

@@ -73,6 +73,9 @@ def probe_folder(request: Request, folder: OutputFolder) -> list[dict[str, Any]]
             continue
         if spec.result_key in probes:  # the same run, shown in another set-up
             continue
+        if record.metrics["encoding_parameters"] and not record.encoding_state:
+            say(f"{spec.title} ({spec.setup}) is stored without its weights, so it is not probed.")
+            continue
         if source_digest(ENCODINGS.get(spec.encoding)) != spec.source:
             say(f"The source of {spec.encoding} has changed since {spec.title} was trained.")
         like = (

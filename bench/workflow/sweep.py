@@ -5,7 +5,7 @@ from collections.abc import Generator
 from contextlib import closing
 from dataclasses import replace
 
-from bench.analysis.comparison import Board, grouped
+from bench.analysis.comparison import Board
 from bench.errors import describe
 from bench.experiment.environment import devices_for
 from bench.experiment.executors import Executor, LocalExecutor
@@ -50,28 +50,35 @@ def sweep(
 ) -> list[RunRecord]:
     """Tune each encoding up to `trials`, then do the final runs if asked. Returns all records."""
     selection.name_apart([r.spec for r in folder.store.finals() + folder.store.trials()])
-    for arena in selection.arenas:
-        for key in (arena.data.name, f"{arena.data.name} {arena.task}"):
-            folder.skipped.pop(key, None)
-        record_audit(arena.data, arena.split, folder.store)
-    folder.skipped |= selection.skipped
-
     with closing(executor), sweep_progress() as progress:
+        executor.prepare(_runs_to_expect(selection, folder, trials), selection.settings.threads)
+        for arena in selection.arenas:
+            for key in (arena.data.name, f"{arena.data.name} {arena.task}"):
+                folder.skipped.pop(key, None)
+            record_audit(arena.data, arena.split, folder.store)
+        folder.skipped |= selection.skipped
+
         running = _Sweep(selection, folder, progress)
         for arena, _ in entrants(selection):
-            progress.expect(trials + finals * selection.seeds, arena.split.size("train"))
+            progress.expect(trials + finals * selection.seeds, arena.size)
         if trials:
             studies = [running.tune(arena, name, trials) for arena, name in entrants(selection)]
-            drive(studies, executor, progress.on_epoch)
+            drive(studies, executor, progress.on_epoch, running.publish_news)
         if finals:
-            runs = list(final_runs(selection, folder.store))
+            runs = sorted(final_runs(selection, folder.store), key=running.place_in_queue)
             progress.expect(sum(spec.trivial for _, spec in runs), 0)
-            by_place = grouped(runs, lambda run: running.is_stored(run[1]))  # reused ones first
-            ordered = by_place.get(True, []) + by_place.get(False, [])
-            drive([running.obtain(*run) for run in ordered], executor, progress.on_epoch)
+            chains = [running.obtain(*run) for run in runs]
+            drive(chains, executor, progress.on_epoch, running.publish_news)
     if progress.reused:
         say(f"Runs that were already finished, and so skipped: {progress.reused}.")
     return running.records
+
+
+def _runs_to_expect(selection: Selection, folder: OutputFolder, trials: int) -> int:
+    """A quick guess, good enough to decide how many workers to start ahead."""
+    untuned = [selection.spec(arena, name) for arena, name in entrants(selection)]
+    seeded = (replace(spec, seed=seed) for spec in untuned for seed in range(selection.seeds))
+    return len(untuned) if trials else sum(not folder.store.result_for(spec) for spec in seeded)
 
 
 class _Sweep:
@@ -80,9 +87,15 @@ class _Sweep:
         self.records: list[RunRecord] = []
         self._faults = screen(selection)
         self._shown = {r.run_id for board in folder.contents().boards for r in board.records}
+        self._has_news = False
 
-    def is_stored(self, spec: RunSpec) -> bool:
-        return self.folder.store.result_for(spec) is not None
+    def place_in_queue(self, run: tuple[Arena, RunSpec]) -> bool:
+        """Finished runs come first, so that the count of those left is right from the start."""
+        return self.folder.store.result_for(run[1]) is None
+
+    def publish_news(self) -> None:
+        if self._has_news and self.folder.publish_if_due():
+            self._has_news = False
 
     def tune(self, arena: Arena, name: str, budget: int) -> Generator[Job, RunRecord, None]:
         study = study_for(self.selection, arena, name)
@@ -101,7 +114,7 @@ class _Sweep:
 
     def obtain(self, arena: Arena, spec: RunSpec) -> Generator[Job, RunRecord, RunRecord]:
         """The run's record: from the folder if it is there, else by running it."""
-        store, work = self.folder.store, 0 if spec.trivial else arena.split.size("train")
+        store, work = self.folder.store, 0 if spec.trivial else arena.size
         if record := store.result_for(spec):
             if record.run_id != spec.run_id or (
                 spec.trial is None and spec.run_id not in self._shown
@@ -125,8 +138,7 @@ class _Sweep:
             if record.environment:  # else its worker died, and a later try can go on from here
                 checkpoint.unlink(missing_ok=True)
             self.progress.finish(record, work)
-            if not spec.trivial:  # these come first, and publishing would hold up the workers
-                self.folder.publish_if_due()
+            self._has_news |= not spec.trivial
         self.records.append(record)
         return record
 

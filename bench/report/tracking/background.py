@@ -1,6 +1,7 @@
 """Logging beside training, on a thread of the driver, so that it is never in the way."""
 
 import threading
+import time
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -21,6 +22,8 @@ class BackgroundTracker:
         self._closing = self._abandoned = self._busy = False
         self._thread = threading.Thread(target=self._work, daemon=True)
         self.error: Exception | None = None
+        self.last_cost = 0.0
+        """The processor time of the latest update."""
 
     def offer(self, entries: list[Entry]) -> None:
         with self._changed:
@@ -63,9 +66,11 @@ class BackgroundTracker:
                 entries, self._latest, self._busy = self._latest, None, True
             if entries is None or self._abandoned:
                 return
+            started = time.thread_time()
             try:
                 tracking = tracking or self._open()
                 tracking.sync(entries, lambda: self._abandoned)
                 self.error = None
             except Exception as error:  # the next offer tries again, from what the store holds
                 tracking, self.error = None, error
+            self.last_cost = time.thread_time() - started
