@@ -1,5 +1,6 @@
 """Simulate the leaderboard's statistics where the truth is known: python -m benchmarks.intervals"""
 
+import json
 from dataclasses import dataclass
 
 import numpy as np
@@ -62,4 +63,4 @@ if __name__ == "__main__":
     for name, noise in NOISES.items():
         for seeds in (2, 3, 5, 10):
             covered, wrong = coverage(noise, seeds, 4000), false_verdicts(noise, seeds, 10, 2000)
-            print(f"{name:15} {seeds:2} seeds: coverage {covered:.1%}, false tables {wrong:.1%}")
+            print(json.dumps({"noise": name, "seeds": seeds, "covered": covered, "wrong": wrong}))

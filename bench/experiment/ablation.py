@@ -30,6 +30,11 @@ class Ablation:
     published: dict[str, Any]
     """`labels`, and per metric and encoding a published value for each of them."""
 
+    @property
+    def sets(self) -> list[str]:
+        """The keys that the study sets itself."""
+        return sorted({key for arm in self.arms.values() for key in arm})
+
 
 def study_names() -> list[str]:
     return sorted(path.stem for path in _BUILT_IN.glob("*.toml"))

@@ -141,11 +141,14 @@ class Trainer:
         self.optimiser.step()
         return loss.detach()
 
+    def windows(self, rng: np.random.Generator) -> Windows:
+        return training_windows(self.task.split, self.task.ahead, self.settings.max_length, rng)
+
     def steps(self) -> Iterator[tuple[Tensor, int]]:
         """Train on the next epoch's batches, yielding each one's loss and count of targets."""
         settings, epoch = self.settings, self.progress.epoch
         rng = reseed(self.seed, "epoch", epoch)
-        windows = training_windows(self.task.split, self.task.ahead, settings.max_length, rng)
+        windows = self.windows(rng)
         batches = shuffled_batches(windows, settings.batch_size, rng)
         usual_targets = windows.targets / len(batches)
         self.model.train()

@@ -26,6 +26,10 @@ LEADERBOARD_COLUMNS = (
 _TITLES = {"ne": "NE", "auc": "AUC", "ndcg_at_10": "NDCG@10", "hr_at_10": "HR@10", "mrr": "MRR"}
 
 
+def metric_name(metric: str) -> str:
+    return _TITLES[metric]
+
+
 def metric_title(metric: str) -> str:
     return f"{_TITLES[metric]} {'↓' if lower_is_better(metric) else '↑'}"
 
@@ -114,6 +118,8 @@ def _notes(board: Board, audit_line: str) -> list[str]:
         notes.append(
             "One seed is a first look: it gives no interval and no verdict. Use --seeds 5."
         )
+    if len({len(row.finished) for row in trained}) > 1:
+        notes.append("Rows differ in their seeds. A difference uses the seeds that both rows have.")
     if board.detectable is not None:
         notes.append(
             f"The smallest difference in {_TITLES[board.primary]} that this table could detect "

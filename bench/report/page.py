@@ -11,12 +11,14 @@ from bench.analysis.ablation import AblationResult
 from bench.analysis.comparison import Board
 from bench.report import plots
 from bench.report.ablation_tables import ablation_tables
+from bench.report.answers import ablation_answer, board_answer
 from bench.report.audit_text import audit_table
 from bench.report.contents import Contents, tuning_table
 from bench.report.files import plot_path, save_plot
 from bench.report.kernel_tables import kernel_tables
-from bench.report.leaderboard import metric_title, slices_table, summary_tables
+from bench.report.leaderboard import slices_table, summary_tables
 from bench.report.probe_exhibit import probe_plot, probe_table
+from bench.report.repeating import ablate_command, machines, run_command
 from bench.report.table import Table
 from bench.storage import write_text
 
@@ -64,7 +66,10 @@ def write_page(contents: Contents, out: Path) -> None:
         jinja2.Environment(autoescape=True, trim_blocks=True)
         .from_string(source)
         .render(
-            answers=[(board.title, answer(board)) for board in boards],
+            answers=[(board.title, board_answer(board)) for board in boards]
+            + [(result.title, ablation_answer(result)) for result in contents.ablations],
+            commands=[*map(run_command, boards), *map(ablate_command, contents.ablations)],
+            machines=machines(contents.store.finals()),
             skipped=contents.skipped,
             sections={title: exhibits for title, exhibits in sections.items() if exhibits},
         )
@@ -83,25 +88,3 @@ def _board_exhibit(contents: Contents, board: Board) -> Exhibit:
 def _ablation_exhibits(result: AblationResult) -> list[Exhibit]:
     main, *others = ablation_tables(result)
     return [Exhibit(main, plots.ablation_plot(result)), *map(Exhibit, others)]
-
-
-def answer(board: Board) -> str:
-    """What the board shows, in words."""
-    column = board.column(board.primary)
-    cells = {
-        r.encoding: column[r.encoding] for r in board.rows if r.encoding in column and not r.trivial
-    }
-    if not cells:
-        return "No encoding has a result."
-    name, best = next(iter(cells.items()))
-    metric = metric_title(board.primary).split()[0]
-    words = [f"{name} has the best {metric}, {best.value.mean:.4f}."]
-    if (leader := next(iter(column))) != name:
-        words.append(f"The trivial {leader} is ahead of every encoding.")
-    if all(cell.seeds == 1 for cell in cells.values()):
-        words.append("One seed is a first look, and decides nothing.")
-    elif board.baseline in cells and len(cells) > 1:
-        for verdict in ("better", "worse"):
-            names = [name for name, cell in cells.items() if cell.verdict == verdict]
-            words.append(f"Clearly {verdict} than {board.baseline}: {', '.join(names) or 'none'}.")
-    return " ".join(words)

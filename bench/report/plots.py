@@ -10,6 +10,7 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from PIL import Image
 
 from bench.analysis.ablation import AblationResult
 from bench.analysis.comparison import Board, Cell
@@ -41,9 +42,17 @@ def picture(draw: Callable[Arguments, Figure]) -> Callable[Arguments, bytes]:
             draw(*args, **kwargs).savefig(
                 stream, format="png", dpi=110, metadata={"Software": None}
             )
-        return stream.getvalue()
+        return _with_palette(stream)
 
     return render
+
+
+def _with_palette(png: io.BytesIO) -> bytes:
+    """A plot has few colours, and a palette makes its file a third of the size."""
+    small = io.BytesIO()
+    with Image.open(png) as image:
+        image.convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE).save(small, "png")
+    return small.getvalue()
 
 
 @picture

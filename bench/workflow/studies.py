@@ -21,8 +21,7 @@ _GATE = "encoding_lambda"
 
 def arm_selections(ablation: Ablation, request: Request) -> dict[str, Selection]:
     """Each arm, checked. The command's own `--encodings` and `--tasks` replace the study's."""
-    fixed = {key for arm in ablation.arms.values() for key in arm}
-    if clash := sorted(fixed & set(request.settings)):
+    if clash := [key for key in ablation.sets if key in request.settings]:
         raise InputError(f"The study {ablation.name} sets {', '.join(clash)} itself. Leave it out.")
     request = replace(
         request,
@@ -48,7 +47,8 @@ def ablate(ablation: Ablation, arms: dict[str, Selection], folder: OutputFolder)
             for name, own in records.items()
         }
         record_id = f"ablation-{digest(ablation.name, dataset, task, setup)}"
-        folder.store.add(Finding(record_id, "ablation", asdict(ablation) | {"arms": ids}))
+        content = asdict(ablation) | {"arms": ids, "sets": ablation.sets}
+        folder.store.add(Finding(record_id, "ablation", content))
     return [record for own in records.values() for record in own]
 
 

@@ -46,9 +46,10 @@ def list_commands(pieces: tuple[str, ...]) -> None:
 @reference.command()
 def docs() -> None:
     """Rewrite the measured tables of the README and docs from the committed records."""
+    from benchmarks.reference.evidence import Evidence
     from benchmarks.reference.pages import refreshed_pages
 
-    for path, text in refreshed_pages().items():
+    for path, text in refreshed_pages(Evidence(REFERENCE)).items():
         if path.read_text(encoding="utf-8") != text:
             path.write_text(text, encoding="utf-8")
             click.echo(f"Rewritten: {path}")

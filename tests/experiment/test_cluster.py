@@ -1,13 +1,21 @@
 """A real Dask cluster on loopback, whose workers have caches and folders of their own."""
 
 import os
+import pickle
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
+import psutil
 import pytest
 
 import bench
+from bench.data.load import load
+from bench.data.options import ReadOptions
+from bench.experiment import cluster
+from bench.experiment.job import Job
+from bench.experiment.records import from_json
+from bench.experiment.spec import RunSpec
 from tests.logs import event_frame, readme_example
 from tests.servers import free_port, listening, started, wait_until
 
@@ -61,3 +69,14 @@ def test_a_cluster_gives_the_local_metrics_though_a_worker_is_killed(tmp_path):
 def kill_when_marked(marker, workers):
     name = wait_until(lambda: marker.exists() and marker.read_text())
     os.killpg(workers[name].pid, signal.SIGKILL)
+
+
+def test_a_cluster_workers_process_ends_once_it_is_left_idle(monkeypatch):
+    monkeypatch.setattr(cluster, "IDLE_SECONDS", 0.0)
+    data = load(event_frame(), ReadOptions())
+    spec = RunSpec("d", data.log.fingerprint, "next-item", "quick", "popularity")
+    files = {path.name: path.read_bytes() for path in data.folder.iterdir()}
+    job, before = pickle.dumps(Job(spec, data.folder)), set(psutil.Process().children())
+    answer = cluster.run_remotely(job, "session", "cpu", pickle.dumps(files))
+    assert from_json(answer).status == "finished"
+    wait_until(lambda: set(psutil.Process().children()) <= before)

@@ -1,0 +1,158 @@
+"""The tables about the harness itself: its calibration, its statistics and its speed."""
+
+import json
+
+from bench.analysis.comparison import grouped
+from bench.report.kernel_tables import KernelRow
+from benchmarks.reference.claims import ROPE, SIREN
+from benchmarks.reference.evidence import Evidence, Place, grid, mean
+from benchmarks.reference.plan import BEAUTY, MOVIES
+
+_PUBLISHED = {BEAUTY: (0.0531, 0.0921), MOVIES: (0.086, 0.167)}
+"""NDCG@10 and HR@10; the sources are in docs/protocol.md."""
+
+
+def calibration(evidence: Evidence) -> str:
+    ours = {
+        board.dataset: row.finished[0].metrics
+        for board in evidence.contents.boards
+        for row in board.rows
+        if "split=leave-one-out" in board.setup and row.encoding == "learned"
+    }
+    lines = [(name, "", ours[name]) for name in _PUBLISHED]
+    lines += [(MOVIES, each["variant"], each) for each in evidence.output_lines("leak-check.jsonl")]
+    rows = []
+    for name, variant, metrics in lines:
+        ndcg, hits = (metrics[key] or 0.0 for key in ("ndcg_at_10", "hr_at_10"))
+        their_ndcg, their_hits = _PUBLISHED[name]
+        rows.append([
+            f"`{name}`", variant, f"{ndcg:.4f}", str(their_ndcg), f"{ndcg / their_ndcg:.0%}",
+            f"{hits:.4f}", str(their_hits),
+        ])  # fmt: skip
+    columns = ["data", "variant", "NDCG@10", "published", "share", "HR@10", "published"]
+    return grid(columns, rows)
+
+
+def inventory(evidence: Evidence) -> str:
+    rows = []
+    for (dataset, task), boards in grouped(
+        evidence.contents.boards, lambda board: (board.dataset, board.task)
+    ).items():
+        records = {r.spec.result_key: r for b in boards for r in b.finished if not r.spec.trivial}
+        studies = (
+            f"`{each.study['name']}`"
+            for each in evidence.contents.ablations
+            if (each.first.dataset, each.first.task) == (dataset, task)
+        )
+        rows.append([
+            f"`{dataset}`" + " (synthetic)" * boards[0].synthetic,
+            task,
+            str(len({record.spec.encoding for record in records.values()})),
+            str(len(records)),
+            ", ".join(sorted(studies)),
+        ])  # fmt: skip
+    return grid(["data", "task", "encodings", "runs", "studies"], rows)
+
+
+def coverage(evidence: Evidence) -> str:
+    rows = []
+    for seeds, own in grouped(
+        evidence.output_lines("intervals.jsonl"), lambda r: r["seeds"]
+    ).items():
+        covered, wrong = ([each[key] for each in own] for key in ("covered", "wrong"))
+        rows.append([str(seeds), f"{min(covered):.1%} to {max(covered):.1%}", f"{max(wrong):.1%}"])
+    columns = ["seeds", "intervals that cover the truth", "tables with a false verdict, at most"]
+    return grid(columns, rows)
+
+
+def _timings(evidence: Evidence, benchmark: str) -> list[KernelRow]:
+    return [row for row in evidence.contents.kernels if row["benchmark"] == benchmark]
+
+
+def rotation(evidence: Evidence) -> str:
+    names, rows = ("eager", "complex", "compiled", "fused", "copy"), []
+    both = (r for r in _timings(evidence, "rotation-learned") if r["pass"] == "forward+backward")
+    for shape, own in grouped(both, lambda row: row["shape"]).items():
+        by_name = {row["implementation"]: row for row in own}
+        rows.append([
+            shape.replace("x", " × "),
+            *(f"{by_name[name]['median_ms']:.1f} ms" for name in names),
+            f"{by_name['eager']['median_ms'] / by_name['fused']['median_ms']:.1f}",
+            f"{by_name['fused']['ratio']:.2f}",
+        ])  # fmt: skip
+    ratios = ["`eager` over `fused`", "`fused` over `copy`, taking turns"]
+    return grid(["B × H × S × D", *(f"`{name}`" for name in names), *ratios], rows)
+
+
+def cost(evidence: Evidence) -> str:
+    rows = []
+    steps = (row for row in _timings(evidence, "step") if row["implementation"] == SIREN)
+    for task, own in grouped(steps, lambda row: row["task"]).items():
+        inference, training = sorted(own, key=lambda row: row["pass"])
+        shares = (training["ratio"], inference["ratio"])
+        shares += (training["parameters"] / training["reference_parameters"],)
+        rows.append([f"`paper` size, {task}", *(f"{share - 1:+.1%}" for share in shares)])
+    for task in ("engagement", "next-item"):
+        rope, siren = (evidence.required(Place(MOVIES, task), name) for name in (ROPE, SIREN))
+        time = mean(rope, "train_targets_per_s") / mean(siren, "train_targets_per_s")
+        size = mean(siren, "parameters") / mean(rope, "parameters")
+        rows.append([f"`quick` size, {task}", f"{time - 1:+.0%}", "", f"{size - 1:+.0%}"])
+    return grid(["model", "training time", "inference time", "parameters"], rows)
+
+
+def peer(evidence: Evidence) -> str:
+    found = json.loads(evidence.output("peer.json"))
+    theirs, best = found["rectools"], found["clockwise_at_best_validation"]
+    rows = [
+        [
+            f"RecTools {theirs['version']} as it ships",
+            f"{theirs['targets_per_s']:,.0f}",
+            f"{found['speed_ratio']:.2f}",
+            f"{theirs['ndcg_at_10']:.4f} after {theirs['epochs']} epochs, "
+            f"{theirs['seconds']:.0f} s",
+        ],
+        [
+            "RecTools, allocator tuned",
+            f"{found['rectools_allocator_tuned_targets_per_s']:,.0f}",
+            f"{found['speed_ratio_allocator_tuned']:.2f}",
+            "",
+        ],
+        [
+            "Clockwise, `learned`",
+            f"{found['clockwise_targets_per_s']:,.0f}",
+            "",
+            f"past RecTools' after {found['clockwise_seconds_to_rectools_ndcg']:.0f} s; "
+            f"{best['test']:.4f} at its best validation epoch, {best['seconds']:.0f} s",
+        ],
+    ]
+    return grid(["trainer", "targets/s", "Clockwise's multiple", "test NDCG@10"], rows)
+
+
+def sweeps(evidence: Evidence) -> str:
+    runs = (
+        f"$ python -m benchmarks.sweeps {name}\n{evidence.output(f'{name}.txt')}"
+        for name in ("jobs", "kills", "report")
+    )
+    return f"```text\n{''.join(runs)}```"
+
+
+def scale(evidence: Evidence) -> str:
+    stages = {
+        "read and prepare": "read_s",
+        "split and window": "split_and_window_s",
+        "audit": "audit_s",
+        "total": "total_s",
+        "reopen from the cache": "reopen_s",
+    }
+    rows = [
+        [
+            f"{line['events'] / 1e6:.1f} million",
+            *(
+                f"{line[key]:.2f} s" if line[key] < 1 else f"{line[key]:.1f} s"
+                for key in stages.values()
+            ),
+            f"{line['peak_gib']:.1f} GiB",
+        ]
+        for line in evidence.output_lines("scale.jsonl")
+    ]
+    return grid(["events", *stages, "peak memory"], rows)

@@ -1,0 +1,37 @@
+"""The measured tables in the README and docs, each between two comments that name it."""
+
+import re
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+
+from benchmarks.reference import ROOT, claims, harness, learned
+from benchmarks.reference.evidence import Evidence
+
+BLOCK = re.compile(r"<!-- measured: (\w+) -->\n.*?<!-- end -->", re.DOTALL)
+TABLES: dict[str, Callable[[Evidence], str]] = {
+    table.__name__: table
+    for table in (
+        *(claims.primary, claims.headline, claims.per_label, claims.rivals, claims.branches),
+        *(claims.placebos, claims.controls, learned.gates, learned.scores),
+        *(harness.calibration, harness.inventory, harness.coverage, harness.rotation),
+        *(harness.cost, harness.peer, harness.sweeps, harness.scale),
+    )
+}
+
+
+def pages() -> list[Path]:
+    return [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def refreshed_pages(evidence: Evidence) -> dict[Path, str]:
+    """Each page's text, with its tables as the records give them."""
+
+    @cache
+    def block(name: str) -> str:
+        return f"<!-- measured: {name} -->\n{TABLES[name](evidence)}\n<!-- end -->"
+
+    return {
+        path: BLOCK.sub(lambda found: block(found[1]), path.read_text(encoding="utf-8"))
+        for path in pages()
+    }

@@ -1,0 +1,62 @@
+import shlex
+
+import numpy as np
+import pytest
+
+from bench.analysis.comparison import Board
+from bench.data.dataset import DATASETS
+from bench.experiment.ablation import load_ablation
+from bench.experiment.records import RecordStore, from_json, to_json
+from bench.plugins import load_plugin
+from bench.workflow.selection import Selection
+from bench.workflow.studies import arm_selections
+from benchmarks.reference import ROOT
+from benchmarks.reference.evidence import Comparison, changes
+from benchmarks.reference.making import PLUGIN, make, parse
+from benchmarks.reference.plan import PIECES
+from benchmarks.reference.shrink import shrunk
+from tests.logs import SMALL, made_up_record
+
+
+def test_every_command_of_the_plan_is_valid(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    load_plugin(PLUGIN)
+    for command in (command for piece in PIECES.values() for command in piece):
+        _, study, request = parse(command)
+        assert {name for _, name in request.datasets} <= set(DATASETS.names())
+        assert arm_selections(load_ablation(study), request) if study else Selection(request)
+
+
+def test_make_passes_over_missing_data_and_repeats_nothing(log_file, tmp_path, capsys, cli):
+    own = f"run --datasets {shlex.quote(str(log_file))} --tasks next-item --encodings siren-rope"
+    plan, out = ["run --datasets kuairand-pure-14-days", own], tmp_path / "out"
+    assert not make(plan, out, SMALL)
+    assert "Passed over: kuairand-pure-14-days" in capsys.readouterr().err
+    first = {path: path.read_bytes() for path in out.glob("runs/*")}
+    assert make([own], out, SMALL)
+    assert {path: path.read_bytes() for path in out.glob("runs/*")} == first
+    assert not any(record.encoding_state for record in RecordStore(out).finals())
+    probed = cli("probe", "--out", out)
+    assert probed.status == 2 and "stored without its weights" in probed.err
+
+
+def test_shrinking_leaves_means_as_they_are_and_intervals_within_a_thousandth():
+    rng = np.random.default_rng(0)
+    users = rng.normal(0, 1e-3, 200)
+    records = [
+        made_up_record(name, seed, rng.normal(0.8, 1e-4), np.float32(rng.normal(users + own, 3e-5)))
+        for name, own in (("rope", 0), ("other", rng.normal(0, 5e-5, 200)))
+        for seed in range(5)
+    ]
+    small = [from_json(to_json(shrunk(record))) for record in records]
+    before, after = (Board(each).column("ne")["other"].delta for each in (records, small))
+    assert after.mean == before.mean
+    assert after.error == pytest.approx(before.error, rel=1e-3)
+    assert len(to_json(small[0])) < len(to_json(records[0]))
+
+
+def test_a_change_is_relative_to_the_reference_on_the_seeds_that_both_have():
+    rope = [made_up_record("rope", seed, value) for seed, value in enumerate((0.8, 0.8, 0.8, 2))]
+    other = [made_up_record("other", seed, value) for seed, value in enumerate((0.59, 0.6, 0.61))]
+    found = changes({"": Comparison(*Board(rope + other).rows, "ne")})
+    assert found == {"": f"-25.00% ± {4.3027 * 0.01 / 3**0.5 / 0.8:.2%} **better**"}

@@ -1,0 +1,72 @@
+"""What the README, the docs and results/reference say is what the committed records say."""
+
+import re
+
+import pandas as pd
+import pytest
+
+from bench.report.files import write_tables
+from benchmarks.reference import REFERENCE, ROOT
+from benchmarks.reference.evidence import Evidence
+from benchmarks.reference.pages import BLOCK, TABLES, pages, refreshed_pages
+
+FIGURE = re.compile(r"(?<![\w.:/-])\d[\d,]*(?:\.\d{2,}(?![\w.])|(?:\.\d+)?(?:%| times| s\b| GiB))")
+NOT_MEASURED = {
+    *("0.05", "95%", "80%", "90%", "1%", "5%", "0.01", "0.02", "0.0003", "64 GiB"),  # the protocol
+    *("0.006", "0.003", "0.001", "0.025"),  # settings
+    *("0.044", "0.4%", "0.3%", "2.4%", "1.8%"),  # the paper's
+}
+
+
+@pytest.fixture(scope="module")
+def evidence():
+    return Evidence(REFERENCE)
+
+
+def test_every_table_in_the_docs_is_what_the_records_give(evidence):
+    for path, text in refreshed_pages(evidence).items():
+        assert path.read_text(encoding="utf-8") == text, "run python -m benchmarks.reference docs"
+    shown = {name for path in pages() for name in BLOCK.findall(path.read_text(encoding="utf-8"))}
+    assert shown == set(TABLES)
+
+
+def test_prose_quotes_no_figure_that_the_tables_lack():
+    texts = {path: path.read_text(encoding="utf-8") for path in pages()}
+    tables = " ".join(found[0] for text in texts.values() for found in BLOCK.finditer(text))
+    measured = set(re.findall(r"\d[\d,]*(?:\.\d+)?%?", tables))
+    del texts[ROOT / "docs/encodings.md"]  # formulas, checked against `check --all` elsewhere
+    for path, text in texts.items():
+        prose = re.sub(r"```.*?```", "", BLOCK.sub("", text), flags=re.DOTALL)
+        quoted = {figure.split()[0] for figure in set(FIGURE.findall(prose)) - NOT_MEASURED}
+        assert not quoted - measured, path.name
+
+
+def test_the_folders_own_tables_are_those_of_its_records(evidence, tmp_path):
+    write_tables(evidence.contents, tmp_path)
+    for made in tmp_path.iterdir():
+        committed = REFERENCE / made.name
+        if made.suffix == ".csv":
+            pd.testing.assert_frame_equal(pd.read_csv(committed), pd.read_csv(made))
+        else:
+            assert committed.read_bytes() == made.read_bytes(), made.name
+
+
+def test_the_folder_is_small_and_whole(evidence):
+    local = ("mlflow.db", "artifacts", "checkpoints", "optuna.db")
+    tops = [path for path in REFERENCE.iterdir() if not path.name.startswith(local)]
+    files = [each for path in tops for each in (path, *path.rglob("*")) if each.is_file()]
+    assert sum(path.stat().st_size for path in files) < 30e6
+    assert not [r.spec.title for r in evidence.contents.store.finals() if r.status == "failed"]
+    assert not any(board.superseded for board in evidence.contents.boards)
+
+
+def test_every_link_between_pages_leads_somewhere():
+    for path in pages():
+        for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", path.read_text(encoding="utf-8")):
+            file, _, anchor = link.partition("#")
+            target = path.parent / file if file else path
+            assert target.exists(), (path.name, link)
+            if anchor:
+                titles = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+                anchors = [re.sub(r"[^\w -]", "", t.lower()).replace(" ", "-") for t in titles]
+                assert anchor in anchors, (path.name, link)

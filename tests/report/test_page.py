@@ -1,0 +1,89 @@
+"""report.html, in a real browser where there is one."""
+
+import html
+import re
+import shlex
+import shutil
+
+import numpy as np
+import pytest
+
+from bench.analysis.comparison import Board
+from bench.experiment.records import RecordStore
+from bench.report.answers import board_answer
+from benchmarks.reference import REFERENCE
+from tests.logs import SMALL, made_up_record
+
+A4_TEXT_WIDTH = 718
+"""In pixels, inside margins of a centimetre."""
+HOSTILE = "<img src=x onerror=\"document.title='run'\">"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (program := shutil.which("chromium") or shutil.which("google-chrome")):
+        pytest.skip("no Chromium on the PATH")
+    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program)
+
+
+def opened(browser, path):
+    page, faults = browser.new_page(viewport={"width": 1280, "height": 800}, offline=True), []
+    page.on("pageerror", faults.append)
+    page.on("request", lambda request: request.url == path.as_uri() or faults.append(request.url))
+    page.goto(path.as_uri())
+    assert not faults
+    return page
+
+
+def test_the_reference_report_stands_alone_and_fits_a_laptop_and_a_page(browser):
+    page = opened(browser, REFERENCE / "report.html")
+    headings = page.locator("h2").all_inner_texts()
+    assert (headings[0], headings[-1]) == ("The answer", "How to repeat it")
+    assert page.evaluate(
+        "document.images.length && [...document.images].every(i => i.naturalWidth)"
+    )
+    overflow = "document.documentElement.scrollWidth - document.documentElement.clientWidth"
+    assert page.evaluate(overflow) == 0
+    page.emulate_media(media="print")
+    page.set_viewport_size({"width": A4_TEXT_WIDTH, "height": 1000})
+    assert page.evaluate(overflow) == 0
+
+
+def test_columns_sort_as_numbers_and_names_stay_text(browser, cli, tmp_path):
+    store = RecordStore(tmp_path / "results/local")
+    for name, value in (("rope", 9.5), (HOSTILE, 10.5), ("alibi", 0.7)):
+        store.add(made_up_record(name, 0, value))
+    assert cli("report").status == 0
+    page = opened(browser, tmp_path / "results/local/report.html")
+    table = page.locator("table").first
+    for expected in (["alibi", "rope", HOSTILE], [HOSTILE, "rope", "alibi"]):
+        table.get_by_role("button", name="NE ↓").click()
+        assert table.locator("td:first-child").all_inner_texts() == expected
+    assert page.title() == "Clockwise report"
+
+
+def test_the_reports_own_commands_ask_for_the_very_same_runs(cli, log_file, tmp_path):
+    common = ("--datasets", log_file.name, "--tasks", "next-item", "--encodings", "rope", *SMALL)
+    assert cli("run", *common, "--trials", 2, "--set", "timezone=Etc/GMT+5").status == 0
+    assert cli("ablate", "gate", *common).status == 0
+    before = sorted(tmp_path.glob("results/local/runs/*"))
+    text = (tmp_path / "results/local/report.html").read_text(encoding="utf-8")
+    commands = [shlex.split(html.unescape(each)) for each in re.findall("<pre>(.*?)</pre>", text)]
+    assert [words[3] for words in commands] == ["run", "run", "ablate"]
+    for words in commands:
+        assert "already finished" in cli(*words[3:]).err
+    assert sorted(tmp_path.glob("results/local/runs/*")) == before
+
+
+def test_the_answer_names_only_what_is_clear():
+    rng = np.random.default_rng(0)
+    records = [
+        made_up_record(name, seed, rng.normal(centre, 0.002))
+        for name, centre in (("rope", 0.8), ("good", 0.7), ("same", 0.8), ("bad", 0.9))
+        for seed in range(5)
+    ]
+    words = board_answer(Board(records))
+    assert words.startswith("good has the best NE, 0.")
+    assert words.endswith("Clearly better than rope: good. Clearly worse than rope: bad.")
+    assert "decides nothing" in board_answer(Board(records[::5]))
