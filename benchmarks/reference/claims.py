@@ -11,6 +11,10 @@ REAL = [*LABELLED, CHECK_INS, Place(MOVIES, "next-item"), Place(MUSIC, "next-ite
 CONTROLS = {name: Place(name, "engagement") for name in (RHYTHM, NULL, HIDDEN)}
 
 
+def _against_rope(evidence: Evidence, place: Place, metric: str) -> Comparison:
+    return Comparison(evidence.required(place, SIREN), evidence.required(place, ROPE), metric)
+
+
 def primary(evidence: Evidence) -> str:
     rope, siren = (evidence.required(FEED, name) for name in (ROPE, SIREN))
     delta = Comparison(siren, rope, "ne").delta
@@ -28,8 +32,7 @@ def primary(evidence: Evidence) -> str:
 
 def headline(evidence: Evidence) -> str:
     pairs = {
-        place: Comparison(*(evidence.required(place, e) for e in (SIREN, ROPE)), place.metric)
-        for place in (*REAL, CONTROLS[RHYTHM])
+        place: _against_rope(evidence, place, place.metric) for place in (*REAL, CONTROLS[RHYTHM])
     }
     rows = []
     for place, change in changes(pairs).items():
@@ -48,7 +51,7 @@ def headline(evidence: Evidence) -> str:
 
 def per_label(evidence: Evidence) -> str:
     family = {
-        (place, name): Comparison(*(evidence.required(place, e) for e in (SIREN, ROPE)), name)
+        (place, name): _against_rope(evidence, place, name)
         for place in LABELLED
         for name in evidence.board(place).metrics
         if name.startswith(("ne_", "auc_"))

@@ -89,8 +89,8 @@ def cost(evidence: Evidence) -> str:
     steps = (row for row in _timings(evidence, "step") if row["implementation"] == SIREN)
     for task, own in grouped(steps, lambda row: row["task"]).items():
         inference, training = sorted(own, key=lambda row: row["pass"])
-        shares = (training["ratio"], inference["ratio"])
-        shares += (training["parameters"] / training["reference_parameters"],)
+        size = training["parameters"] / training["reference_parameters"]
+        shares = (training["ratio"], inference["ratio"], size)
         rows.append([f"`paper` size, {task}", *(f"{share - 1:+.1%}" for share in shares)])
     for task in ("engagement", "next-item"):
         rope, siren = (evidence.required(Place(MOVIES, task), name) for name in (ROPE, SIREN))
