@@ -12,8 +12,10 @@ def board_answer(board: Board) -> str:
     if not cells:
         return "No encoding has a result."
     name, best = next(iter(cells.items()))
-    place = "has the best" if len(cells) > 1 else "has"
-    words = [f"{name} {place} {metric_name(board.primary)}, {best.value.mean:.4f}."]
+    metric = (
+        f"the best {metric_name(board.primary)}," if len(cells) > 1 else metric_name(board.primary)
+    )
+    words = [f"{name} has {metric} {best.value.mean:.4f}."]
     if (leader := next(iter(column))) != name:
         words.append(f"The trivial {leader} is ahead of every encoding.")
     if all(cell.seeds == 1 for cell in cells.values()):

@@ -38,6 +38,7 @@ def write_page(contents: Contents, out: Path) -> None:
     # An ablation's later arms are shown in its own table.
     arms = {board.title for each in contents.ablations for board in list(each.arms.values())[1:]}
     boards = [board for board in contents.boards if board.title not in arms]
+    boards.sort(key=lambda board: (_entrants(board) < 2, board.synthetic))  # real contests first
     audits = {audit["name"]: audit for audit in contents.audits}
     sections = {
         "Leaderboards": [_board_exhibit(contents, board) for board in boards],
@@ -75,6 +76,10 @@ def write_page(contents: Contents, out: Path) -> None:
         )
     )
     write_text(out / "report.html", page)
+
+
+def _entrants(board: Board) -> int:
+    return sum(not row.trivial for row in board.rows)
 
 
 def _board_exhibit(contents: Contents, board: Board) -> Exhibit:

@@ -59,7 +59,9 @@ def probe_plot(probe: dict[str, Any]) -> Figure:
         )
         axes[state].set(title=f"Score, {state}", xlabel="gap in days", ylabel="gap in events")
     figure.colorbar(image, ax=axes["trained"])
-    for peak in probe["trained"]["peaks"]:
+    peaks = probe["trained"]["peaks"]
+    # Lesser peaks crowd together; the table names them.
+    for peak in (each for each in peaks if each["amplitude"] > peaks[0]["amplitude"] / 3):
         place = np.log(peak["hours"]), peak["amplitude"]
         axes["spectrum"].annotate(
             peak["name"], place, (0, 3), textcoords="offset points", ha="center", size=8

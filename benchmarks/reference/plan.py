@@ -31,7 +31,8 @@ PIECES = {
     "primary": [f"ablate benchmarks/reference/primary.toml --seeds 20 --datasets {KUAIRAND}"],
     "claims": [
         f"{_UNTUNED} --datasets {RHYTHM},{NULL} --tasks engagement --encodings rope,siren-rope",
-        f"{_UNTUNED} --datasets {FOURSQUARE} --tasks next-item --encodings rope,siren-rope",
+        f"{_UNTUNED} --datasets {FOURSQUARE} --tasks next-item "
+        "--encodings rope,siren-rope,time-features",
         f"ablate placebo {_FIVE} --datasets {KUAIRAND} --tasks engagement --encodings siren-rope",
         f"ablate paper {_FIVE} --datasets {MOVIES},{KUAIRAND}",
         f"ablate placebo {_FIVE} --datasets {RHYTHM} --tasks engagement --encodings siren-rope",
@@ -39,12 +40,15 @@ PIECES = {
         f"ablate query-time {_FIVE} --datasets {FOURSQUARE},{RHYTHM} --encodings siren-rope",
         f"{_UNTUNED} --datasets {HIDDEN} --tasks engagement "
         "--encodings rope,siren-rope,siren-rope-sine,siren-rope-mlp,spectral-rope",
-        f"ablate gate {_FIVE} --datasets {RHYTHM},{KUAIRAND} --tasks engagement --encodings rope",
-        f"ablate gate {_FIVE} --datasets {FOURSQUARE} --tasks next-item --encodings rope",
-        f"probe --datasets {RHYTHM},{KUAIRAND} --tasks engagement --encodings siren-rope",
+        f"ablate gate {_FIVE} --datasets {RHYTHM} --tasks engagement --encodings rope",
+        f"probe --datasets {RHYTHM} --tasks engagement --encodings siren-rope",
         f"probe --datasets {FOURSQUARE} --encodings siren-rope",
     ],
-    "tuned": [f"run --trials 20 {_FIVE} --datasets {MOVIES} --encodings {_CORE}"],
+    "tuned": [
+        f"run --trials 20 {_FIVE} --datasets {MOVIES} --encodings {_CORE}",
+        f"run --trials 20 {_FIVE} --datasets {KUAIRAND} --tasks engagement "
+        "--encodings rope,siren-rope",
+    ],
     "studies": [
         f"ablate order {_FIVE} --datasets {MOVIES} --tasks next-item",
         f"ablate sensitivity {_FIVE} --datasets {RHYTHM} --tasks engagement --encodings siren-rope",
