@@ -35,7 +35,7 @@ def _gate(row: Row | None) -> str:
 
 
 def _spread(values: Sequence[float]) -> str:
-    return f"{np.mean(values):.2f} ({min(values):.2f} to {max(values):.2f})"
+    return f"{np.mean(values):z.2f} ({min(values):z.2f} to {max(values):z.2f})"
 
 
 def scores(evidence: Evidence) -> str:

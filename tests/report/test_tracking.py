@@ -7,7 +7,8 @@ from urllib.request import urlopen
 import pytest
 
 from bench.experiment.records import RecordStore
-from bench.report.tracking.entries import VIEW_TAG, safe_key
+from bench.report.contents import Contents
+from bench.report.tracking.entries import VIEW_TAG, entries, safe_key
 from bench.report.tracking.server import serving
 from bench.report.tracking.store import Tracking
 from tests.logs import made_up_record
@@ -122,3 +123,12 @@ def test_users_text_stays_text(cli, tmp_path, name, absent):
     cli("report", "--out", fill(tmp_path))
     text = (tmp_path / name).read_text(encoding="utf-8")
     assert "100%" in text and absent not in text
+
+
+def test_a_placebos_row_is_named_apart_from_the_real_one(tmp_path):
+    store, real = RecordStore(tmp_path), made_up_record("rope", 0, 0.8)
+    fake = replace(real.spec, setup="quick+placebo=gaps")
+    for record in (replace(real, run_id=fake.run_id, spec=fake), real):
+        store.add(record)
+    rows = (each for each in entries(Contents(store), tmp_path) if each.tags["kind"] == "summary")
+    assert [each.name for each in rows] == ["rope", "rope (placebo=gaps)"]

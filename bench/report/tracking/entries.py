@@ -84,8 +84,12 @@ KERNELS = Experiment(
 
 def entries(contents: Contents, out: Path) -> Iterator[Entry]:
     """Leaderboards first, so that the UI is useful early in a long import."""
+    plainest: dict[tuple[str, str], str] = {}
     for board in contents.boards:
-        yield from (_summary(board, row) for row in board.rows if row.finished)
+        # Set-ups share an experiment, where a placebo's row must not pass for the real one.
+        first = plainest.setdefault((board.dataset, board.task), board.setup)
+        suffix = "" if board.setup == first else f" ({board.setup.removeprefix(first + '+')})"
+        yield from (_summary(board, row, suffix) for row in board.rows if row.finished)
     for board in contents.boards:
         yield Entry(
             _experiment(board.dataset, board.synthetic, board.task),
@@ -102,7 +106,7 @@ def entries(contents: Contents, out: Path) -> Iterator[Entry]:
     yield from map(_kernel, contents.kernels)
 
 
-def _summary(board: Board, row: Row) -> Entry:
+def _summary(board: Board, row: Row, suffix: str) -> Entry:
     metrics = {
         name: column[row.encoding].value.mean
         for name in board.metrics
@@ -118,7 +122,7 @@ def _summary(board: Board, row: Row) -> Entry:
     return Entry(
         _experiment(board.dataset, board.synthetic, board.task),
         key=f"summary-{digest(board.setup, spec.variant, board.baseline)}",
-        name=row.encoding,
+        name=row.encoding + suffix,
         tags={
             "kind": "summary",
             "encoding": row.encoding,
