@@ -160,11 +160,15 @@ def judge(family: dict[Key, Cell], metric: str) -> dict[Key, Cell]:
     deltas = {key: cell.delta for key, cell in family.items() if cell.delta}
     judged = dict(family)
     for key, p_value in zip(deltas, holm([each.p_value for each in deltas.values()]), strict=True):
-        sign = "better" if as_loss(metric, deltas[key].mean) < 0 else "worse"
-        judged[key] = replace(
-            family[key], p_value=p_value, verdict=sign if p_value < ALPHA else "unclear"
-        )
+        found = verdict(metric, deltas[key], p_value)
+        judged[key] = replace(family[key], p_value=p_value, verdict=found)
     return judged
+
+
+def verdict(metric: str, delta: Estimate, corrected_p: float) -> str:
+    if corrected_p < ALPHA:
+        return "better" if as_loss(metric, delta.mean) < 0 else "worse"
+    return "unclear"
 
 
 def boards(records: Iterable[RunRecord], baseline: str = DEFAULT_BASELINE) -> list[Board]:

@@ -1,6 +1,7 @@
 """Settings, profiles, and the keys of `--set`."""
 
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
@@ -179,6 +180,12 @@ class Overrides:
 
     def applied_to(self, settings: Settings) -> Settings:
         return replace(settings, **self.settings)
+
+
+def split_setup_name(name: str) -> tuple[str, list[str]]:
+    """The profile and the `--set` pairs that `Overrides.setup_name` joined."""
+    profile, *pairs = re.split(r"\+(?=[^+=]+=)", name)
+    return profile.removesuffix("+tuned"), pairs
 
 
 def _unknown_zone(zone: str) -> InputError:

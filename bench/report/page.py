@@ -18,7 +18,7 @@ from bench.report.files import plot_path, save_plot
 from bench.report.kernel_tables import kernel_tables
 from bench.report.leaderboard import slices_table, summary_tables
 from bench.report.probe_exhibit import probe_plot, probe_table
-from bench.report.repeating import ablate_command, machines, run_command
+from bench.report.repeating import ablate_command, machines, run_commands
 from bench.report.table import Table
 from bench.storage import write_text
 
@@ -69,7 +69,8 @@ def write_page(contents: Contents, out: Path) -> None:
         .render(
             answers=[(board.title, board_answer(board)) for board in boards]
             + [(result.title, ablation_answer(result)) for result in contents.ablations],
-            commands=[*map(run_command, boards), *map(ablate_command, contents.ablations)],
+            commands=[command for board in boards for command in run_commands(board)]
+            + list(map(ablate_command, contents.ablations)),
             machines=machines(contents.store.finals()),
             skipped=contents.skipped,
             sections={title: exhibits for title, exhibits in sections.items() if exhibits},

@@ -1,35 +1,41 @@
 """The commands that would make a table again, and the machines that made it."""
 
-import re
 import shlex
 from collections.abc import Iterable, Sequence
 
 from bench.analysis.ablation import AblationResult
-from bench.analysis.comparison import Board
+from bench.analysis.comparison import Board, Row, grouped
 from bench.experiment.ablation import study_names
 from bench.experiment.records import RunRecord
+from bench.experiment.settings import split_setup_name
 from bench.tasks.catalogue import DEFAULT_BASELINE
 
 
-def run_command(board: Board) -> str:
-    trials = max(row.trials for row in board.rows)
-    return _command(["run", "--trials", str(trials)], board)
+def run_commands(board: Board) -> list[str]:
+    """One for each budget of trials and seeds that the board's rows had."""
+    budgets = grouped(_trained(board), lambda row: (row.trials, len(row.records)))
+    return [
+        _command(["run", "--trials", str(trials)], board, rows)
+        for (trials, _), rows in sorted(budgets.items())
+    ]
 
 
 def ablate_command(result: AblationResult) -> str:
-    name = result.study["name"]
+    name, board = result.study["name"], result.first
     study = name if name in study_names() else f"{name}.toml"
-    return _command(["ablate", study], result.first, result.study.get("sets", ()))
+    return _command(["ablate", study], board, _trained(board), result.study.get("sets", ()))
 
 
-def _command(start: list[str], board: Board, left_out: Sequence[str] = ()) -> str:
-    """A set-up's name is its profile and its `--set` pairs, joined by plus signs."""
-    profile, *pairs = re.split(r"\+(?=[^+=]+=)", board.setup)
-    trained = [row for row in board.rows if not row.trivial]
+def _trained(board: Board) -> list[Row]:
+    return [row for row in board.rows if not row.trivial]
+
+
+def _command(start: list[str], board: Board, rows: list[Row], left_out: Sequence[str] = ()) -> str:
+    profile, pairs = split_setup_name(board.setup)
     words = [*start, "--datasets", board.dataset, "--tasks", board.task]
-    words += ["--encodings", ",".join(sorted(row.encoding for row in trained))]
-    words += ["--seeds", str(max((len(row.records) for row in trained), default=1))]
-    words += ["--profile", profile.removesuffix("+tuned")]
+    words += ["--encodings", ",".join(sorted(row.encoding for row in rows))]
+    words += ["--seeds", str(max((len(row.records) for row in rows), default=1))]
+    words += ["--profile", profile]
     words += ["--baseline", board.baseline] * (board.baseline != DEFAULT_BASELINE)
     words += [
         w for pair in pairs if pair.partition("=")[0] not in left_out for w in ("--set", pair)

@@ -7,13 +7,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
-from bench.analysis.comparison import Board, Row, difference
-from bench.analysis.statistics import ALPHA, Estimate, holm
+from bench.analysis.comparison import Board, Row, difference, verdict
+from bench.analysis.statistics import Estimate, holm
 from bench.errors import InputError
 from bench.experiment.records import RecordStore
 from bench.report.contents import Contents
 from bench.report.table import Table
-from bench.tasks.catalogue import TASKS, as_loss
+from bench.tasks.catalogue import TASKS
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -98,8 +98,8 @@ def changes(family: Mapping[Key, Comparison]) -> dict[Key, str]:
     for (key, each), delta, p_value in zip(family.items(), deltas, corrected, strict=True):
         base = mean(each.reference, each.metric, seeds_of=each.row)
         texts[key] = f"{delta.mean / base:+.2%} ± {(delta.interval[1] - delta.mean) / base:.2%}"
-        if p_value < ALPHA:
-            texts[key] += " **better**" if as_loss(each.metric, delta.mean) < 0 else " **worse**"
+        if (found := verdict(each.metric, delta, p_value)) != "unclear":
+            texts[key] += f" **{found}**"
     return texts
 
 

@@ -37,11 +37,13 @@ def make(plan: Iterable[str], out: Path, options: Iterable[str]) -> bool:
         for command in plan:
             say(f"python -m bench {command}")
             try:
-                whole &= not say_failures(_do(*parse(command, *options), folder))
+                records = _do(*parse(command, *options), folder)
             except UnavailableError as error:
                 say(f"Passed over: {error}")
                 whole = False
-            shrink(folder.store)
+                continue
+            shrink(records, folder.store)
+            whole &= not say_failures(records)
         folder.publish()
     return whole
 

@@ -5,11 +5,14 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from bench import Dataset, register_dataset, text_lines
+from bench.errors import UnavailableError
 
 VIDEOS = "kuairand-pure-videos.csv"
 
 
 def first_tags(files: Mapping[str, Path]) -> dict[str, str]:
+    if VIDEOS not in files:  # with no categories, its runs would supersede the committed ones
+        raise UnavailableError(f"kuairand-pure-14-days lacks {VIDEOS}. Put it beside the log.")
     rows = csv.DictReader(text_lines(files[VIDEOS]))
     return {row["video_id"]: row["tag"].partition(",")[0] for row in rows}
 

@@ -32,7 +32,7 @@ def shrunk(record: RunRecord) -> RunRecord:
     )
 
 
-def shrink(store: RecordStore) -> None:
-    for record in store.finals() + store.trials():
+def shrink(records: list[RunRecord], store: RecordStore) -> None:
+    for record in records:
         if to_json(small := shrunk(record)) != to_json(record):
             store.add(small)
