@@ -40,7 +40,7 @@ class SweepProgress:
         self._work_left -= work
         self._show()
 
-    def finish(self, record: RunRecord, work: int) -> None:
+    def finish(self, record: RunRecord, work: int, arm: str = "") -> None:
         self.done += 1
         self._work_left -= work
         self._work_done += work
@@ -54,7 +54,8 @@ class SweepProgress:
             part = "" if record.spec.trial is None else "validation "
             result = f"{part}{primary} {'undefined' if value is None else format(value, '.4f')}"
         times = "; ".join(filter(None, (duration(record.seconds), self._show())))
-        say(f"[{self.done}/{self.total}] {record.spec.title}: {result} ({times})")
+        title = record.spec.title + (f", {arm}" if arm else "")
+        say(f"[{self.done}/{self.total}] {title}: {result} ({times})")
 
     def _show(self) -> str:
         left = ""

@@ -14,7 +14,7 @@ from bench.terminal import say
 from bench.workflow.folder import OutputFolder
 from bench.workflow.request import Request
 from bench.workflow.selection import Selection
-from bench.workflow.sweep import make_executor, sweep
+from bench.workflow.sweep import make_executor, sweep_arms
 
 _GATE = "encoding_lambda"
 
@@ -36,10 +36,7 @@ def arm_selections(ablation: Ablation, request: Request) -> dict[str, Selection]
 
 
 def ablate(ablation: Ablation, arms: dict[str, Selection], folder: OutputFolder) -> list[RunRecord]:
-    records = {}
-    for name, selection in arms.items():
-        say(f"Arm: {name}")
-        records[name] = sweep(selection, make_executor(selection), folder, trials=0, finals=True)
+    records = sweep_arms(arms, make_executor(*arms.values()), folder, trials=0, finals=True)
     places = {(r.spec.dataset, r.spec.task, r.spec.setup) for r in next(iter(records.values()))}
     for dataset, task, setup in sorted(places):
         ids = {

@@ -1,17 +1,17 @@
 """Running a selection's trials and final runs into an output folder."""
 
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Mapping
 from contextlib import closing
 from dataclasses import replace
 
-from bench.analysis.comparison import Board
+from bench.analysis.comparison import Board, grouped
 from bench.errors import describe
 from bench.experiment.environment import devices_for
 from bench.experiment.executors import Executor, LocalExecutor
 from bench.experiment.job import ClassSource, Job, failed
 from bench.experiment.records import RunRecord
-from bench.experiment.scheduling import drive
+from bench.experiment.scheduling import Chain, drive
 from bench.experiment.spec import RunSpec
 from bench.experiment.tuning import Study
 from bench.hardware import cores
@@ -25,17 +25,18 @@ from bench.workflow.screening import screen
 from bench.workflow.selection import Arena, Selection
 
 
-def make_executor(selection: Selection) -> Executor:
+def make_executor(*selections: Selection) -> Executor:
     """Also reads the data, so that all bad input is met before the output folder is touched."""
-    request = selection.request
+    request = selections[0].request
     devices = [] if request.scheduler else devices_for(request.device)
-    for reason in selection.arenas and selection.skipped.values():
+    reasons = (reason for each in selections for reason in each.arenas and each.skipped.values())
+    for reason in dict.fromkeys(reasons):
         say(f"Skipping: {reason}")
     if request.scheduler:
         from bench.experiment.cluster import ClusterExecutor
 
         return ClusterExecutor(request.scheduler, request.device)
-    return LocalExecutor(local_jobs(selection), devices)
+    return LocalExecutor(min(map(local_jobs, selections)), devices)
 
 
 def local_jobs(selection: Selection) -> int:
@@ -49,29 +50,43 @@ def sweep(
     selection: Selection, executor: Executor, folder: OutputFolder, trials: int, finals: bool
 ) -> list[RunRecord]:
     """Tune each encoding up to `trials`, then do the final runs if asked. Returns all records."""
-    selection.name_apart([r.spec for r in folder.store.finals() + folder.store.trials()])
-    with closing(executor), sweep_progress() as progress:
-        executor.prepare(_runs_to_expect(selection, folder, trials), selection.settings.threads)
-        for arena in selection.arenas:
-            for key in (arena.data.name, f"{arena.data.name} {arena.task}"):
-                folder.skipped.pop(key, None)
-            record_audit(arena.data, arena.split, folder.store)
-        folder.skipped |= selection.skipped
+    return sweep_arms({"": selection}, executor, folder, trials, finals)[""]
 
-        running = _Sweep(selection, folder, progress)
-        for arena, _ in entrants(selection):
-            progress.expect(trials + finals * selection.seeds, arena.size)
+
+def sweep_arms(
+    arms: Mapping[str, Selection],
+    executor: Executor,
+    folder: OutputFolder,
+    trials: int,
+    finals: bool,
+) -> dict[str, list[RunRecord]]:
+    """Several selections in one queue, so that no worker waits for an arm's last run."""
+    for selection in arms.values():
+        selection.name_apart([r.spec for r in folder.store.finals() + folder.store.trials()])
+    with closing(executor), sweep_progress() as progress:
+        expected = sum(_runs_to_expect(selection, folder, trials) for selection in arms.values())
+        executor.prepare(expected, max(selection.settings.threads for selection in arms.values()))
+        for selection in arms.values():
+            _record_data(selection, folder)
+            for arena, _ in entrants(selection):
+                progress.expect(trials + finals * selection.seeds, arena.size)
+
+        running = _Sweep(arms, folder, progress)
         if trials:
-            studies = [running.tune(arena, name, trials) for arena, name in entrants(selection)]
-            drive(studies, executor, progress.on_epoch, running.publish_news)
+            drive(running.studies(trials), executor, progress.on_epoch, running.publish_news)
         if finals:
-            runs = sorted(final_runs(selection, folder.store), key=running.place_in_queue)
-            progress.expect(sum(spec.trivial for _, spec in runs), 0)
-            chains = [running.obtain(*run) for run in runs]
-            drive(chains, executor, progress.on_epoch, running.publish_news)
+            drive(running.finals(), executor, progress.on_epoch, running.publish_news)
     if progress.reused:
         say(f"Runs that were already finished, and so skipped: {progress.reused}.")
     return running.records
+
+
+def _record_data(selection: Selection, folder: OutputFolder) -> None:
+    for arena in selection.arenas:
+        for key in (arena.data.name, f"{arena.data.name} {arena.task}"):
+            folder.skipped.pop(key, None)
+        record_audit(arena.data, arena.split, folder.store)
+    folder.skipped |= selection.skipped
 
 
 def _runs_to_expect(selection: Selection, folder: OutputFolder, trials: int) -> int:
@@ -82,27 +97,45 @@ def _runs_to_expect(selection: Selection, folder: OutputFolder, trials: int) -> 
 
 
 class _Sweep:
-    def __init__(self, selection: Selection, folder: OutputFolder, progress: SweepProgress) -> None:
-        self.selection, self.folder, self.progress = selection, folder, progress
-        self.records: list[RunRecord] = []
-        self._faults = screen(selection)
+    def __init__(
+        self, arms: Mapping[str, Selection], folder: OutputFolder, progress: SweepProgress
+    ) -> None:
+        self.arms, self.folder, self.progress = arms, folder, progress
+        self.records: dict[str, list[RunRecord]] = {arm: [] for arm in arms}
+        self._faults = {arm: screen(selection) for arm, selection in arms.items()}
         self._shown = {r.run_id for board in folder.contents().boards for r in board.records}
         self._has_news = False
-
-    def place_in_queue(self, run: tuple[Arena, RunSpec]) -> bool:
-        """Finished runs come first, so that the count of those left is right from the start."""
-        return self.folder.store.result_for(run[1]) is None
 
     def publish_news(self) -> None:
         if self._has_news and self.folder.publish_if_due():
             self._has_news = False
 
-    def tune(self, arena: Arena, name: str, budget: int) -> Generator[Job, RunRecord, None]:
-        study = study_for(self.selection, arena, name)
+    def studies(self, budget: int) -> list[Chain]:
+        return [
+            self._tune(arm, arena, name, budget)
+            for arm, selection in self.arms.items()
+            for arena, name in entrants(selection)
+        ]
+
+    def finals(self) -> list[Chain]:
+        """A chain per result, which the arms that share it take from the first."""
+        store = self.folder.store
+        runs = [(arm, *run) for arm, own in self.arms.items() for run in final_runs(own, store)]
+        self.progress.expect(sum(spec.trivial for _, _, spec in runs), 0)
+        # Finished runs come first, so that the count of those left is right from the start.
+        runs.sort(key=lambda run: store.result_for(run[2]) is None)
+        return list(map(self._in_turn, grouped(runs, lambda run: run[2].result_key).values()))
+
+    def _in_turn(self, runs: list[tuple[str, Arena, RunSpec]]) -> Chain:
+        for run in runs:
+            yield from self._obtain(*run)
+
+    def _tune(self, arm: str, arena: Arena, name: str, budget: int) -> Chain:
+        study = study_for(self.arms[arm], arena, name)
         trials: list[RunRecord] = []
         while len(trials) < budget:
             done_before = self.progress.done
-            trials.append((yield from self.obtain(arena, study.propose(trials))))
+            trials.append((yield from self._obtain(arm, arena, study.propose(trials))))
             if self.progress.done > done_before or len(trials) == budget:
                 self._store(study, trials)
 
@@ -112,7 +145,9 @@ class _Sweep:
         except Exception as error:  # the records hold the study; Optuna's store only shows it
             say(f"optuna.db was not updated ({describe(error)}). Remove it to have it rebuilt.")
 
-    def obtain(self, arena: Arena, spec: RunSpec) -> Generator[Job, RunRecord, RunRecord]:
+    def _obtain(
+        self, arm: str, arena: Arena, spec: RunSpec
+    ) -> Generator[Job, RunRecord, RunRecord]:
         """The run's record: from the folder if it is there, else by running it."""
         store, work = self.folder.store, 0 if spec.trivial else arena.size
         if record := store.result_for(spec):
@@ -124,22 +159,19 @@ class _Sweep:
             self.progress.skip(work)
         else:
             checkpoint = self.folder.checkpoint(spec.result_key)
-            if fault := self._faults.get(spec.encoding):
+            if fault := self._faults[arm].get(spec.encoding):
                 record = failed(RunRecord(spec.run_id, spec), fault)
             else:
-                source = (
-                    None
-                    if spec.trivial
-                    else ClassSource.of(self.selection.encodings[spec.encoding])
-                )
+                classes = self.arms[arm].encodings
+                source = None if spec.trivial else ClassSource.of(classes[spec.encoding])
                 record = yield Job(spec, arena.data.folder, source, checkpoint)
             record = replace(record, requested=time.time())  # by the driver's clock, not a worker's
             store.add(record)
             if record.environment:  # else its worker died, and a later try can go on from here
                 checkpoint.unlink(missing_ok=True)
-            self.progress.finish(record, work)
+            self.progress.finish(record, work, arm)
             self._has_news |= not spec.trivial
-        self.records.append(record)
+        self.records[arm].append(record)
         return record
 
 

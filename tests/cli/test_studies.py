@@ -1,5 +1,6 @@
 import json
 import math
+import threading
 
 import numpy as np
 import pandas as pd
@@ -10,10 +11,13 @@ from bench import DAY, Dims, Tokens, create_encoding
 from bench.analysis.probe import scores, spectrum_of
 from bench.data.placebo import with_placebo
 from bench.data.split import Split
-from bench.experiment.ablation import load_ablation, study_names
-from bench.experiment.records import RecordStore
+from bench.experiment.ablation import Ablation, load_ablation, study_names
+from bench.experiment.executors import Executor
+from bench.experiment.records import RecordStore, RunRecord
+from bench.workflow.folder import open_folder
 from bench.workflow.request import Request
 from bench.workflow.studies import arm_selections
+from bench.workflow.sweep import sweep_arms
 from tests.logs import SMALL, event_frame, read, readme_example
 
 
@@ -71,6 +75,32 @@ def test_ablate_compares_arms_and_probe_draws_the_control(cli, log_file, tmp_pat
     assert all(each["trained"]["sweeps"] != each["untrained"]["sweeps"] for each in numbers)
     assert "Study gate" in (tmp_path / "results/local/report.html").read_text(encoding="utf-8")
     assert cli("probe", "--encodings", "alibi").status == 2
+
+
+def test_a_studys_arms_train_side_by_side_and_share_equal_runs(log_file, tmp_path):
+    class Meeting(Executor):
+        """Ends no training until three are under way."""
+
+        slots, trained, together = 8, [], threading.Barrier(3, timeout=60)
+
+        def run(self, job, on_epoch):
+            if not job.spec.trivial:
+                self.trained.append(job.spec.encoding)
+                self.together.wait()
+            return RunRecord(job.spec.run_id, job.spec, "not applicable")
+
+        def close(self):
+            pass
+
+    settings = {"a": {}, "b": {"siren-rope.omega0": 30}}
+    study = Ablation("s", "", ["rope", "siren-rope"], ["next-item"], settings, {})
+    arms = arm_selections(study, Request(datasets=[("", str(log_file))]))
+    with open_folder(tmp_path / "out") as folder:
+        records = sweep_arms(arms, Meeting(), folder, trials=0, finals=True)
+    assert sorted(Meeting.trained) == ["rope", "siren-rope", "siren-rope"]
+    for arm, setup in (("a", "quick"), ("b", "quick+siren-rope.omega0=30")):
+        trained = {(r.spec.encoding, r.spec.setup) for r in records[arm] if not r.spec.trivial}
+        assert trained == {("rope", setup), ("siren-rope", setup)}
 
 
 def test_a_length_scaling_changes_the_test_and_not_the_training(cli, log_file, tmp_path):
