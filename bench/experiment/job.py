@@ -60,6 +60,8 @@ class Job:
     source: ClassSource | None = None
     """None for a trivial baseline, or a class that only the driving process has."""
     checkpoint: Path | None = None
+    keep_model: bool = False
+    """Leave the trained model in the checkpoint, for a later job to test."""
 
 
 def run_job(job: Job, device: str, on_epoch: Callable[[int], None] | None = None) -> RunRecord:
@@ -123,6 +125,8 @@ def _train(
     cls = job.source.load() if job.source else ENCODINGS.get(spec.encoding)
     trainer = Trainer(task, partial(cls, **spec.options), spec.settings, spec.seed, device)
     trainer.fit(job.checkpoint, on_epoch)
+    if job.checkpoint and job.keep_model:
+        trainer.save(job.checkpoint)
     progress, encoding = trainer.progress, trainer.model.encoding
     record = replace(
         record,

@@ -1,6 +1,6 @@
 """What identifies a run."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -50,6 +50,11 @@ class RunSpec:
     def result_key(self) -> str:
         """A hash of all that decides the result."""
         return digest(self.variant, self.seed, self.trial is None)
+
+    @cached_property
+    def model_key(self) -> str:
+        """Equal for runs that train the same model, on whatever window they then test it."""
+        return replace(self, settings=replace(self.settings, test_length=0)).result_key
 
     @cached_property
     def run_id(self) -> str:

@@ -228,7 +228,7 @@ class Trainer:
             with self.using(mean_weights):
                 self._validate(loss)
             if checkpoint and time.monotonic() - saved_at >= CHECKPOINT_SECONDS:
-                self._save(checkpoint)
+                self.save(checkpoint)
                 saved_at = time.monotonic()
             if on_epoch:
                 on_epoch(self.progress.epoch)
@@ -249,7 +249,7 @@ class Trainer:
             progress.best, progress.best_epoch = value, progress.epoch
             progress.best_state = copy.deepcopy(self.model.state_dict())
 
-    def _save(self, path: Path) -> None:
+    def save(self, path: Path) -> None:
         state = {
             "model": self.model.state_dict(),
             "optimiser": self.optimiser.state_dict(),

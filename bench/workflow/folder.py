@@ -43,8 +43,8 @@ class OutputFolder:
     def contents(self) -> Contents:
         return Contents(self.store, self.baseline, list(self.skipped.values()))
 
-    def checkpoint(self, result_key: str) -> Path:
-        return self.path.resolve() / "checkpoints" / f"{result_key}.pt"
+    def checkpoint(self, model_key: str) -> Path:
+        return self.path.resolve() / "checkpoints" / f"{model_key}.pt"
 
     def publish_if_due(self) -> bool:
         if (started := time.monotonic()) < self._next_publication:

@@ -118,17 +118,19 @@ class _Sweep:
         ]
 
     def finals(self) -> list[Chain]:
-        """A chain per result, which the arms that share it take from the first."""
+        """A chain per model, so that the runs which share one train it once."""
         store = self.folder.store
         runs = [(arm, *run) for arm, own in self.arms.items() for run in final_runs(own, store)]
         self.progress.expect(sum(spec.trivial for _, _, spec in runs), 0)
         # Finished runs come first, so that the count of those left is right from the start.
         runs.sort(key=lambda run: store.result_for(run[2]) is None)
-        return list(map(self._in_turn, grouped(runs, lambda run: run[2].result_key).values()))
+        return list(map(self._in_turn, grouped(runs, lambda run: run[2].model_key).values()))
 
     def _in_turn(self, runs: list[tuple[str, Arena, RunSpec]]) -> Chain:
-        for run in runs:
-            yield from self._obtain(*run)
+        store = self.folder.store
+        for done, (arm, arena, spec) in enumerate(runs, start=1):
+            lacking = {later.result_key for *_, later in runs[done:] if not store.result_for(later)}
+            yield from self._obtain(arm, arena, spec, keep_model=bool(lacking - {spec.result_key}))
 
     def _tune(self, arm: str, arena: Arena, name: str, budget: int) -> Chain:
         study = study_for(self.arms[arm], arena, name)
@@ -146,7 +148,7 @@ class _Sweep:
             say(f"optuna.db was not updated ({describe(error)}). Remove it to have it rebuilt.")
 
     def _obtain(
-        self, arm: str, arena: Arena, spec: RunSpec
+        self, arm: str, arena: Arena, spec: RunSpec, keep_model: bool = False
     ) -> Generator[Job, RunRecord, RunRecord]:
         """The run's record: from the folder if it is there, else by running it."""
         store, work = self.folder.store, 0 if spec.trivial else arena.size
@@ -158,16 +160,17 @@ class _Sweep:
                 store.add(record)
             self.progress.skip(work)
         else:
-            checkpoint = self.folder.checkpoint(spec.result_key)
+            checkpoint = self.folder.checkpoint(spec.model_key)
             if fault := self._faults[arm].get(spec.encoding):
                 record = failed(RunRecord(spec.run_id, spec), fault)
             else:
                 classes = self.arms[arm].encodings
                 source = None if spec.trivial else ClassSource.of(classes[spec.encoding])
-                record = yield Job(spec, arena.data.folder, source, checkpoint)
+                record = yield Job(spec, arena.data.folder, source, checkpoint, keep_model)
             record = replace(record, requested=time.time())  # by the driver's clock, not a worker's
             store.add(record)
-            if record.environment:  # else its worker died, and a later try can go on from here
+            # With no environment its worker died, and a later try can go on from here.
+            if record.environment and not keep_model:
                 checkpoint.unlink(missing_ok=True)
             self.progress.finish(record, work, arm)
             self._has_news |= not spec.trivial

@@ -123,6 +123,22 @@ def test_a_length_scaling_changes_the_test_and_not_the_training(cli, log_file, t
     assert plain.metrics["mrr"] != scaled.metrics["mrr"]
 
 
+def test_test_lengths_share_one_training_and_score_as_if_alone(cli, log_file, tmp_path):
+    (tmp_path / "long.toml").write_text("[arms.short]\n[arms.long]\ntest_length = 20\n")
+    common = ("--datasets", log_file, "--tasks", "next-item", "--encodings", "siren-rope", *SMALL)
+    assert cli("ablate", "long.toml", *common, "--out", "study").status == 0
+    assert cli("run", *common, "--set", "test_length=20", "--out", "alone").status == 0
+    short, long, alone = (
+        record.metrics
+        for out in ("study", "alone")
+        for record in sorted(RecordStore(tmp_path / out).finals(), key=lambda r: r.spec.setup)
+        if not record.spec.trivial
+    )
+    assert short["mrr"] != long["mrr"] == alone["mrr"]
+    assert short["train_targets_per_s"] == long["train_targets_per_s"]  # timed once
+    assert not list(tmp_path.glob("study/checkpoints/*"))
+
+
 def test_clamping_holds_the_long_range_input_at_its_training_range():
     dims = Dims(32, 2, time_span=70 * DAY)
     weeks = Tokens.from_times([[70 * DAY], [140 * DAY]], dims)
