@@ -4,6 +4,7 @@ import time
 from collections.abc import Generator, Mapping
 from contextlib import closing
 from dataclasses import replace
+from typing import NamedTuple
 
 from bench.analysis.comparison import Board, grouped
 from bench.errors import describe
@@ -96,6 +97,16 @@ def _runs_to_expect(selection: Selection, folder: OutputFolder, trials: int) -> 
     return len(untuned) if trials else sum(not folder.store.result_for(spec) for spec in seeded)
 
 
+class _Run(NamedTuple):
+    arm: str
+    arena: Arena
+    spec: RunSpec
+
+    @property
+    def work(self) -> int:
+        return 0 if self.spec.trivial else self.arena.size
+
+
 class _Sweep:
     def __init__(
         self, arms: Mapping[str, Selection], folder: OutputFolder, progress: SweepProgress
@@ -120,24 +131,31 @@ class _Sweep:
     def finals(self) -> list[Chain]:
         """A chain per model, so that the runs which share one train it once."""
         store = self.folder.store
-        runs = [(arm, *run) for arm, own in self.arms.items() for run in final_runs(own, store)]
-        self.progress.expect(sum(spec.trivial for _, _, spec in runs), 0)
+        runs = [_Run(arm, *run) for arm, own in self.arms.items() for run in final_runs(own, store)]
+        self.progress.expect(sum(run.spec.trivial for run in runs), 0)
         # Finished runs come first, so that the count of those left is right from the start.
-        runs.sort(key=lambda run: store.result_for(run[2]) is None)
-        return list(map(self._in_turn, grouped(runs, lambda run: run[2].model_key).values()))
+        runs.sort(key=lambda run: store.result_for(run.spec) is None)
+        results = list(grouped(runs, lambda run: run.spec.result_key).values())
+        for repeat in (run for equals in results for run in equals[1:]):
+            self.progress.skip(repeat.work)
+        models = grouped(results, lambda equals: equals[0].spec.model_key)
+        return list(map(self._in_turn, models.values()))
 
-    def _in_turn(self, runs: list[tuple[str, Arena, RunSpec]]) -> Chain:
+    def _in_turn(self, results: list[list[_Run]]) -> Chain:
+        """One model's results, each with the runs of all the arms that show it."""
         store = self.folder.store
-        for done, (arm, arena, spec) in enumerate(runs, start=1):
-            lacking = {later.result_key for *_, later in runs[done:] if not store.result_for(later)}
-            yield from self._obtain(arm, arena, spec, keep_model=bool(lacking - {spec.result_key}))
+        for done, (first, *equals) in enumerate(results, start=1):
+            more = any(not store.result_for(later[0].spec) for later in results[done:])
+            record = yield from self._obtain(first, keep_model=more)
+            for arm, _, spec in equals:
+                self.records[arm].append(self._shown_as(spec, store.result_for(spec) or record))
 
     def _tune(self, arm: str, arena: Arena, name: str, budget: int) -> Chain:
         study = study_for(self.arms[arm], arena, name)
         trials: list[RunRecord] = []
         while len(trials) < budget:
             done_before = self.progress.done
-            trials.append((yield from self._obtain(arm, arena, study.propose(trials))))
+            trials.append((yield from self._obtain(_Run(arm, arena, study.propose(trials)))))
             if self.progress.done > done_before or len(trials) == budget:
                 self._store(study, trials)
 
@@ -147,18 +165,12 @@ class _Sweep:
         except Exception as error:  # the records hold the study; Optuna's store only shows it
             say(f"optuna.db was not updated ({describe(error)}). Remove it to have it rebuilt.")
 
-    def _obtain(
-        self, arm: str, arena: Arena, spec: RunSpec, keep_model: bool = False
-    ) -> Generator[Job, RunRecord, RunRecord]:
+    def _obtain(self, run: _Run, keep_model: bool = False) -> Generator[Job, RunRecord, RunRecord]:
         """The run's record: from the folder if it is there, else by running it."""
-        store, work = self.folder.store, 0 if spec.trivial else arena.size
+        store, (arm, arena, spec) = self.folder.store, run
         if record := store.result_for(spec):
-            if record.run_id != spec.run_id or (
-                spec.trial is None and spec.run_id not in self._shown
-            ):
-                record = replace(record, run_id=spec.run_id, spec=spec, requested=time.time())
-                store.add(record)
-            self.progress.skip(work)
+            record = self._shown_as(spec, record)
+            self.progress.skip(run.work)
         else:
             checkpoint = self.folder.checkpoint(spec.model_key)
             if fault := self._faults[arm].get(spec.encoding):
@@ -172,9 +184,16 @@ class _Sweep:
             # With no environment its worker died, and a later try can go on from here.
             if record.environment and not keep_model:
                 checkpoint.unlink(missing_ok=True)
-            self.progress.finish(record, work, arm)
+            self.progress.finish(record, run.work, arm)
             self._has_news |= not spec.trivial
         self.records[arm].append(record)
+        return record
+
+    def _shown_as(self, spec: RunSpec, record: RunRecord) -> RunRecord:
+        """The record, stored as this run's and as its row's latest version if it is not yet."""
+        if record.run_id != spec.run_id or (spec.trial is None and spec.run_id not in self._shown):
+            record = replace(record, run_id=spec.run_id, spec=spec, requested=time.time())
+            self.folder.store.add(record)
         return record
 
 
