@@ -12,6 +12,7 @@ from bench.analysis.facts import measure_facts
 from bench.analysis.properties import PREREQUISITES, QUICK, THOROUGH, Broken
 from bench.analysis.specimen import DIMS
 from bench.errors import NotApplicable, describe
+from bench.experiment.job import torch_state
 from bench.model.encoding import Encoding
 from bench.model.registry import ENCODINGS, lineage
 from bench.model.tokens import Dims
@@ -53,7 +54,8 @@ def check_encoding(
     cls = ENCODINGS.get(encoding) if isinstance(encoding, str) else encoding
     report = CheckReport(encoding if isinstance(encoding, str) else cls.__name__)
     make = partial(cls, **options)
-    with torch.random.fork_rng(devices=[]), torch.no_grad():
+    # On a busy machine, threads that wait for each other at every tiny step cost minutes.
+    with torch_state(threads=1), torch.no_grad():
         for name, check in (PREREQUISITES | QUICK | ({} if quick else THOROUGH)).items():
             try:
                 check(make, dims)

@@ -12,6 +12,7 @@ import torch
 
 from bench.data.clock import DAY, HOUR, MINUTE, WEEK
 from bench.errors import InputError
+from bench.experiment.job import torch_state
 from bench.experiment.records import RunRecord
 from bench.experiment.training import reseed
 from bench.model.attention import Attention
@@ -37,6 +38,7 @@ _NAMED = {
 }
 
 
+@torch_state(threads=1)
 def probe(record: RunRecord) -> dict[str, Any]:
     """Plain data, for the trained encoding and for the same one as it was before training."""
     spec, dims = record.spec, Dims(**record.dims)

@@ -6,6 +6,7 @@ import torch
 from torch import nn
 
 from bench import Encoding, Range, check_encoding, rope_frequencies
+from bench.experiment.job import torch_state
 from bench.model.registry import ENCODINGS
 from bench.report.encodings_table import encodings_table
 from bench.report.table import escape_markdown
@@ -167,3 +168,17 @@ def test_a_graph_break_is_a_fact_and_no_fault():
     )
     assert report
     assert report.facts["compiles without a graph break"] is False
+
+
+def test_the_checker_uses_one_thread_and_gives_the_callers_back():
+    seen = set()
+
+    class Counting(Encoding):
+        def embed(self, x, query, key):
+            seen.add(torch.get_num_threads())
+            return x
+
+    with torch_state(threads=2):
+        assert check_encoding(Counting, quick=True)
+        assert torch.get_num_threads() == 2
+    assert seen == {1}
