@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
+from bench.analysis.ablation import AblationResult
 from bench.analysis.comparison import Board, Row, difference, verdict
 from bench.analysis.statistics import Estimate, holm
 from bench.errors import InputError
@@ -72,6 +73,15 @@ class Evidence:
                 "Make it with `python -m benchmarks.reference make`."
             )
         return row
+
+    def study(self, name: str) -> AblationResult:
+        """One that ran on a single data set and task."""
+        for result in self.contents.ablations:
+            if result.study["name"] == name:
+                return result
+        raise InputError(
+            f"{self.folder} has no study {name}. Run `python -m benchmarks.reference make`."
+        )
 
     def name(self, place: Place) -> str:
         return f"`{place.dataset}`" + " (synthetic)" * self.board(place).synthetic

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
-from benchmarks.reference import ROOT, claims, harness, learned
+from benchmarks.reference import ROOT, beyond, claims, harness, learned
 from benchmarks.reference.evidence import Evidence
 
 BLOCK = re.compile(r"<!-- measured: (\w+) -->\n.*?<!-- end -->", re.DOTALL)
@@ -14,6 +14,7 @@ TABLES: dict[str, Callable[[Evidence], str]] = {
     for table in (
         *(claims.primary, claims.headline, claims.per_label, claims.rivals, claims.branches),
         *(claims.placebos, claims.controls, learned.gates, learned.scores),
+        *(beyond.sensitivity, beyond.order, beyond.length),
         *(harness.calibration, harness.inventory, harness.coverage, harness.rotation),
         *(harness.cost, harness.peer, harness.sweeps, harness.scale),
     )

@@ -26,7 +26,7 @@ PIECES = {
     "core": [
         f"{_UNTUNED} --datasets {RHYTHM},{NULL},{HIDDEN} --tasks engagement --encodings {_CORE}",
         f"{_UNTUNED} --datasets {FOURSQUARE} --tasks next-item --encodings {_CORE}",
-        f"{_UNTUNED} --datasets {KUAIRAND} --encodings {_CORE}",
+        f"{_UNTUNED} --datasets {KUAIRAND} --tasks engagement --encodings {_CORE}",
     ],
     "primary": [f"ablate benchmarks/reference/primary.toml --seeds 20 --datasets {KUAIRAND}"],
     "claims": [
@@ -44,11 +44,7 @@ PIECES = {
         f"probe --datasets {RHYTHM} --tasks engagement --encodings siren-rope",
         f"probe --datasets {FOURSQUARE} --encodings siren-rope",
     ],
-    "tuned": [
-        f"run --trials 20 {_FIVE} --datasets {MOVIES} --encodings {_CORE}",
-        f"run --trials 20 {_FIVE} --datasets {KUAIRAND} --tasks engagement "
-        "--encodings rope,siren-rope",
-    ],
+    "tuned": [f"run --trials 10 {_FIVE} --datasets {MOVIES} --encodings {_CORE}"],
     "studies": [
         f"ablate order {_FIVE} --datasets {MOVIES} --tasks next-item",
         f"ablate sensitivity {_FIVE} --datasets {RHYTHM} --tasks engagement --encodings siren-rope",

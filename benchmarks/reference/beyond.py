@@ -1,0 +1,106 @@
+"""The tables beyond the paper's claims: tuning, the other encodings, and the further studies."""
+
+from bench.analysis.comparison import Row, grouped
+from bench.experiment.settings import CORE_ENCODINGS
+from bench.report.leaderboard import metric_title
+from benchmarks.reference.claims import CHECK_INS, FEED, ROPE, SIREN
+from benchmarks.reference.evidence import Comparison, Evidence, Place, changes, grid, mean
+from benchmarks.reference.plan import MOVIES
+
+TUNED = "quick+tuned"
+_MOVIES = [Place(MOVIES, "engagement"), Place(MOVIES, "next-item")]
+
+
+def _against_rope(evidence: Evidence, place: Place, name: str, setup: str) -> Comparison:
+    row, rope = (evidence.required(place, each, setup) for each in (name, ROPE))
+    return Comparison(row, rope, place.metric)
+
+
+def tuning(evidence: Evidence) -> str:
+    family = {place: _against_rope(evidence, place, SIREN, TUNED) for place in _MOVIES}
+    rows = []
+    for place, change in changes(family).items():
+        pair = family[place]
+        steps = (
+            f"{mean(evidence.required(place, row.encoding), place.metric, row):.4f} → "
+            f"{mean(row, place.metric):.4f}"
+            for row in (pair.reference, pair.row)
+        )
+        name = evidence.name(place)
+        rows.append([name, metric_title(place.metric), str(pair.row.trials), *steps, change])
+    return grid(["data", "metric", "trials", "`rope`", "`siren-rope`", "change, both tuned"], rows)
+
+
+def core(evidence: Evidence) -> str:
+    columns = [(FEED, "quick"), (CHECK_INS, "quick"), *((place, TUNED) for place in _MOVIES)]
+    others = [name for name in CORE_ENCODINGS if name != ROPE]
+    found = changes({
+        (name, place): _against_rope(evidence, place, name, setup)
+        for name in others
+        for place, setup in columns
+    })  # fmt: skip
+    titles = [
+        f"{evidence.name(place)}{', tuned' * (setup == TUNED)}, {metric_title(place.metric)}"
+        for place, setup in columns
+    ]
+    rows = [[f"`{name}`", *(found[name, place] for place, _ in columns)] for name in others]
+    return grid(["against `rope`", *titles], rows)
+
+
+def sensitivity(evidence: Evidence) -> str:
+    study = evidence.study("sensitivity")
+    arms = {arm: _row(board.rows, SIREN) for arm, board in study.arms.items()}
+    defaults, metric = next(iter(arms.values())), study.first.primary
+    found = changes({
+        arm: Comparison(row, defaults, metric) for arm, row in arms.items() if row is not defaults
+    })  # fmt: skip
+    usual = {"omega0": 10, "width": 64}
+    cells = {
+        (options["omega0"], options["width"]): found.get(arm, f"{mean(row, metric):.4f}")
+        for arm, row in arms.items()
+        if "clamp" not in (options := usual | row.records[0].spec.options)
+    }
+    widths = sorted({width for _, width in cells})
+    rows = [
+        [f"ω₀ = {omega:g}", *(cells[key] for key in own)]
+        for omega, own in grouped(sorted(cells), lambda key: key[0]).items()
+    ]
+    clamped = found["long-range time clamped"]
+    rows.append(["clamped", *(clamped * (width == usual["width"]) for width in widths)])
+    return grid([metric_title(metric), *(f"width {width}" for width in widths)], rows)
+
+
+def _against_first_arm(
+    evidence: Evidence, name: str
+) -> tuple[dict[str, str], dict[tuple[str, str], str]]:
+    """Each encoding's mean in the first arm, and its change in each arm that concerns it."""
+    study = evidence.study(name)
+    metric = study.first.primary
+    first = {each: _row(study.first.rows, each) for each in study.encodings}
+    family = {
+        (each, arm): Comparison(_row(study.arms[arm].rows, each), first[each], metric)
+        for each, arm in study.against_first_arm()
+    }
+    return {each: f"{mean(row, metric):.4f}" for each, row in first.items()}, changes(family)
+
+
+def order(evidence: Evidence) -> str:
+    means, found = _against_first_arm(evidence, "order")
+    first, *arms = evidence.study("order").arms
+    rows = [[f"`{name}`", means[name], *(found[name, arm] for arm in arms)] for name in means]
+    return grid(["encoding", first, *arms], rows)
+
+
+def length(evidence: Evidence) -> str:
+    means, found = _against_first_arm(evidence, "length")
+    rows = []
+    for name in means:
+        rows.append([f"`{name}`", means[name], found[name, "2×"], found[name, "4×"]])
+        for scaling in ("linear", "ntk", "yarn") * (name == ROPE):
+            cells = (found[name, f"{times}, {scaling}"] for times in ("2×", "4×"))
+            rows.append([f"`{name}`, {scaling}", "", *cells])
+    return grid(["encoding", "1×", "2×", "4×"], rows)
+
+
+def _row(rows: list[Row], encoding: str) -> Row:
+    return next(row for row in rows if row.encoding == encoding)
