@@ -37,15 +37,16 @@ class AblationResult:
     def against_first_arm(self) -> dict[tuple[str, str], Cell]:
         """Per encoding and later arm, with Holm's correction over them all.
 
-        An arm that does not concern an encoding has its very same runs, and is left out.
+        An arm that does not concern an encoding has an earlier arm's very runs, and is left out.
         """
         metric, reference = self.first.primary, {row.encoding: row for row in self.first.rows}
-        cells = {}
+        cells, seen = {}, {row.variant for row in self.first.rows}
         for arm, board in list(self.arms.items())[1:]:
             for row in board.rows:
                 other = reference.get(row.encoding)
-                if row.trivial or not other or row.variant == other.variant:
+                if row.trivial or not other or row.variant in seen:
                     continue
+                seen.add(row.variant)
                 cell = board.column(metric).get(row.encoding, Cell(0, Estimate(float("nan"))))
                 cells[row.encoding, arm] = Cell(
                     cell.seeds, cell.value, difference(row, other, metric)

@@ -8,6 +8,8 @@ import pytest
 import torch
 
 from bench import DAY, Dims, Tokens, create_encoding
+from bench.analysis.ablation import AblationResult
+from bench.analysis.comparison import Board
 from bench.analysis.probe import scores, spectrum_of
 from bench.data.placebo import with_placebo
 from bench.data.split import Split
@@ -18,7 +20,7 @@ from bench.workflow.folder import open_folder
 from bench.workflow.request import Request
 from bench.workflow.studies import arm_selections
 from bench.workflow.sweep import sweep_arms
-from tests.logs import SMALL, event_frame, read, readme_example
+from tests.logs import SMALL, event_frame, made_up_record, read, readme_example
 
 
 @pytest.mark.parametrize("name", study_names())
@@ -75,6 +77,19 @@ def test_ablate_compares_arms_and_probe_draws_the_control(cli, log_file, tmp_pat
     assert all(each["trained"]["sweeps"] != each["untrained"]["sweeps"] for each in numbers)
     assert "Study gate" in (tmp_path / "results/local/report.html").read_text(encoding="utf-8")
     assert cli("probe", "--encodings", "alibi").status == 2
+
+
+def test_an_arm_that_repeats_an_earlier_ones_runs_is_not_compared_again():
+    def board(**versions):
+        return Board([made_up_record(name, 0, 0.8, source=each) for name, each in versions.items()])
+
+    arms = {
+        "1×": board(rope="short", alibi="short"),
+        "2×": board(rope="long", alibi="long"),
+        "2×, scaled": board(rope="scaled", alibi="long"),
+    }
+    compared = AblationResult({}, arms).against_first_arm()
+    assert set(compared) == {("rope", "2×"), ("alibi", "2×"), ("rope", "2×, scaled")}
 
 
 def test_a_studys_arms_train_side_by_side_and_share_equal_runs(log_file, tmp_path):
