@@ -14,7 +14,7 @@ TABLES: dict[str, Callable[[Evidence], str]] = {
     for table in (
         *(claims.primary, claims.headline, claims.per_label, claims.rivals, claims.branches),
         *(claims.placebos, claims.controls, learned.gates, learned.scores),
-        *(beyond.sensitivity, beyond.order, beyond.length),
+        *(beyond.tuning, beyond.core, beyond.sensitivity, beyond.order, beyond.length),
         *(harness.calibration, harness.inventory, harness.coverage, harness.rotation),
         *(harness.cost, harness.peer, harness.sweeps, harness.scale),
     )
