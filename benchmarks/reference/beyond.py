@@ -3,7 +3,7 @@
 from bench.analysis.comparison import Row, grouped
 from bench.experiment.settings import CORE_ENCODINGS
 from bench.report.leaderboard import metric_title
-from benchmarks.reference.claims import CHECK_INS, FEED, ROPE, SIREN
+from benchmarks.reference.claims import CHECK_INS, FEED, ROPE, SIREN, against_rope
 from benchmarks.reference.evidence import Comparison, Evidence, Place, changes, grid, mean
 from benchmarks.reference.plan import MOVIES
 
@@ -11,13 +11,8 @@ TUNED = "quick+tuned"
 _MOVIES = [Place(MOVIES, "engagement"), Place(MOVIES, "next-item")]
 
 
-def _against_rope(evidence: Evidence, place: Place, name: str, setup: str) -> Comparison:
-    row, rope = (evidence.required(place, each, setup) for each in (name, ROPE))
-    return Comparison(row, rope, place.metric)
-
-
 def tuning(evidence: Evidence) -> str:
-    family = {place: _against_rope(evidence, place, SIREN, TUNED) for place in _MOVIES}
+    family = {place: against_rope(evidence, place, setup=TUNED) for place in _MOVIES}
     rows = []
     for place, change in changes(family).items():
         pair = family[place]
@@ -35,7 +30,7 @@ def core(evidence: Evidence) -> str:
     columns = [(FEED, "quick"), (CHECK_INS, "quick"), *((place, TUNED) for place in _MOVIES)]
     others = [name for name in CORE_ENCODINGS if name != ROPE]
     found = changes({
-        (name, place): _against_rope(evidence, place, name, setup)
+        (name, place): against_rope(evidence, place, encoding=name, setup=setup)
         for name in others
         for place, setup in columns
     })  # fmt: skip

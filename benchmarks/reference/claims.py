@@ -11,8 +11,11 @@ REAL = [*LABELLED, CHECK_INS, Place(MOVIES, "next-item"), Place(MUSIC, "next-ite
 CONTROLS = {name: Place(name, "engagement") for name in (RHYTHM, NULL, HIDDEN)}
 
 
-def _against_rope(evidence: Evidence, place: Place, metric: str) -> Comparison:
-    return Comparison(evidence.required(place, SIREN), evidence.required(place, ROPE), metric)
+def against_rope(
+    evidence: Evidence, place: Place, metric: str = "", encoding: str = SIREN, setup: str = "quick"
+) -> Comparison:
+    row, rope = (evidence.required(place, name, setup) for name in (encoding, ROPE))
+    return Comparison(row, rope, metric or place.metric)
 
 
 def primary(evidence: Evidence) -> str:
@@ -31,9 +34,7 @@ def primary(evidence: Evidence) -> str:
 
 
 def headline(evidence: Evidence) -> str:
-    pairs = {
-        place: _against_rope(evidence, place, place.metric) for place in (*REAL, CONTROLS[RHYTHM])
-    }
+    pairs = {place: against_rope(evidence, place) for place in (*REAL, CONTROLS[RHYTHM])}
     rows = []
     for place, change in changes(pairs).items():
         pair, board = pairs[place], evidence.board(place)
@@ -51,7 +52,7 @@ def headline(evidence: Evidence) -> str:
 
 def per_label(evidence: Evidence) -> str:
     family = {
-        (place, name): _against_rope(evidence, place, name)
+        (place, name): against_rope(evidence, place, name)
         for place in LABELLED
         for name in evidence.board(place).metrics
         if name.startswith(("ne_", "auc_"))
