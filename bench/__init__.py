@@ -8,56 +8,88 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from bench.analysis.conformance import check_encoding
+    from bench.checking.conformance import check_encoding
     from bench.data.clock import DAY
-    from bench.data.dataset import Dataset, Download, WheelCopy, register_dataset, text_lines
+    from bench.data.dataset import (
+        Dataset,
+        Download,
+        WheelCopy,
+        register_dataset,
+        register_layout,
+        text_lines,
+    )
     from bench.data.training_events import TrainingEvents
     from bench.errors import InputError, NotApplicable
+    from bench.model.attention import Attention
+    from bench.model.backbone import Architecture, Backbone, backbone_class, register_backbone
     from bench.model.encoding import Choice, Encoding, Range, SearchSpace, rope_frequencies
     from bench.model.registry import create_encoding, encoding_class, register_encoding
     from bench.model.rotation import rotate
     from bench.model.tokens import Dims, Tokens
-    from bench.workflow.api import RunsFailed, run
+    from bench.tasks.metrics import Measure, register_metric
+    from bench.tasks.rival import Events, Rival, register_rival
+    from bench.workflow.api import RunsFailed, ablate, run, tune
+    from bench.workflow.results import Results, open_results
 
 __version__ = "0.1.0"
 
 __all__ = [
     "DAY",
+    "Architecture",
+    "Attention",
+    "Backbone",
     "Choice",
     "Dataset",
     "Dims",
     "Download",
     "Encoding",
+    "Events",
     "InputError",
+    "Measure",
     "NotApplicable",
     "Range",
+    "Results",
+    "Rival",
     "RunsFailed",
     "SearchSpace",
     "Tokens",
     "TrainingEvents",
     "WheelCopy",
+    "ablate",
+    "backbone_class",
     "check_encoding",
     "create_encoding",
     "encoding_class",
+    "open_results",
+    "register_backbone",
     "register_dataset",
     "register_encoding",
+    "register_layout",
+    "register_metric",
+    "register_rival",
     "rope_frequencies",
     "rotate",
     "run",
     "text_lines",
+    "tune",
 ]
 
 _HOMES = {
-    "analysis.conformance": "check_encoding",
+    "checking.conformance": "check_encoding",
     "data.clock": "DAY",
-    "data.dataset": "Dataset Download WheelCopy register_dataset text_lines",
+    "data.dataset": "Dataset Download WheelCopy register_dataset register_layout text_lines",
     "data.training_events": "TrainingEvents",
     "errors": "InputError NotApplicable",
+    "model.attention": "Attention",
+    "model.backbone": "Architecture Backbone backbone_class register_backbone",
     "model.encoding": "Choice Encoding Range SearchSpace rope_frequencies",
     "model.registry": "create_encoding encoding_class register_encoding",
     "model.rotation": "rotate",
     "model.tokens": "Dims Tokens",
-    "workflow.api": "RunsFailed run",
+    "tasks.metrics": "Measure register_metric",
+    "tasks.rival": "Events Rival register_rival",
+    "workflow.api": "RunsFailed ablate run tune",
+    "workflow.results": "Results open_results",
 }
 
 if not TYPE_CHECKING:  # type checkers would otherwise accept any misspelt name

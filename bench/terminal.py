@@ -1,7 +1,5 @@
 """Progress and notices, all on stderr so that stdout holds only results."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -19,22 +17,6 @@ def console() -> "Console":
 
 def say(message: str) -> None:
     console().print(message)
-
-
-@contextmanager
-def byte_progress(title: str, total: int | None) -> Iterator[Callable[[int], None]]:
-    """A progress bar for a transfer; yields the function that advances it."""
-    from rich import progress
-
-    columns = (
-        progress.TextColumn("{task.description}", markup=False),
-        progress.BarColumn(),
-        progress.DownloadColumn(),
-        progress.TimeRemainingColumn(),
-    )
-    with progress.Progress(*columns, console=console()) as bar:
-        task = bar.add_task(title, total=total)
-        yield lambda count: bar.advance(task, count)
 
 
 def duration(seconds: float) -> str:

@@ -12,13 +12,13 @@ import numpy as np
 from bench import encoding_class
 from bench.data.split import Split
 from bench.data.windows import Windows
-from bench.experiment.job import torch_state
-from bench.experiment.settings import Settings
 from bench.experiment.training import Trainer
+from bench.model.torch_state import torch_state
+from bench.store.settings import Settings
 from bench.tasks.batch import Batch
 from bench.tasks.next_item import NextItem
 from bench.tasks.task import Model
-from bench.workflow.selection import Selection
+from bench.workflow.resolve import resolve
 from benchmarks.peer import CPU, PEER_EPOCHS
 from benchmarks.reference.making import parse
 from benchmarks.reference.plan import MOVIES, PIECES
@@ -60,10 +60,10 @@ def as_rectools(split: Split, settings: Settings) -> Trainer:
 
 
 if __name__ == "__main__":
-    *_, request = parse(next(each for each in PIECES["calibration"] if MOVIES in each))
-    selection = Selection(request)
+    command = next(each for each in PIECES["calibration"] if MOVIES in each)
+    (table,) = resolve(parse(command)).tables
     for name, train in (("test items erased", blind), ("RecTools' schedule", as_rectools)):
         with torch_state(threads=1):
-            trainer = train(selection.arenas[0].split, selection.settings)
+            trainer = train(table.split, table.setup.settings)
             metrics = trainer.task.score(*trainer.predict("test")).metrics
         print(json.dumps({"variant": name, **metrics}), flush=True)

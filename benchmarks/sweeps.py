@@ -1,20 +1,25 @@
-"""Whole sweeps, killed and timed: python -m benchmarks.sweeps kills|jobs|report"""
+"""Whole sweeps, killed and timed: python -m benchmarks.sweeps kills|jobs|report|added"""
 
 import random
+import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 
-from bench.experiment.records import RecordStore, RunRecord
 from bench.report.tracking.store import Tracking
+from bench.store.records import Listing, RequestRecord, RunRecord
+from bench.store.store import Store
 
-KILLS, RECORDS = 20, 2000
+KILLS, RECORDS, COPIES = 20, 2000, 25
+SMALL_DATA = "amazon-2014-musical-instruments"
 
 
 def start(*arguments: object) -> "subprocess.Popen[bytes]":
@@ -46,6 +51,7 @@ def kills(folder: Path) -> None:
         process.kill()
         process.communicate()
     timed(*sweep, "--out", folder / "killed")
+    timed("report", "--wait", "--out", folder / "killed")
     counts = []
     for out in (folder / "calm", folder / "killed"):
         client = Tracking(out, "").client
@@ -61,10 +67,10 @@ def jobs(folder: Path) -> None:
     one, two = (timed(*sweep, "--jobs", n, "--out", folder / str(n)) for n in (1, 2))
     same = metrics(folder / "1").equals(metrics(folder / "2"))
     print(f"1 job {one:.0f} s, 2 jobs {two:.0f} s: {one / two:.2f}x; same metrics: {same}")
-    busy = [sum(r.seconds for r in RecordStore(folder / n).finals()) for n in "12"]
+    busy = [sum(r.seconds for r in Store(folder / n).results()) for n in "12"]
     print(f"seconds inside runs, summed: {busy[0]:.0f} with 1 job, {busy[1]:.0f} with 2")
     # A thread's own time leaves out waiting, so a change here is the machine's drift.
-    pace = [sum(map(training_pace, RecordStore(folder / n).finals())) for n in "12"]
+    pace = [sum(map(training_pace, Store(folder / n).results())) for n in "12"]
     print(f"a core's own pace with 2 jobs: {pace[1] / pace[0]:.2f} of that with 1")
 
 
@@ -72,29 +78,66 @@ def training_pace(record: RunRecord) -> float:
     return record.metrics.get("train_targets_per_s") or 0.0
 
 
-def report(folder: Path) -> None:
+def fill(folder: Path) -> Path:
     """Real records, copied under other names and seeds until there are enough."""
-    sweep = ("--datasets", "amazon-2014-musical-instruments", "--encodings", "siren-rope")
-    timed("run", *sweep, "--seeds", 5, "--out", folder / "real")
-    real = [record for record in RecordStore(folder / "real").finals() if not record.spec.trivial]
-    store = RecordStore(out := folder / "many")
-    for number in range(RECORDS):
-        record, copy = real[number % 10], number // 10
-        name = f"copy-{copy % 25}" if copy % 25 else "rope"
-        seed = (record.spec.seed + copy) % 5
-        spec = replace(record.spec, dataset=f"data-{copy // 25}", fingerprint=str(copy // 25))
-        spec = replace(spec, encoding=name, seed=seed)
-        store.add(replace(record, run_id=spec.run_id, spec=spec))
+    sweep = ("--datasets", SMALL_DATA, "--encodings", "siren-rope", "--seeds", 5)
+    timed("run", *sweep, "--out", folder / "real")
+    real, store = Store(folder / "real"), Store(folder / "many")
+    listings = real.requests()[0].listings
+    for number in range(RECORDS // (len(listings) * COPIES * 5)):
+        for listing in listings:
+            data = replace(listing.setup.data, name=f"data-{number}", fingerprint=str(number))
+            rows = {}
+            for name in ("rope", *(f"copy-{copy}" for copy in range(1, COPIES))):
+                rows[name] = list(_copies(listing, name, data.fingerprint, real, store))
+            store.add(RequestRecord([Listing(replace(listing.setup, data=data), rows=rows)]))
+    return folder / "many"
 
+
+def _copies(listing: Listing, name: str, fingerprint: str, real: Store, to: Store) -> Iterator[str]:
+    run_ids = listing.rows["siren-rope"]
+    for seed, run_id in enumerate(random.Random(name).sample(run_ids, len(run_ids))):
+        record = real.result(run_id)
+        assert record
+        spec = replace(record.spec, fingerprint=fingerprint, method=name, seed=seed)
+        to.add(replace(record, spec=spec))
+        yield spec.run_id
+
+
+def added(folder: Path) -> None:
+    """One short run, into an empty folder and into a full one that MLflow has yet to import."""
+    full = fill(folder)
+    timed("report", "--out", full)
+    one_run: tuple[str, ...] = (
+        "run",
+        "--datasets",
+        SMALL_DATA,
+        "--tasks",
+        "engagement",
+        "--encodings",
+        "rope",
+    )
+    one_run += ("--rivals", "none")
+    empty_times, full_times = [], []
+    for repeat in range(5):
+        copy = shutil.copytree(full, folder / f"full-{repeat}")
+        empty_times.append(timed(*one_run, "--out", folder / f"empty-{repeat}"))
+        full_times.append(timed(*one_run, "--out", copy))
+    alone, among = statistics.median(empty_times), statistics.median(full_times)
+    print(f"one run: {alone:.1f} s in an empty folder, {among:.1f} s among {RECORDS:,} results")
+
+
+def report(folder: Path) -> None:
+    out = fill(folder)
+    print(f"report, with every plot to draw: {timed('report', '--out', out):.0f} s")
     started, ui = time.perf_counter(), start("ui", "--out", out, "--port", 5917)
     assert ui.stdout and ui.stdout.readline()
     print(f"ui shows its links after {time.perf_counter() - started:.0f} s")
     ui.kill()
     ui.communicate()
-    print(f"report, with the first MLflow import: {timed('report', '--out', out):.0f} s")
-    print(f"report again: {timed('report', '--out', out):.0f} s")
+    print(f"report --wait, with MLflow's import: {timed('report', '--wait', '--out', out):.0f} s")
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name:
-        {"kills": kills, "jobs": jobs, "report": report}[sys.argv[1]](Path(name))
+        {"kills": kills, "jobs": jobs, "report": report, "added": added}[sys.argv[1]](Path(name))

@@ -41,6 +41,7 @@ register_dataset(
         side_files=(VIDEOS,),
         categories=first_tags,
         make=both_logs,
+        self_contained=True,
         settings={"timezone": "Asia/Shanghai"},
         counts=(1_436_609, None, None),
     )

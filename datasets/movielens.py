@@ -77,6 +77,7 @@ for name, (md5, file_names, counts) in EDITIONS.items():
             events=(ratings,),
             side_files=(movies,),
             categories=first_genres,
+            self_contained=True,
             settings={"rating_scale": "5"},
             counts=counts,
             wheel_copy=RECBOLE_COPY if name == "ml-100k" else None,

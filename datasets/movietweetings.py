@@ -23,6 +23,7 @@ register_dataset(
         events=("ratings.dat",),
         side_files=(Download(f"{SNAPSHOT}/movies.dat"),),
         categories=first_genres,
+        self_contained=True,
         settings={"rating_scale": "10"},
         counts=(100_000, 16_554, 10_506),
     )

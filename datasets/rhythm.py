@@ -53,5 +53,6 @@ for name, periods, what in (
             make=partial(generate, periods),
             columns="label=action",
             synthetic=True,
+            self_contained=True,
         )
     )

@@ -6,8 +6,10 @@ import torch
 from hypothesis import settings
 
 from bench.cli.main import main
-from bench.data.dataset import DATASETS
-from bench.model.registry import ENCODINGS
+from bench.experiment.job import Job
+from bench.plugins.registry import REGISTRIES
+from bench.report import page
+from bench.report.tracking.background import BackgroundTracker
 from tests.logs import event_frame
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
@@ -29,11 +31,19 @@ def private_environment(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def clean_registries():
-    before = {registry: set(registry.names()) for registry in (ENCODINGS, DATASETS)}
+    before = {registry: set(registry.names()) for registry in REGISTRIES}
     yield
     for registry, names in before.items():
         for name in set(registry.names()) - names:
             registry.remove(name)
+
+
+@pytest.fixture
+def quickly(monkeypatch):
+    """Runs train in this process, and neither MLflow nor the page is written."""
+    monkeypatch.setattr(Job, "portable", False)
+    monkeypatch.setattr(BackgroundTracker, "offer", lambda *_: None)
+    monkeypatch.setattr(page, "write_page", lambda *_: None)
 
 
 @dataclass

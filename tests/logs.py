@@ -1,4 +1,4 @@
-"""Synthetic logs and records for tests."""
+"""Synthetic logs for tests."""
 
 from pathlib import Path
 
@@ -7,12 +7,11 @@ import pandas as pd
 
 from bench.data.load import load
 from bench.data.options import ReadOptions, parse_columns
-from bench.experiment.records import RunRecord
-from bench.experiment.spec import RunSpec
 
 ROOT = Path(__file__).parent.parent
 START = 1_700_000_000
 SMALL = ("--set", "epochs=2", "--set", "d_model=16", "--set", "max_length=10")
+AS_RELEASED = ("--set", "backbone=plain")
 
 
 def event_frame(users=60, each=24, items=40, seed=0):
@@ -36,13 +35,10 @@ def read(source, columns="", **options):
     return load(source, ReadOptions(parse_columns(columns), **options)).log
 
 
-def made_up_record(encoding, seed, value, influence=None, dataset="d", **fields):
-    source = fields.pop("source", "s")
-    spec = RunSpec(dataset, "f", "engagement", "quick", encoding, seed, source=source)
-    influence = np.zeros(200, np.float32) if influence is None else influence
-    return RunRecord(
-        spec.run_id, spec, metrics={"ne": value}, influence={"ne": influence}, **fields
-    )
+def metrics_in(out):
+    """`runs.csv`, without the one figure that is timed."""
+    runs = pd.read_csv(f"{out}/runs.csv")
+    return runs[runs.metric != "train_targets_per_s"]
 
 
 def readme_example(heading, page="README.md", language="python"):

@@ -1,70 +1,70 @@
 """An ablation's results: compared with the baseline in each arm, and with the first arm."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
 
-from bench.analysis.comparison import Board, Cell, boards, difference, grouped, judge
-from bench.analysis.statistics import Estimate
-from bench.experiment.records import Finding, RecordStore, RunRecord
+from bench.analysis.comparison import Comparison, compare, judge
+from bench.analysis.leaderboard import Leaderboard
+from bench.storage import digest
+from bench.store.records import Study
 
 
-@dataclass(frozen=True)
-class AblationResult:
+@dataclass(frozen=True, eq=False)
+class Ablation:
     """One study on one data set and task."""
 
-    study: dict[str, Any]
-    arms: dict[str, Board]
+    study: Study
+    arms: dict[str, Leaderboard]
+    mark: str = ""
+    """Tells it from a later study of the same name with other arms."""
 
     @property
-    def first(self) -> Board:
-        return next(iter(self.arms.values()))
+    def id(self) -> str:
+        return digest(self.study.name, [(arm, board.setup.id) for arm, board in self.arms.items()])
+
+    @property
+    def first_arm(self) -> str:
+        return next(iter(self.arms))
+
+    @property
+    def first(self) -> Leaderboard:
+        return self.arms[self.first_arm]
+
+    @property
+    def name(self) -> str:
+        return self.study.name + self.mark
 
     @property
     def title(self) -> str:
-        return f"Study {self.study['name']}: {self.first.title}"
+        return f"Study {self.name}: {self.first.name.title}"
 
     @property
     def encodings(self) -> list[str]:
         """In the study's order."""
-        present = dict.fromkeys(
-            r.encoding for b in self.arms.values() for r in b.rows if not r.trivial
-        )
-        return [
-            name for name in dict.fromkeys([*self.study["encodings"], *present]) if name in present
-        ]
+        present = [row.method for board in self.arms.values() for row in board.encodings]
+        ordered = dict.fromkeys([*self.study.encodings, *present])
+        return [name for name in ordered if name in present]
 
-    def against_first_arm(self) -> dict[tuple[str, str], Cell]:
-        """Per encoding and later arm, with Holm's correction over them all.
+    @cached_property
+    def changed(self) -> list[tuple[str, str]]:
+        """Each encoding with each later arm that concerns it.
 
-        An arm that does not concern an encoding has an earlier arm's very runs, and is left out.
+        Any other arm has an earlier one's very runs, which would only widen Holm's correction.
         """
-        metric, reference = self.first.primary, {row.encoding: row for row in self.first.rows}
-        cells, seen = {}, {row.variant for row in self.first.rows}
+        pairs = []
+        seen = {row.variant for row in self.first.rows}
         for arm, board in list(self.arms.items())[1:]:
-            for row in board.rows:
-                other = reference.get(row.encoding)
-                if row.trivial or not other or row.variant in seen:
-                    continue
-                seen.add(row.variant)
-                cell = board.column(metric).get(row.encoding, Cell(0, Estimate(float("nan"))))
-                cells[row.encoding, arm] = Cell(
-                    cell.seeds, cell.value, difference(row, other, metric)
-                )
-        return judge(cells, metric)
+            for row in board.encodings:
+                if self.first.row(row.method) and row.variant not in seen:
+                    seen.add(row.variant)
+                    pairs.append((row.method, arm))
+        return pairs
 
-
-def ablation_results(store: RecordStore, baseline: str) -> Iterator[AblationResult]:
-    for finding in store.findings("ablation"):
-        arms = [
-            (arm, board)
-            for arm in finding.content["arms"]
-            for board in _boards(finding, arm, store, baseline)
-        ]
-        for own in grouped(arms, lambda pair: (pair[1].dataset, pair[1].task)).values():
-            yield AblationResult(finding.content, dict(own))
-
-
-def _boards(finding: Finding, arm: str, store: RecordStore, baseline: str) -> list[Board]:
-    records = map(store.get, finding.content["arms"][arm])
-    return boards((each for each in records if isinstance(each, RunRecord)), baseline)
+    @cached_property
+    def against_first_arm(self) -> dict[tuple[str, str], Comparison]:
+        family = {}
+        for encoding, arm in self.changed:
+            row, reference = self.arms[arm].row(encoding), self.first.row(encoding)
+            assert row and reference
+            family[encoding, arm] = compare(row, reference, self.first.primary.name)
+        return judge(family)

@@ -12,13 +12,13 @@ import torch
 
 from bench.data.clock import DAY, HOUR, MINUTE, WEEK
 from bench.errors import InputError
-from bench.experiment.job import torch_state
-from bench.experiment.records import RunRecord
 from bench.experiment.training import reseed
 from bench.model.attention import Attention
 from bench.model.encoding import Encoding
 from bench.model.registry import create_encoding
 from bench.model.tokens import Dims, Tokens
+from bench.model.torch_state import torch_state
+from bench.store.records import RunRecord
 
 SWEEPS = {  # span and step, in seconds
     "day": (DAY, 10 * MINUTE),
@@ -43,7 +43,7 @@ def probe(record: RunRecord) -> dict[str, Any]:
     """Plain data, for the trained encoding and for the same one as it was before training."""
     spec, dims = record.spec, Dims(**record.dims)
     reseed(spec.seed, "encoding")
-    encoding = create_encoding(spec.encoding, dims, **spec.options).eval()
+    encoding = create_encoding(spec.method, dims, **spec.options).eval()
     untrained = _measure(encoding)
     try:
         encoding.load_state_dict({k: torch.tensor(v) for k, v in record.encoding_state.items()})

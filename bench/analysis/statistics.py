@@ -8,6 +8,7 @@ once. The interval is Student's t, with Satterthwaite's degrees of freedom.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.special import stdtr, stdtrit
@@ -25,8 +26,12 @@ class Estimate:
 
     @property
     def interval(self) -> tuple[float, float]:
-        reach = self.error * self._quantile(1 - ALPHA / 2)
-        return self.mean - reach, self.mean + reach
+        return self.mean - self.reach, self.mean + self.reach
+
+    @cached_property
+    def reach(self) -> float:
+        """Half the interval's width."""
+        return self.error * self._quantile(1 - ALPHA / 2)
 
     @property
     def p_value(self) -> float:

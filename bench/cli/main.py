@@ -1,15 +1,15 @@
 """`python -m bench`: the commands, and how they end."""
 
 import errno
-import io
 import sys
 from typing import NoReturn
 
 import click
 
 import bench
-from bench.cli import inspect, results, studies, train
+from bench.cli import inspect, measure, results, train
 from bench.errors import InputError
+from bench.plugins.watchdog import Stalled
 
 INTERRUPTED = 130
 
@@ -24,7 +24,7 @@ def commands() -> None:
 
 
 for command in (
-    *(train.run, train.tune, train.kernels, studies.ablate, studies.probe),
+    *(train.run, train.tune, train.ablate, measure.kernels, measure.probe),
     *(inspect.check, inspect.data, inspect.list_everything),
     *(results.report, results.ui),
 ):
@@ -33,8 +33,6 @@ for command in (
 
 def main(arguments: list[str] | None = None) -> NoReturn:
     """Exit status: 0 done, 1 a run or a check failed, 2 bad usage or input."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # for a terminal that lacks a table's signs
     try:
         status = commands(arguments, "python -m bench", standalone_mode=False)
     except click.ClickException as error:
@@ -46,6 +44,10 @@ def main(arguments: list[str] | None = None) -> NoReturn:
         )
     except InputError as error:
         status = _fail(f"Error: {error}", 2)
+    except Stalled as error:
+        status = _fail(f"Error: {error}.", 1)
+    except SystemExit as error:
+        status = _fail(f"Error: a plug-in called sys.exit({error.code!r}). Mend or remove it.", 1)
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             advice = "Finished runs are saved. Free some space, and repeat the command."

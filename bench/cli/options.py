@@ -1,14 +1,16 @@
 """The options that commands share, from the command line and from `--config`."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
-from bench.errors import InputError, unknown
-from bench.experiment.ablation import flatten, read_toml
-from bench.workflow.request import DEFAULT_OUT, Request, columns_text, split_names, split_sources
+from bench.defaults import DEFAULT_BASELINE, DEFAULT_OUT
+from bench.errors import InputError
+from bench.workflow.config_file import parse_settings, read_config
+from bench.workflow.options import Options, split_names, split_sources
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -16,6 +18,7 @@ _COUNT = click.IntRange(min=1)
 _SHARED: dict[str, dict[str, Any]] = {
     "datasets": {"multiple": True, "metavar": "A,B", "help": "Names, or paths of your own files."},
     "encodings": {"multiple": True, "metavar": "X,Y", "help": "Default: all."},
+    "rivals": {"multiple": True, "metavar": "X,Y", "help": "Default: all. Or none."},
     "tasks": {"multiple": True, "metavar": "T", "help": "engagement, next-item. Default: both."},
     "out": {"metavar": "DIR", "help": f"The output folder. Default: {DEFAULT_OUT}."},
     "profile": {"metavar": "NAME", "help": "quick (the default), standard or paper."},
@@ -28,8 +31,15 @@ _SHARED: dict[str, dict[str, Any]] = {
     "jobs": {"type": _COUNT, "metavar": "N", "help": "Runs at once. Default: one per core or GPU."},
     "device": {"metavar": "NAME", "help": "auto (the default), cpu, cuda, cuda:N or mps."},
     "scheduler": {"metavar": "ADDRESS", "help": "Run on this Dask cluster."},
-    "baseline": {"metavar": "X", "help": "What differences are taken from. Default: rope."},
-    "plugin": {"multiple": True, "metavar": "FILE", "help": "A file of encodings or data sets."},
+    "baseline": {
+        "metavar": "X",
+        "help": f"What differences are taken from. Default: {DEFAULT_BASELINE}.",
+    },
+    "plugin": {
+        "multiple": True,
+        "metavar": "FILE",
+        "help": "A file of encodings or other plug-ins.",
+    },
     "columns": {
         "multiple": True,
         "metavar": "ROLE=NAME,...",
@@ -38,9 +48,12 @@ _SHARED: dict[str, dict[str, Any]] = {
     "set": {
         "multiple": True,
         "metavar": "KEY=VALUE",
-        "help": "As in epochs=5 or siren-rope.omega0=30.",
+        "help": "As in epochs=5 or ENCODING.OPTION=30.",
     },
-    "config": {"metavar": "FILE.toml", "help": "These options, saved. The command line wins."},
+    "config": {
+        "metavar": "FILE.toml",
+        "help": "These options, saved, or a recipe. The command line wins.",
+    },
 }
 EVERY_COMMAND = (
     "out",
@@ -69,52 +82,31 @@ def shared_options(*shown: str) -> Callable[[Function], Function]:
     return decorate
 
 
-def to_request(given: dict[str, Any], everything: bool = False) -> Request:
-    saved = _read_config(Path(given["config"])) if given.get("config") else {}
-    values = saved | {name: value for name, value in given.items() if value not in (None, ())}
-    settings = {}
-    for pair in (*saved.get("set", ()), *given["set"]):
-        key, equals, value = pair.partition("=")
-        if not equals:
-            raise InputError(f"--set takes KEY=VALUE, as in --set epochs=5; not {pair!r}.")
-        settings[key.strip()] = value
-    lists = {name: split_names(values.get(name, ())) for name in ("datasets", "encodings", "tasks")}
-    for name in (name for name in lists if values.get(name) and not lists[name]):
-        raise InputError(f"--{name} is empty. Give names, or leave it out for the profile's.")
+def to_options(given: dict[str, Any]) -> Options:
+    """Those of the configuration file, with the command line's in their place."""
+    given = {name: value for name, value in given.items() if value not in (None, ())}
+    options = read_config(Path(given["config"])) if "config" in given else Options()
     simple = ("profile", "seeds", "trials", "jobs", "device", "scheduler", "baseline")
-    return Request(
-        datasets=[("", source) for source in split_sources(values.get("datasets", ()))],
-        encodings=lists["encodings"],
-        tasks=lists["tasks"],
-        out=Path(values.get("out", DEFAULT_OUT)).expanduser(),
-        plugins=[*saved.get("plugin", ()), *given["plugin"]],
-        columns=",".join(values.get("columns", ())),
-        settings=settings,
-        everything=everything or saved.get("all", False),
-        **{name: values[name] for name in simple if name in values},
+    changes = {name: given[name] for name in simple if name in given}
+    for name in ("datasets", "encodings", "rivals", "tasks"):
+        if name in given:
+            changes[name] = split_names(given[name])
+            if not changes[name]:
+                raise InputError(f"--{name} is empty. Give names, or leave it out for the usual.")
+    if "datasets" in given:
+        changes["datasets"] = [("", source) for source in split_sources(given["datasets"])]
+    if changes.get("rivals") == ["none"]:
+        changes["rivals"] = []
+    if "out" in given:
+        changes["out"] = Path(given["out"]).expanduser()
+    if "columns" in given:
+        changes["columns"] = ",".join(given["columns"])
+    is_overridden = any(name in given for name in ("datasets", "columns", "set"))
+    return replace(
+        options,
+        plugins=[*options.plugins, *given.get("plugin", ())],
+        settings={**options.settings, **parse_settings(given.get("set", []))},
+        everything=options.everything or given.get("everything", False),
+        expected=replace(options.expected, is_overridden=is_overridden),
+        **changes,
     )
-
-
-def _read_config(path: Path) -> dict[str, Any]:
-    """The file's options, in the forms that the command line gives them."""
-    saved = read_toml(path)
-    known = {name: spec for name, spec in _SHARED.items() if name != "config"} | {
-        "all": {"type": bool}
-    }
-    options: dict[str, Any] = {}
-    for key, value in saved.items():
-        name = "plugin" if key == "plugins" else key
-        if name not in known:
-            raise unknown(f"key in {path} (settings go under [set]):", key, known)
-        if isinstance(value, dict) and name in ("set", "columns"):
-            value = (
-                [f"{k}={v}" for k, v in flatten(value)] if name == "set" else columns_text(value)
-            )
-        kind = {None: str, bool: bool}.get(known[name].get("type"), int)
-        many = known[name].get("multiple", False)
-        values = value if many and isinstance(value, list) else [value]
-        if any(type(each) is not kind for each in values):
-            wanted = {str: "text in quotes", int: "a whole number", bool: "true or false"}[kind]
-            raise InputError(f"In {path}, {key} is {value!r}, but must be {wanted}.")
-        options[name] = values if many else value
-    return options

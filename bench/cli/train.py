@@ -1,138 +1,150 @@
-"""`run`, `tune` and `kernels`."""
+"""`run`, `tune` and `ablate`."""
 
 import shlex
+from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from bench.cli.options import EVERY_COMMAND, shared_options, to_request
+from bench.cli.options import EVERY_COMMAND, shared_options, to_options
+from bench.cli.output import Command, show
+from bench.defaults import DEFAULT_OUT, DEFAULT_PROFILE
 from bench.terminal import duration, say
-from bench.workflow.request import DEFAULT_OUT, Request, split_names
+from bench.workflow.options import Options
+from bench.workflow.study_file import load_study
 
 if TYPE_CHECKING:
-    from bench.experiment.records import RunRecord
-    from bench.workflow.selection import Selection
+    from bench.analysis.tables import Tables
+    from bench.workflow.execute import Outcome
+    from bench.workflow.folder import OutputFolder
+    from bench.workflow.request import Request
 
-DEFAULT_TRIALS = 20
-
-_GRID = ("datasets", "encodings", "tasks", "trials", "baseline", *EVERY_COMMAND)
+_GRID = ("datasets", "encodings", "rivals", "tasks", "baseline", *EVERY_COMMAND)
 _dry_run = click.option("--dry-run", is_flag=True, help="List the runs and estimate the time.")
 
 
-@click.command()
+@click.command(cls=Command)
 @click.option("--all", "everything", is_flag=True, help="The whole profile, then the kernel table.")
 @_dry_run
-@shared_options(*_GRID)
-def run(everything: bool, dry_run: bool, **given: Any) -> int:
+@shared_options(*_GRID, "trials")
+def run(dry_run: bool, **given: Any) -> int:
     """Train and test encodings, and write the leaderboards.
 
     A list that is left out is the profile's. Finished runs are skipped, and the winners of an
     earlier `tune` into the same folder are used.
     """
-    from bench.workflow.selection import Selection
-
-    selection = Selection(to_request(given, everything))
-    return (_forecast if dry_run else _sweep)(selection, selection.trials, True)
+    return _carry_out(to_options(given), dry_run)
 
 
-@click.command()
+@click.command(cls=Command)
 @click.option("--all", "everything", is_flag=True, help="The whole profile.")
 @_dry_run
-@shared_options(*_GRID)
-def tune(everything: bool, dry_run: bool, **given: Any) -> int:
+@shared_options(*_GRID, "trials")
+def tune(dry_run: bool, **given: Any) -> int:
     """Tune each encoding on validation data, with equal budgets."""
-    from bench.workflow.selection import Selection
-
-    selection = Selection(to_request(given, everything))
-    if selection.request.trials == 0:
-        raise click.BadParameter("tune needs 1 or more.", param_hint="--trials")
-    return (_forecast if dry_run else _sweep)(selection, selection.trials or DEFAULT_TRIALS, False)
+    return _carry_out(replace(to_options(given), study=None), dry_run, only_tuning=True)
 
 
-def _sweep(selection: "Selection", trials: int, finals: bool) -> int:
-    from bench.experiment.kernels.plan import TABLES
-    from bench.report.contents import tuning_table
+@click.command(cls=Command)
+@click.argument("study", required=False)
+@_dry_run
+@shared_options(*_GRID)
+def ablate(study: str | None, dry_run: bool, **given: Any) -> int:
+    """Run an ablation: one that `list` names, your own TOML file, or a recipe's."""
+    options = replace(to_options(given), everything=False)
+    if study:
+        options = replace(options, study=load_study(study))
+    if not options.study:
+        raise click.UsageError("Name a study, as in `ablate placebo`, or a recipe with --config.")
+    return _carry_out(options, dry_run)
+
+
+def _carry_out(options: Options, dry_run: bool, only_tuning: bool = False) -> int:
+    from bench.workflow.execute import execute, executor_for
     from bench.workflow.folder import open_folder
-    from bench.workflow.sweep import boards_of, make_executor, sweep
-    from bench.workflow.timing import time_kernels
+    from bench.workflow.resolve import resolve
 
-    request, kernel_failures = selection.request, []
-    executor = make_executor(selection)
+    request = resolve(options, only_tuning)
+    if dry_run:
+        _show_plan(request)
+        return 0
+    executor = executor_for(request)
     with open_folder(request.out, request.baseline) as folder:
-        records = sweep(selection, executor, folder, trials, finals)
-        if finals and request.everything:
-            folder.publish(with_page=False)
-            folder.tracker.wait()  # timings need a quiet machine
-            short = request.profile == "quick"
-            finding = time_kernels(selection, folder.store, TABLES, short, reuse=True)
-            kernel_failures = finding.content["failures"]
-        contents = folder.publish()
-        own_studies = {record.spec.study for record in records}
-        for results in contents.studies:
-            if any(each.trials[0].spec.study in own_studies for each in results.values()):
-                click.echo(tuning_table(results).text())
-        for board in boards_of(contents, records):
-            click.echo(contents.leaderboard(board).text())
-        for reason in selection.skipped.values():
-            click.echo(f"Skipped: {reason}")
-        failed = say_failures(records)
-    say_where(request)
-    return int(failed or bool(kernel_failures))
+        outcome = execute(request, executor, folder)
+        timed_well = True
+        if options.everything and request.has_finals:
+            timed_well = _time_kernels(options, request, outcome, folder)
+        _show_tables(folder.publish(), request, outcome)
+        say_failures(outcome)
+    say_where(request.out)
+    return int(bool(outcome.failures) or not timed_well)
 
 
-def say_failures(records: "list[RunRecord]") -> bool:
-    from bench.workflow.sweep import failures_in
-
-    failures = failures_in(records)
-    for record in failures:
-        say(f"Failed: {record.spec.title}: {record.reason} (runs/{record.run_id}.json)")
-    return bool(failures)
-
-
-def _forecast(selection: "Selection", trials: int, finals: bool) -> int:
-    from bench.workflow.estimate import forecast
-    from bench.workflow.sweep import local_jobs
-
-    ahead, jobs = forecast(selection, trials, finals), local_jobs(selection)
-    for line in (*ahead.titles, *(f"Skipped: {reason}" for reason in selection.skipped.values())):
-        click.echo(line)
-    click.echo(
-        f"{len(ahead.titles)} runs to do, {ahead.finished} already finished. "
-        f"About {duration(ahead.seconds / jobs)} with {jobs} job(s) on this machine."
-    )
-    return 0
-
-
-@click.command()
-@click.option("--only", multiple=True, metavar="TABLE", help="rotation, attention or step.")
-@click.option("--short", is_flag=True, help="The few quick timings that `run --all` takes.")
-@click.option(
-    "--rounds", type=click.IntRange(min=1), metavar="N", help="Time each at least N times."
-)
-@shared_options("encodings", "tasks", "out", "device", "plugin", "set")
-def kernels(only: tuple[str, ...], short: bool, rounds: int | None, **given: Any) -> int:
-    """Time the rotation, an attention layer and a whole step.
-
-    `--set precision=bfloat16` and `--set threads=N` apply.
-    """
-    from bench.experiment.kernels.plan import TABLES
-    from bench.report.kernel_tables import kernel_rows, kernel_tables
-    from bench.workflow.folder import open_folder
-    from bench.workflow.selection import Selection
+def _time_kernels(
+    options: Options, request: "Request", outcome: "Outcome", folder: "OutputFolder"
+) -> bool:
     from bench.workflow.timing import time_kernels
 
-    selection = Selection(to_request(given))
-    with open_folder(selection.request.out) as folder:
-        finding = time_kernels(
-            selection, folder.store, split_names(only) or TABLES, short, reuse=False, rounds=rounds
-        )
-        folder.publish()
-        for table in kernel_tables(kernel_rows([finding])):
-            click.echo(table.text())
-    say_where(selection.request)
-    return int(bool(finding.content["failures"]))
+    folder.publish(with_page=False)
+    folder.tracker.wait()  # timings need a quiet machine
+    stalled = {failure.record.spec.method for failure in outcome.failures if failure.record.stalled}
+    encodings = [method for method in request.tables[0].encodings if method.name not in stalled]
+    short = options.profile == DEFAULT_PROFILE
+    finding = time_kernels(options, encodings, folder, short=short, reuse=True)
+    return not finding.content["failures"]
 
 
-def say_where(request: Request) -> None:
-    out = "" if request.out.as_posix() == DEFAULT_OUT else f" --out {shlex.quote(str(request.out))}"
-    say(f"The report is {request.out / 'report.html'}. For MLflow: python -m bench ui{out}")
+def _show_tables(tables: "Tables", request: "Request", outcome: "Outcome") -> None:
+    from bench.report.ablation_tables import ablation_tables
+    from bench.report.leaderboard import leaderboard_table
+    from bench.report.tuning_table import tuning_table
+
+    shown = [tuning_table(tuning) for tuning in tables.tunings_of(outcome.plan.tuning_record)]
+    if request.study:
+        for ablation in tables.ablations_of(outcome.plan.finals_record):
+            shown += ablation_tables(ablation)
+    else:
+        for board in tables.leaderboards_of(outcome.plan.finals_record):
+            shown.append(leaderboard_table(board, tables.audit_of(board.setup)))
+    for table in shown:
+        show(table.text())
+    _show_skipped(request)
+
+
+def _show_plan(request: "Request") -> None:
+    from bench.store.store import Store
+    from bench.workflow.estimate import seconds_left
+    from bench.workflow.plan import adapted, plan
+
+    store = Store(request.out)
+    request = adapted(request, store)
+    planned = plan(request, store)
+    for notice in planned.notices:
+        say(notice)
+    titles = [title for search in planned.searches for title in search.titles]
+    titles += [run.title for run in planned.finals_left]
+    for title in titles:
+        show(title)
+    _show_skipped(request)
+    total = request.trials * len(planned.searches) + len(planned.finals)
+    time_left = duration(seconds_left(request, planned, store))
+    show(
+        f"{len(titles)} runs to do, {total - len(titles)} already finished. "
+        f"About {time_left} with {request.jobs} job(s) on this machine."
+    )
+
+
+def _show_skipped(request: "Request") -> None:
+    for reason in request.skipped.values():
+        show(f"Skipped: {reason}")
+
+
+def say_failures(outcome: "Outcome") -> None:
+    for failure in outcome.failures:
+        say(f"Failed: {failure.title}: {failure.record.reason} (runs/{failure.record.id}.json)")
+
+
+def say_where(out: Path) -> None:
+    option = "" if out.as_posix() == DEFAULT_OUT else f" --out {shlex.quote(str(out))}"
+    say(f"The report is {out / 'report.html'}. For MLflow: python -m bench ui{option}")

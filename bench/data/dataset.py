@@ -1,13 +1,12 @@
 """What a named data set is, and the registry of them."""
 
-import inspect
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bench.errors import InputError
-from bench.plugins import Registry
+from bench.plugins.registry import Registry
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -63,21 +62,36 @@ class Dataset:
     wheel_copy: WheelCopy | None = None
     synthetic: bool = False
     """If so, a column `oracle` in the events may hold the first label's true probability."""
+    self_contained: bool = False
+    """Says that `make` and `categories` read only the files that they are given. Their events are
+    then cached; otherwise both are called by every command."""
 
 
 DATASETS: Registry[Dataset] = Registry("data set", "datasets")
-DEFINED_IN: dict[str, str] = {}
-"""The module behind each name; its source is part of the cache key."""
+
+Layout = Callable[[list[list[str]]], list[str] | None]
+LAYOUTS: Registry[Layout] = Registry("layout", "datasets")
 
 
 def register_dataset(dataset: Dataset) -> Dataset:
     """Offer a data set under its name."""
     if not isinstance(dataset, Dataset) or not (dataset.events or dataset.make):
         raise InputError("register_dataset takes a bench.Dataset that has `events` or `make`.")
-    module = inspect.stack(0)[1].frame.f_globals["__name__"]
-    DATASETS.add(dataset.name, dataset, module)
-    DEFINED_IN[dataset.name] = module
+    DATASETS.add(dataset.name, dataset)
     return dataset
+
+
+def register_layout(name: str) -> Callable[[Layout], Layout]:
+    """Decorator for a function that knows a publisher's headerless files.
+
+    It is given a file's first rows as text, and returns the columns' names, or None.
+    """
+
+    def register(layout: Layout) -> Layout:
+        LAYOUTS.add(name, layout)
+        return layout
+
+    return register
 
 
 def text_lines(path: Path) -> Iterator[str]:

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bench.data.dataset import DATASETS, DEFINED_IN, Dataset, Files
+from bench.data.dataset import DATASETS, LAYOUTS, Dataset, Files
 from bench.data.events import EventLog
 from bench.data.fetch import PLAIN_EVENTS, fetch
 from bench.data.options import ReadOptions, parse_columns
 from bench.errors import InputError, UnavailableError, describe, unknown
-from bench.plugins import source_of
+from bench.plugins.identity import code_of
+from bench.plugins.watchdog import SLOW, watched
 from bench.storage import cache_folder, digest
 
 if TYPE_CHECKING:
@@ -60,26 +61,31 @@ def load(source: "str | Path | pd.DataFrame", options: ReadOptions, name: str = 
 
 
 def _load_file(path: Path, options: ReadOptions, name: str) -> Data:
-    folder = _cached(
-        [_identity(path), asdict(options)], lambda: _read(path, str(path), options), name, options
-    )
+    folder = _cached([_identity(path)], lambda: _read(path, str(path), options), name, options)
     return Data(name, EventLog.open(folder), folder, digest(str(path.resolve()), options.columns))
 
 
 def _load_frame(frame: "pd.DataFrame", options: ReadOptions, name: str) -> Data:
     import pandas as pd
 
-    from bench.data.prepare import prepare
-
     if not isinstance(frame, pd.DataFrame):
         raise InputError(
             f"A data set is a name, a path or a DataFrame, not {type(frame).__name__}."
         )
-    log = prepare(_read(frame, "The DataFrame", options), name, options)
+    folder = _prepared(_read(frame, "The DataFrame", options), name, options)
+    log = EventLog.open(folder)
+    return Data(name, log, folder, log.fingerprint)
+
+
+def _prepared(raw: "RawEvents", name: str, options: ReadOptions) -> Path:
+    """For events that no key short of themselves can stand for."""
+    from bench.data.prepare import prepare
+
+    log = prepare(raw, name, options)
     folder = cache_folder() / "prepared" / digest(log.fingerprint, log.facts)
     if not _is_whole(folder):
         log.save(folder)
-    return Data(name, log, folder, log.fingerprint)
+    return folder
 
 
 def _load_named(dataset: Dataset, options: ReadOptions) -> Data:
@@ -92,17 +98,26 @@ def _load_named(dataset: Dataset, options: ReadOptions) -> Data:
     }
     origin = digest(dataset.name, options.columns)
     given = dict(options.columns)
-    own = () if PLAIN_EVENTS in files else parse_columns(dataset.columns)
+    own = () if _has_stand_in(dataset, files) else parse_columns(dataset.columns)
     columns = (*(pair for pair in own if pair[0] not in given), *options.columns)
     options = replace(options, columns=columns, **defaults)
-    key = [
-        dataset.name,
-        source_of(DEFINED_IN[dataset.name]) or repr(dataset),
-        {name: _identity(path) for name, path in files.items()},
-        asdict(options),
-    ]
-    folder = _cached(key, lambda: _read_named(dataset, files, options), dataset.name, options)
+    code = code_of(DATASETS, dataset.name)
+
+    def read() -> "RawEvents":
+        return _read_named(dataset, files, options, code.files)
+
+    if (dataset.make or dataset.categories) and not dataset.self_contained:
+        folder = _prepared(read(), dataset.name, options)
+    else:
+        identities = {name: _identity(path) for name, path in files.items()}
+        key = [code.identity, dataset.counts, identities]
+        folder = _cached(key, read, dataset.name, options)
     return Data(dataset.name, EventLog.open(folder), folder, origin, dataset)
+
+
+def _has_stand_in(dataset: Dataset, files: Files) -> bool:
+    """Whether plain events take the place of the publisher's files."""
+    return PLAIN_EVENTS in files and PLAIN_EVENTS not in dataset.events
 
 
 def _read(source: "Path | pd.DataFrame", name: str, options: ReadOptions) -> "RawEvents":
@@ -111,16 +126,20 @@ def _read(source: "Path | pd.DataFrame", name: str, options: ReadOptions) -> "Ra
     return read_events(open_table(source, options), name, options)
 
 
-def _read_named(dataset: Dataset, files: Files, options: ReadOptions) -> "RawEvents":
+def _read_named(
+    dataset: Dataset, files: Files, options: ReadOptions, code_files: frozenset[str]
+) -> "RawEvents":
     from bench.data.reading.events import with_item_categories
 
     path = files.get(PLAIN_EVENTS) or next((files[name] for name in dataset.events), None)
     try:
-        frame = dataset.make(files) if dataset.make and PLAIN_EVENTS not in files else None
-        categories = dataset.categories(files) if dataset.categories else None
+        with watched(code_files, SLOW):
+            make = None if _has_stand_in(dataset, files) else dataset.make
+            frame = make(files) if make else None
+            categories = dataset.categories(files) if dataset.categories else None
     except InputError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise InputError(
             f"{dataset.name} could not be built ({describe(error)}). "
             "Check its files and its plug-in."
@@ -150,7 +169,10 @@ def _read_named(dataset: Dataset, files: Files, options: ReadOptions) -> "RawEve
 
 
 def _cached(key: object, read: "Callable[[], RawEvents]", name: str, options: ReadOptions) -> Path:
-    folder = cache_folder() / "prepared" / digest(PREPARATION_VERSION, key)
+    layouts = [code_of(LAYOUTS, layout).identity for layout in LAYOUTS.names()]
+    folder = (
+        cache_folder() / "prepared" / digest(PREPARATION_VERSION, key, asdict(options), layouts)
+    )
     if not _is_whole(folder):
         import pyarrow as pa
 

@@ -11,7 +11,7 @@ from bench.data.split import PARTS, Split
 Placebo = Literal["none", "gaps", "offset", "order"]
 
 
-def with_placebo(split: Split, placebo: Placebo) -> Split:
+def with_placebo(split: Split, placebo: Placebo, keep_span: bool = True) -> Split:
     """`gaps` shuffles each user's gaps, and `offset` shifts each user's clock; both keep the order.
     `order` shuffles each user's events within each part, and leaves the timestamps in place."""
     if placebo == "none":
@@ -42,4 +42,5 @@ def with_placebo(split: Split, placebo: Placebo) -> Split:
         gaps[firsts], keys[firsts] = 0, -1
         elapsed = gaps[np.lexsort((keys, user))].cumsum()
         time = elapsed + (log.time[firsts] - elapsed[firsts])[user]
-    return replace(split, log=replace(log, time=time), true_time=log.time)
+    span = split.span if keep_span else None
+    return replace(split, log=replace(log, time=time), true_time=log.time, true_span=span)

@@ -27,6 +27,8 @@ class Split:
     valid_end: np.ndarray
     true_time: np.ndarray | None = None
     """Where the log's own times are a placebo."""
+    true_span: tuple[int, int] | None = None
+    """Likewise, so that a placebo changes an encoding's input and not its scale."""
 
     @classmethod
     def of(cls, log: EventLog, kind: SplitKind = "time") -> "Split":
@@ -104,6 +106,8 @@ class Split:
     @cached_property
     def span(self) -> tuple[int, int]:
         """When training starts, and how many seconds it covers."""
+        if self.true_span:
+            return self.true_span
         starts, ends = self.bounds("train")
         trained = ends > starts
         first = int(self.log.time[starts[trained]].min())

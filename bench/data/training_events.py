@@ -19,6 +19,12 @@ class TrainingEvents:
     labels: np.ndarray
     """`[events, labels]`, 0 or 1; it has no columns where the data has no labels."""
 
+    def copy(self) -> "TrainingEvents":
+        """For a plug-in, which may then change its arrays without harm to later runs."""
+        return TrainingEvents(
+            self.user.copy(), self.item.copy(), self.time.copy(), self.labels.copy()
+        )
+
     @cached_property
     def spectrum(self) -> Spectrum:
         """The users' periodograms, summed: of label residuals, or else of activity."""

@@ -1,6 +1,6 @@
 """Downloading and unpacking, with no half file left behind."""
 
-import hashlib
+import logging
 import shutil
 import subprocess
 import sys
@@ -10,11 +10,11 @@ import zipfile
 import zlib
 from collections.abc import Collection
 from pathlib import Path, PurePosixPath
-from typing import IO
+from typing import IO, Any
 
 from bench.errors import describe
 from bench.storage import atomic
-from bench.terminal import byte_progress
+from bench.terminal import console
 
 TIMEOUT = (10.0, 60.0)
 """Seconds to connect, and seconds of silence."""
@@ -25,28 +25,37 @@ class TransferError(Exception):
 
 
 def download(url: str, target: Path, checksum: str = "") -> None:
+    import pooch
     import requests
 
+    pooch.get_logger().setLevel(logging.WARNING)
+    downloader = pooch.HTTPDownloader(
+        progressbar=console().is_terminal,
+        chunk_size=1 << 16,
+        timeout=TIMEOUT,
+        # This keeps a server from re-encoding a .gz file, which would change its checksum.
+        headers={"Accept-Encoding": "identity"},
+        hooks={"response": _refuse_web_page},
+    )
     try:
-        # "identity" keeps a server from re-encoding a .gz file, which would change its checksum.
-        headers = {"Accept-Encoding": "identity"}
-        with requests.get(url, stream=True, timeout=TIMEOUT, headers=headers) as response:
-            if not response.ok:
-                raise TransferError(f"HTTP {response.status_code}")
-            if "text/html" in response.headers.get("Content-Type", ""):
-                raise TransferError("the server sent a web page")
-            size = int(response.headers.get("Content-Length", 0)) or None
-            hashed = hashlib.new(checksum.partition(":")[0] or "md5", usedforsecurity=False)
-            with atomic(target) as stream, byte_progress(target.name, size) as advance:
-                for chunk in response.iter_content(1 << 16):
-                    stream.write(chunk)
-                    hashed.update(chunk)
-                    advance(len(chunk))
-                _compare(hashed.hexdigest(), checksum)
+        pooch.retrieve(url, checksum or None, target.name, target.parent, downloader=downloader)
+    except requests.HTTPError as error:
+        raise TransferError(f"HTTP {error.response.status_code}") from error
     except requests.Timeout as error:
         raise TransferError("timed out") from error
     except requests.RequestException as error:
         raise TransferError(f"no connection, or it broke: {type(error).__name__}") from error
+    except ValueError as error:
+        raise TransferError(f"its checksum is not the published {checksum}") from error
+
+
+def _refuse_web_page(response: Any, **_: object) -> None:
+    if (
+        response.ok
+        and not response.is_redirect
+        and "text/html" in response.headers.get("Content-Type", "")
+    ):
+        raise TransferError("the server sent a web page")
 
 
 def download_wheel(requirement: str, target: Path, checksum: str) -> None:
@@ -65,14 +74,10 @@ def download_wheel(requirement: str, target: Path, checksum: str) -> None:
 
 
 def verify(path: Path, checksum: str) -> None:
-    if checksum:
-        hashed = hashlib.new(checksum.partition(":")[0], usedforsecurity=False)
-        with path.open("rb") as stream:
-            _compare(hashlib.file_digest(stream, lambda: hashed).hexdigest(), checksum)
+    import pooch
 
-
-def _compare(found: str, checksum: str) -> None:
-    if checksum and found != checksum.partition(":")[2]:
+    algorithm, _, published = checksum.partition(":")
+    if checksum and (found := pooch.file_hash(str(path), algorithm)) != published:
         raise TransferError(f"its checksum is {found}, not the published {checksum}")
 
 

@@ -1,6 +1,6 @@
 """Running jobs on a Dask cluster that shares no file system with the driver.
 
-Only plain data travels: a spec, the text of its encoding and, once per machine, the prepared log.
+Only plain data travels: a spec, the text of its code and, once per machine, the prepared log.
 Each of a Dask worker's threads keeps a worker process of its own, as the local executor does.
 """
 
@@ -14,12 +14,13 @@ from itertools import count
 from typing import Any
 
 from bench.errors import InputError, describe
-from bench.experiment.environment import devices_for
-from bench.experiment.executors import Executor, OnEpoch, Worker
-from bench.experiment.job import Job, failed
-from bench.experiment.records import RunRecord, from_json, to_json
-from bench.experiment.spec import PROTOCOL_VERSION
+from bench.experiment.environment import devices_for, kind_of
+from bench.experiment.executors import Executor, Worker
+from bench.experiment.job import Job, OnEpoch
 from bench.storage import atomic_folder, cache_folder
+from bench.store.records import RunRecord
+from bench.store.serialisation import from_json, to_json
+from bench.store.spec import PROTOCOL_VERSION
 from bench.terminal import say
 
 IDLE_SECONDS = 60.0
@@ -27,8 +28,8 @@ IDLE_SECONDS = 60.0
 
 # Plain Python, so that a worker without Clockwise can answer instead of shutting down.
 _ASK_PROTOCOL = (
-    "__import__('importlib.util').util.find_spec('bench') and "
-    "__import__('bench.experiment.spec').experiment.spec.PROTOCOL_VERSION"
+    "(find := __import__('importlib.util').util.find_spec)('bench') and find('bench.store') and "
+    "__import__('bench.store.spec').store.spec.PROTOCOL_VERSION"
 )
 
 
@@ -57,6 +58,21 @@ class ClusterExecutor(Executor):
                 self.client.close()
                 raise InputError(f"Install this version of Clockwise on the Dask worker {worker}.")
         self._slots = 1
+        self._kind = self._common_kind(device)
+
+    def _common_kind(self, device: str) -> str:
+        """The kind of device is part of a result's key, so all workers must use one."""
+        if device != "auto":
+            return kind_of(device)
+        kinds = {kind_of(found[0]) for found in self.client.run(devices_for, "auto").values()}
+        if len(kinds) > 1:
+            say("Only some workers have a GPU, so all use their CPU.")
+        self.device = kinds.pop() if len(kinds) == 1 else "cpu"
+        return self.device
+
+    @property
+    def device_kind(self) -> str:
+        return self._kind
 
     @property
     def slots(self) -> int:
@@ -65,15 +81,15 @@ class ClusterExecutor(Executor):
         return self._slots
 
     def run(self, job: Job, on_epoch: OnEpoch) -> RunRecord:
-        record = RunRecord(job.spec.run_id, job.spec)
-        if not job.source and not job.spec.trivial:
-            return failed(record, "a cluster needs the encoding in a file; pass it as a plug-in")
+        record = RunRecord(job.spec)
+        if not job.portable:
+            return record.failed("a cluster needs its code in a file; pass that as a plug-in")
         try:
             answer = self._submit(job, None) or self._submit(
                 job, {path.name: path.read_bytes() for path in job.data.iterdir()}
             )
         except Exception as error:  # whatever the cluster did, the other runs go on
-            return failed(record, f"the cluster lost it ({describe(error)})")
+            return record.failed(f"the cluster lost it ({describe(error)})")
         result = from_json(answer)
         assert isinstance(result, RunRecord)
         return result

@@ -38,6 +38,10 @@ def devices_for(choice: str) -> list[str]:
     return [choice]
 
 
+def kind_of(device: str) -> str:
+    return device.partition(":")[0]
+
+
 def synchronise(device: torch.device) -> None:
     if device.type != "cpu":
         torch.accelerator.synchronize(device)

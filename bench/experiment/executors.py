@@ -6,17 +6,15 @@ import subprocess
 import sys
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from contextlib import suppress
 from itertools import cycle, islice
 from queue import LifoQueue
 
-from bench.experiment.environment import process_environment
-from bench.experiment.job import Job, failed, run_job
-from bench.experiment.records import RunRecord
+from bench.experiment.environment import kind_of, process_environment
+from bench.experiment.job import Job, OnEpoch, run_job
+from bench.plugins.modules import Module
+from bench.store.records import RunRecord
 from bench.terminal import say
-
-OnEpoch = Callable[[int], None]
 
 _START_WORKER = (
     "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
@@ -29,6 +27,10 @@ class Executor(ABC):
     @abstractmethod
     def slots(self) -> int:
         """How many jobs can run at once."""
+
+    @property
+    @abstractmethod
+    def device_kind(self) -> str: ...
 
     def prepare(self, jobs: int, threads: int) -> None:  # noqa: B027
         """A hint that this many jobs are about to come."""
@@ -52,22 +54,30 @@ class Worker:
         self.device = device
         self._process: subprocess.Popen[bytes] | None = None
         self._closed = False
+        self._plugins_run: list[Module] = []
         self._lock = threading.Lock()
 
     def run(self, job: Job, on_epoch: OnEpoch) -> RunRecord:
+        plugins = [module for module in job.modules if not module.is_built_in]
+        if self._plugins_run and self._plugins_run != plugins:
+            self.stop()  # whatever a plug-in has done to its process ends with that
+        self._plugins_run = plugins
         for last_try in (False, True):
             with suppress(EOFError, OSError, ValueError, pickle.UnpicklingError):
-                return self._ask(job, on_epoch)
+                record = self._ask(job, on_epoch)
+                if record.stalled:
+                    self.stop()
+                return record
             status = self.stop()
             if self._closed:
                 break
             if not last_try:
-                say(f"The worker for {job.spec.title} died (status {status}); trying once more.")
+                say(f"The worker for {job.title} died (status {status}); trying once more.")
         reason = (
             f"its worker died twice (status {status}); if memory ran out, "
             "lower --jobs or --set batch_size"
         )
-        return failed(RunRecord(job.spec.run_id, job.spec), reason)
+        return RunRecord(job.spec).failed(reason)
 
     def start(self, threads: int) -> "subprocess.Popen[bytes]":
         with self._lock:
@@ -126,15 +136,19 @@ class LocalExecutor(Executor):
     def slots(self) -> int:
         return len(self._workers)
 
+    @property
+    def device_kind(self) -> str:
+        return kind_of(self._workers[0].device)
+
     def prepare(self, jobs: int, threads: int) -> None:
-        """The workers import PyTorch while the driver audits the data and checks the encodings."""
+        """The workers import PyTorch while the driver audits the data."""
         for worker in self._workers[:jobs]:
             worker.start(threads)
 
     def run(self, job: Job, on_epoch: OnEpoch) -> RunRecord:
         worker = self._idle.get()
         try:
-            if job.source or job.spec.trivial:
+            if job.portable:
                 return worker.run(job, on_epoch)
             with self._in_process:  # a class from a script or a notebook exists only here
                 return run_job(job, worker.device, on_epoch)

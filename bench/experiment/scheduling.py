@@ -10,7 +10,7 @@ from typing import Any
 
 from bench.experiment.executors import Executor
 from bench.experiment.job import Job
-from bench.experiment.records import RunRecord
+from bench.store.records import RunRecord
 
 Chain = Generator[Job, RunRecord, Any]
 """Yields each job, and is sent its record. Its own code runs on the calling thread."""

@@ -22,15 +22,14 @@ from bench.data.windows import (
     training_windows,
 )
 from bench.errors import describe
-from bench.experiment.settings import Settings
-from bench.model.backbone import Architecture
+from bench.model.backbone import BACKBONES, Architecture
 from bench.model.encoding import Encoding
 from bench.model.tokens import Dims
 from bench.storage import atomic
+from bench.store.settings import Settings
 from bench.tasks.batch import Batch, make_batch
-from bench.tasks.catalogue import as_loss
 from bench.tasks.engagement import Engagement
-from bench.tasks.metrics import Diverged
+from bench.tasks.metrics import Diverged, as_loss
 from bench.tasks.next_item import NextItem
 from bench.tasks.task import Task
 from bench.terminal import say
@@ -65,6 +64,7 @@ def architecture(settings: Settings) -> Architecture:
         residual_scale=settings.residual_scale,
         attention_scale=settings.attention_scale,
         head_widths=tuple(map(int, settings.head_widths.split("x"))),
+        max_length=settings.max_length,
     )
 
 
@@ -103,9 +103,11 @@ class Trainer:
         reseed(self.seed, "encoding")
         encoding = make_encoding(dims_for(task.split, settings, task.extra_passes))
         if encoding.overrides("fit"):
-            encoding.fit(task.split.training_events)
+            encoding.fit(task.split.training_events.copy())
         reseed(self.seed, "backbone")
-        self.model = task.model(architecture(settings), encoding, settings.negatives).to(device)
+        backbone = BACKBONES.get(settings.backbone)
+        self.model = task.model(architecture(settings), backbone, encoding, settings.negatives)
+        self.model.to(device)
         # Decay would pull an encoding's frequencies and gates to zero, so it is spared.
         decayed: list[Tensor] = []
         spared: list[Tensor] = []
@@ -235,7 +237,7 @@ class Trainer:
         self.model.load_state_dict(self.progress.best_state)
 
     def _validate(self, training_loss: float) -> None:
-        progress, primary = self.progress, self.task.primary
+        progress, primary = self.progress, self.task.metrics[0]
         measures = self.task.measure(*self.predict("valid"))
         values = {f"valid_{name}": each.value for name, each in measures.items() if each}
         values |= {"train_loss": training_loss}
@@ -244,8 +246,8 @@ class Trainer:
             curve = progress.curves.setdefault(name, [])
             curve += [None] * (progress.epoch - 1 - len(curve))
             curve.append(value if math.isfinite(value) else None)
-        value = values[f"valid_{primary}"]
-        if not progress.best_epoch or as_loss(primary, value) < as_loss(primary, progress.best):
+        value = values[f"valid_{primary.name}"]
+        if not progress.best_epoch or as_loss(value - progress.best, primary.lower_is_better) < 0:
             progress.best, progress.best_epoch = value, progress.epoch
             progress.best_state = copy.deepcopy(self.model.state_dict())
 

@@ -1,20 +1,20 @@
 """Proposing tuning trials, and keeping Optuna's store in step with the trial records.
 
 The records are the truth. Trial n is a function of n and of the trials before it, and only
-ended trials enter the store. So an interrupted study resumes exactly, with none left running.
+ended trials enter the store. So an interrupted search resumes exactly, with none left running.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from bench.experiment.records import RunRecord
-from bench.experiment.spec import RunSpec
-from bench.model.encoding import Choice, Encoding, Range, SearchSpace
-from bench.model.registry import default_options
-from bench.storage import digest, partial_name, sqlite_uri
-from bench.tasks.catalogue import TASKS, lower_is_better
+from bench.model.encoding import Choice, Range, SearchSpace
+from bench.storage import partial_name, sqlite_uri
+from bench.store.records import RunRecord
+from bench.store.spec import RunSpec, Trial
+from bench.tasks.metrics import primary_metric
 
 SHARED_SPACE: SearchSpace = {
     "lr": Range(3e-4, 2e-2, log=True),
@@ -27,41 +27,36 @@ _RANDOM_TRIALS = 5
 _OPTION = "encoding."
 
 
-def study_id(base: RunSpec, fixed: Mapping[str, Any]) -> str:
-    return digest(base.dataset, base.variant, sorted(set(fixed) & set(SHARED_SPACE)))
-
-
-def search_space(base: RunSpec, cls: type[Encoding], fixed: Mapping[str, Any]) -> SearchSpace:
-    """The shared space and the encoding's own, less what `--set` has fixed."""
-    shared = {key: values for key, values in SHARED_SPACE.items() if key not in fixed}
-    return shared | {_OPTION + k: v for k, v in cls.search_space.items() if k not in base.options}
-
-
 def with_parameters(base: RunSpec, parameters: Mapping[str, Any]) -> RunSpec:
     options = {k.removeprefix(_OPTION): v for k, v in parameters.items() if k.startswith(_OPTION)}
     settings = {k: v for k, v in parameters.items() if not k.startswith(_OPTION)}
     return replace(
-        base,
-        settings=replace(base.settings, **settings),
-        options=base.options | options,
-        parameters=dict(parameters),
+        base, settings=replace(base.settings, **settings), options=base.options | options
     )
 
 
-def parameters_of(spec: RunSpec, defaults: Mapping[str, Any]) -> dict[str, Any]:
-    """A trial's values under their names in the search space."""
-    options = {_OPTION + name: value for name, value in {**defaults, **spec.options}.items()}
-    return {key: getattr(spec.settings, key) for key in SHARED_SPACE} | options
+@dataclass(frozen=True)
+class Search:
+    """One encoding's tuning on one data set and task."""
 
+    base: RunSpec
+    """The untuned run."""
+    fixed: tuple[str, ...]
+    own_space: SearchSpace
+    default_options: Mapping[str, Any]
 
-class Study:
-    """One encoding's trials on one data set and task."""
+    @cached_property
+    def id(self) -> str:
+        return self.base.search_id(self.fixed)
 
-    def __init__(self, base: RunSpec, cls: type[Encoding], fixed: Mapping[str, Any]) -> None:
-        self.base = base
-        self.id = study_id(base, fixed)
-        self.space = search_space(base, cls, fixed)
-        self.defaults = default_options(cls)
+    @cached_property
+    def space(self) -> SearchSpace:
+        """The shared space and the encoding's own, less what `--set` has fixed."""
+        shared = {key: values for key, values in SHARED_SPACE.items() if key not in self.fixed}
+        own = {
+            key: values for key, values in self.own_space.items() if key not in self.base.options
+        }
+        return shared | {_OPTION + key: values for key, values in own.items()}
 
     def propose(self, earlier: Sequence[RunRecord]) -> RunSpec:
         """The first trial is the defaults. For one number, all encodings share a seed."""
@@ -71,31 +66,32 @@ class Study:
             sampler = optuna.samplers.TPESampler(seed=number, n_startup_trials=_RANDOM_TRIALS)
             study = optuna.create_study(sampler=sampler, direction=self._direction)
             study.add_trials(map(self._as_trial, earlier))
-            parameters = study.ask(self._distributions()).params
-        spec = with_parameters(self.base, parameters)
-        return replace(spec, seed=FIRST_TRIAL_SEED + number, study=self.id, trial=number)
+            distributions = {name: _distribution(values) for name, values in self.space.items()}
+            parameters = study.ask(distributions).params
+        spec = with_parameters(self.base.without_test_settings(), parameters)
+        return replace(
+            spec, seed=FIRST_TRIAL_SEED + number, trial=Trial(self.id, number, parameters)
+        )
 
-    def store(self, trials: Sequence[RunRecord], out: Path) -> None:
-        optuna, base = _optuna(), self.base
-        name = f"{base.dataset}/{base.task}/{base.setup}/{base.encoding}/{self.id[:8]}"
-        where = {"storage": _storage(out.resolve()), "study_name": name}
+    def show_in_optuna(self, trials: Sequence[RunRecord], out: Path, title: str) -> None:
+        optuna = _optuna()
+        where = {"storage": _storage(out.resolve()), "study_name": f"{title}/{self.id[:8]}"}
         stored = optuna.create_study(**where, direction=self._direction, load_if_exists=True)
         held = [(trial.user_attrs.get("run_id"), trial.value) for trial in stored.trials]
-        if any(a != (b.run_id, b.validation) for a, b in zip(held, trials, strict=False)):
+        if any(a != (b.id, b.validation) for a, b in zip(held, trials, strict=False)):
             optuna.delete_study(**where)  # a failed trial has been redone
             stored, held = optuna.create_study(**where, direction=self._direction), []
         stored.add_trials(map(self._as_trial, trials[len(held) :]))
 
     @property
     def _direction(self) -> str:
-        return "minimize" if lower_is_better(TASKS[self.base.task].primary) else "maximize"
-
-    def _distributions(self) -> dict[str, Any]:
-        return {name: distribution(values) for name, values in self.space.items()}
+        return "minimize" if primary_metric(self.base.task).lower_is_better else "maximize"
 
     def _as_trial(self, record: RunRecord) -> Any:
         optuna = _optuna()
-        values = parameters_of(record.spec, self.defaults)
+        options = {**self.default_options, **record.spec.options}
+        values = {key: getattr(record.spec.settings, key) for key in SHARED_SPACE}
+        values |= {_OPTION + name: value for name, value in options.items()}
         # A default may lie outside the space, and Optuna then goes without that value.
         inside = [name for name, space in self.space.items() if _contains(space, values.get(name))]
         states = optuna.trial.TrialState
@@ -103,12 +99,12 @@ class Study:
             state=states.FAIL if record.validation is None else states.COMPLETE,
             value=record.validation,
             params={name: values[name] for name in inside},
-            distributions={name: distribution(self.space[name]) for name in inside},
-            user_attrs={"run_id": record.run_id},
+            distributions={name: _distribution(self.space[name]) for name in inside},
+            user_attrs={"run_id": record.id},
         )
 
 
-def distribution(space: Range | Choice) -> Any:
+def _distribution(space: Range | Choice) -> Any:
     kinds = _optuna().distributions
     if isinstance(space, Choice):
         return kinds.CategoricalDistribution(space.values)

@@ -1,12 +1,20 @@
 """A worker process: jobs come in on stdin, and epochs and records go out on stdout."""
 
+import faulthandler
 import gc
 import os
 import pickle
 import queue
 import sys
 import threading
+import time
+from functools import partial
+from pathlib import Path
 from typing import Any
+
+from bench.errors import describe
+
+_FOREVER = 1e9
 
 
 def main(device: str) -> None:
@@ -19,7 +27,9 @@ def main(device: str) -> None:
     gc.disable()  # collecting while PyTorch is imported costs a fifth of the time, and frees little
     import torch._dynamo  # noqa: F401 (the first optimiser would import it)
 
-    from bench.experiment.job import run_job
+    from bench.experiment.job import Job, run_job
+    from bench.plugins import watchdog
+    from bench.store.records import RunRecord
 
     gc.freeze()
     gc.enable()
@@ -31,8 +41,24 @@ def main(device: str) -> None:
         except BrokenPipeError:
             os._exit(0)
 
+    def give_up(job: Job, fault: str) -> None:
+        reply(RunRecord(job.spec).failed(describe(watchdog.Stalled(fault))))
+        os._exit(0)
+
+    seconds = min(5 * watchdog.limit_seconds(), _FOREVER)
+    threading.Thread(target=_die_if_frozen, args=(max(seconds, 30),), daemon=True).start()
     while True:
-        reply(run_job(pickle.loads(jobs.get()), device, reply))
+        job = pickle.loads(jobs.get())
+        watchdog.last_resort = partial(give_up, job)
+        reply(run_job(job, device, reply, load_code=True))
+
+
+def _die_if_frozen(seconds: float) -> None:
+    """A loop in C that holds the interpreter's lock stops the watchdog too, but not this timer."""
+    with Path(os.devnull).open("w") as nowhere:
+        while True:
+            faulthandler.dump_traceback_later(seconds, exit=True, file=nowhere)
+            time.sleep(1)
 
 
 def _listen(jobs: "queue.Queue[bytes]") -> None:

@@ -1,22 +1,16 @@
-"""Encodings by name, with their options and their source."""
+"""Encodings by name, with their options."""
 
 import inspect
 import re
-import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
-
-import torch
 
 from bench.errors import InputError, unknown
 from bench.model.encoding import Encoding, Option
 from bench.model.tokens import Dims
-from bench.plugins import Registry, source_of
-from bench.storage import digest
+from bench.plugins.registry import ROWS, Registry
 
-ENCODINGS: Registry[type[Encoding]] = Registry("encoding", "encodings")
-
-_ASKED_FOR = r"""(?:create_encoding|encoding_class)\(\s*["']([\w-]+)"""
+ENCODINGS: Registry[type[Encoding]] = Registry("encoding", "encodings", namespace=ROWS)
 
 EncodingClass = TypeVar("EncodingClass", bound=type[Encoding])
 
@@ -29,8 +23,7 @@ def register_encoding(name: str) -> Callable[[EncodingClass], EncodingClass]:
     def register(cls: EncodingClass) -> EncodingClass:
         if not (isinstance(cls, type) and issubclass(cls, Encoding)):
             raise InputError(f"The encoding {name!r} must be a subclass of bench.Encoding.")
-        ENCODINGS.add(name, cls, cls.__module__)
-        source_of(cls.__module__)  # the text that ran, even if the file is edited later
+        ENCODINGS.add(name, cls)
         return cls
 
     return register
@@ -77,69 +70,3 @@ def _keywords(cls: type[Encoding]) -> dict[str, inspect.Parameter]:
         if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
             break
     return keywords
-
-
-def lineage(cls: type[Encoding]) -> list[type]:
-    """The class last, after its parents and the encodings that their files ask for by name."""
-    found: dict[type, None] = {}
-
-    def visit(encoding: type, entered: frozenset[type]) -> None:
-        for each in (each for each in reversed(encoding.__mro__) if each not in Encoding.__mro__):
-            names = set(re.findall(_ASKED_FOR, source_of(each.__module__) or ""))
-            for other in map(ENCODINGS.get, sorted(names.intersection(ENCODINGS.names()))):
-                if other.__module__ not in (each.__module__, "__main__") and other not in entered:
-                    visit(other, entered | {other})
-            found[each] = None
-
-    visit(cls, frozenset({cls}))
-    return list(found)
-
-
-def source_digest(cls: type[Encoding]) -> str:
-    """A hash of the files that define an encoding and its parents, helper functions included."""
-    return digest(
-        [
-            (each.__name__, source_of(each.__module__) or _code_of(each, set()))
-            for each in lineage(cls)
-        ]
-    )
-
-
-def is_portable(cls: type[Encoding]) -> bool:
-    """Whether another process can rebuild the class. A script's or a notebook's is not."""
-    return all(
-        each.__module__ != "__main__"
-        and source_of(each.__module__) is not None
-        and getattr(sys.modules[each.__module__], each.__name__, None) is each
-        for each in lineage(cls)
-    )
-
-
-def summary(cls: type[Encoding]) -> str:
-    """The first line of the class's own docstring."""
-    return (cls.__doc__ or "").strip().partition("\n")[0]
-
-
-def _code_of(value: object, seen: set[int]) -> object:
-    """What stands in for the source of a class that was typed into an interpreter: its code, and
-    the helpers and values that the code names."""
-    if isinstance(value, Option | torch.Tensor | None):
-        return repr(value)
-    if id(value) in seen:
-        return ""
-    if isinstance(value, dict):
-        return [(str(key), _code_of(each, seen)) for key, each in value.items()]
-    if isinstance(value, list | tuple):
-        return [_code_of(each, seen) for each in value]
-    if inspect.iscode(value):
-        return [value.co_code.hex(), value.co_names, _code_of(value.co_consts, seen)]
-    value = getattr(value, "fget", None) or getattr(value, "__func__", value)
-    if not (inspect.isfunction(value) or inspect.isclass(value)) or source_of(value.__module__):
-        return type(value).__name__
-    seen.add(id(value))
-    if inspect.isclass(value):
-        return _code_of({k: v for k, v in vars(value).items() if k != "__firstlineno__"}, seen)
-    assert inspect.isfunction(value)
-    named = inspect.getclosurevars(value)
-    parts = value.__code__, value.__defaults__, value.__kwdefaults__
-    return _code_of([*parts, dict(sorted({**named.globals, **named.nonlocals}.items()))], seen)

@@ -2,92 +2,78 @@
 
 from collections.abc import Iterator
 
-from bench.analysis.ablation import AblationResult
-from bench.analysis.comparison import Board, Cell
-from bench.report.leaderboard import interval, metric_title, row_note
-from bench.report.table import Table, number
+from bench.analysis.ablation import Ablation
+from bench.analysis.leaderboard import Leaderboard
+from bench.report.leaderboard import FIRST_LOOK, row_note
+from bench.report.table import Table, difference_text, interval, number, verdict_mark
+from bench.store.setup import MetricInfo
 
 
-def ablation_tables(result: AblationResult) -> Iterator[Table]:
-    first, changes = result.first, result.against_first_arm()
-    first_arm, metric = next(iter(result.arms)), first.primary
-    rows = []
-    for name in result.encodings:
-        for arm, board in result.arms.items():
-            row = next((row for row in board.rows if row.encoding == name), None)
-            if row and (arm == first_arm or (name, arm) in changes):
-                cell = board.column(metric).get(name)
-                value = [number(cell.value.mean), interval(cell.value, ".4f")] if cell else ["", ""]
-                rows.append(
-                    [
-                        name,
-                        arm,
-                        *value,
-                        _delta(cell),
-                        _delta(changes.get((name, arm))),
-                        row_note(row),
-                    ]
-                )
-    columns = [
-        "encoding",
-        "arm",
-        metric_title(metric),
-        "95% interval",
-        f"Δ {first.baseline}",
-        f"Δ {first_arm}",
-        "note",
+def ablation_tables(ablation: Ablation) -> Iterator[Table]:
+    first, study = ablation.first, ablation.study
+    columns = ["encoding", "arm", first.primary.heading, "95% interval"]
+    columns += [f"Δ {first.baseline}", f"Δ {ablation.first_arm}", "note"]
+    rows = [
+        _line(ablation, encoding, arm)
+        for encoding in ablation.encodings
+        for arm, board in ablation.arms.items()
+        if board.row(encoding) and (board is first or (encoding, arm) in ablation.changed)
     ]
     seeds = max(len(row.finished) for row in first.rows)
-    notes = [
-        f"{result.study['name']}: {result.study['description']}".rstrip(": "),
-        f"Seeds: {seeds}. A difference is marked where it holds after Holm's correction."
-        if seeds > 1
-        else "One seed is a first look: it gives no interval and no verdict. Use --seeds 5.",
+    marks = f"Seeds: {seeds}. A difference is marked where it holds after Holm's correction."
+    notes = [f"{study.name}: {study.description}".rstrip(": "), marks if seeds > 1 else FIRST_LOOK]
+    yield Table(ablation.title, columns, rows, notes).without_empty_columns()
+    for metric in first.shown_metrics:
+        if metric.name in study.published:
+            yield _beside_published(ablation, metric)
+
+
+def _line(ablation: Ablation, encoding: str, arm: str) -> list[str]:
+    board = ablation.arms[arm]
+    row, cell = board.row(encoding), board.cells.get(encoding)
+    assert row
+    change = ablation.against_first_arm.get((encoding, arm))
+    return [
+        encoding,
+        arm,
+        number(cell.value.mean if cell else None),
+        interval(cell.value if cell else None, ".4f"),
+        difference_text(cell.delta, cell.verdict) if cell else "",
+        difference_text(change.delta, change.verdict) if change else "",
+        row_note(row),
     ]
-    yield Table(result.title, columns, rows, notes).without_empty_columns()
-    if first.task == "engagement":
-        for each in ("ne", "auc"):
-            if each in result.study["published"]:
-                yield _beside_published(result, each)
 
 
-def _delta(cell: Cell | None) -> str:
-    if not cell or not cell.delta:
-        return ""
-    return " ".join(
-        filter(None, (f"{cell.delta.mean:+.4f}", interval(cell.delta, "+.4f"), _mark(cell)))
-    )
-
-
-def _mark(cell: Cell) -> str:
-    return cell.verdict if cell.verdict in ("better", "worse") else ""
-
-
-def _beside_published(result: AblationResult, metric: str) -> Table:
-    board, published = result.first, result.study["published"]
-    ours = [name for name in board.metrics if name.startswith(f"{metric}_")]
-    theirs, blank = published[metric], [""] * len(published["labels"])
+def _beside_published(ablation: Ablation, metric: MetricInfo) -> Table:
+    board, published = ablation.first, ablation.study.published
+    prefix = f"{metric.name}_"
+    ours = [name for name in board.metrics if name.startswith(prefix)]
     rows = []
-    for name in result.encodings:
-        if name in theirs and board.baseline in theirs:
-            pairs = zip(theirs[name], theirs[board.baseline], strict=True)
-            quoted = [
-                f"{a:.4f}" if name == board.baseline else f"{a / b - 1:+.2%}" for a, b in pairs
-            ]
-        else:
-            quoted = blank
-        rows.append([name, *(_relative(board, name, each) for each in ours), *quoted])
-    labels = [each.removeprefix(f"{metric}_") for each in ours]
-    columns = ["encoding", *labels, *(f"published: {label}" for label in published["labels"])]
+    for name in ablation.encodings:
+        quoted = _quoted(published[metric.name], name, board.baseline)
+        measured = [_relative(board, name, column) for column in ours]
+        rows.append([name, *measured, *(quoted or [""] * len(published["labels"]))])
+    columns = ["encoding", *(column.removeprefix(prefix) for column in ours)]
+    columns += [f"published: {label}" for label in published["labels"]]
     note = f"Changes from {board.baseline}, with 95% intervals. Published ones are of other data."
-    return Table(f"{result.title}: {metric_title(metric)} per label", columns, rows, [note])
+    return Table(f"{ablation.title}: {metric.heading} per label", columns, rows, [note])
 
 
-def _relative(board: Board, name: str, metric: str) -> str:
+def _quoted(published: dict[str, list[float]], name: str, baseline: str) -> list[str]:
+    if name not in published or baseline not in published:
+        return []
+    if name == baseline:
+        return [f"{value:.4f}" for value in published[name]]
+    pairs = zip(published[name], published[baseline], strict=True)
+    return [f"{value / base - 1:+.2%}" for value, base in pairs]
+
+
+def _relative(board: Leaderboard, name: str, metric: str) -> str:
     column = board.column(metric)
     cell, reference = column.get(name), column.get(board.baseline)
     if not cell or not reference or not cell.delta:
         return number(cell.value.mean if cell else None)
-    reach = number((cell.delta.interval[1] - cell.delta.mean) / reference.value.mean, ".2%")
-    parts = (f"{cell.delta.mean / reference.value.mean:+.2%}", reach and f"± {reach}", _mark(cell))
+    base = reference.value.mean
+    reach = number(cell.delta.reach / base, ".2%")
+    parts = (f"{cell.delta.mean / base:+.2%}", reach and f"± {reach}", verdict_mark(cell.verdict))
     return " ".join(filter(None, parts))

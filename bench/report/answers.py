@@ -1,60 +1,68 @@
 """What a table shows, in words."""
 
-from bench.analysis.ablation import AblationResult
-from bench.analysis.comparison import Board, Cell
-from bench.report.leaderboard import interval, metric_name
+from collections.abc import Mapping
+
+from bench.analysis.ablation import Ablation
+from bench.analysis.comparison import Comparison
+from bench.analysis.leaderboard import Cell, Leaderboard
+from bench.report.table import interval
 
 _FIRST_LOOK = "One seed is a first look, and decides nothing."
 
 
-def board_answer(board: Board) -> str:
-    column, cells = board.column(board.primary), _trained(board)
+def board_answer(board: Leaderboard) -> str:
+    cells = _of_encodings(board)
     if not cells:
         return "No encoding has a result."
     name, best = next(iter(cells.items()))
-    metric = (
-        f"the best {metric_name(board.primary)}," if len(cells) > 1 else metric_name(board.primary)
-    )
+    metric = f"the best {board.primary.title}," if len(cells) > 1 else board.primary.title
     words = [f"{name} has {metric} {best.value.mean:.4f}."]
-    if (leader := next(iter(column))) != name:
-        words.append(f"The trivial {leader} is ahead of every encoding.")
-    if all(cell.seeds == 1 for cell in cells.values()):
+    leader = next(iter(board.cells))
+    if leader != name:
+        words.append(f"The rival {leader} is ahead of every encoding.")
+    compared = {name: cell for name, cell in cells.items() if cell.delta}
+    if _has_one_seed(board):
         words.append(_FIRST_LOOK)
-    elif others := _compared(cells):
-        words.append(_verdicts(others, board.baseline))
+    elif compared:
+        words.append(_verdicts(compared, board.baseline))
     return " ".join(words)
 
 
-def ablation_answer(result: AblationResult) -> str:
+def ablation_answer(ablation: Ablation) -> str:
     """The later arms against the first; with one arm, the encodings against the baseline."""
-    changes = {f"{name} ({arm})": cell for (name, arm), cell in result.against_first_arm().items()}
-    cells = _compared(changes or _trained(result.first))
-    if not cells:
+    first = ablation.first
+    compared: dict[str, Cell | Comparison]
+    if changes := ablation.against_first_arm:
+        compared = {f"{name} ({arm})": change for (name, arm), change in changes.items()}
+        against = f"under “{ablation.first_arm}”"
+    else:
+        compared = {name: cell for name, cell in _of_encodings(first).items() if cell.delta}
+        against = first.baseline
+    if not compared:
         return "There is nothing to compare."
-    if all(cell.seeds == 1 for cell in cells.values()):
+    if _has_one_seed(first):
         return _FIRST_LOOK
-    against = f"under “{next(iter(result.arms))}”" if changes else result.first.baseline
-    words = _verdicts(cells, against)
-    if len(cells) == 1 and (delta := next(iter(cells.values())).delta):
-        metric = metric_name(result.first.primary)
-        words += f" The difference in {metric} is {delta.mean:+.4f} {interval(delta, '+.4f')}."
+    words = _verdicts(compared, against)
+    delta, *more = [each.delta for each in compared.values()]
+    if delta and not more:
+        size = f"{delta.mean:+.4f} {interval(delta, '+.4f')}"
+        words += f" The difference in {first.primary.title} is {size}."
     return words
 
 
-def _trained(board: Board) -> dict[str, Cell]:
-    column = board.column(board.primary)
-    names = (row.encoding for row in board.rows if not row.trivial)
-    return {name: column[name] for name in names if name in column}
+def _has_one_seed(board: Leaderboard) -> bool:
+    return all(len(row.finished) <= 1 for row in board.rows)
 
 
-def _compared(cells: dict[str, Cell]) -> dict[str, Cell]:
-    return {name: cell for name, cell in cells.items() if cell.delta}
+def _of_encodings(board: Leaderboard) -> dict[str, Cell]:
+    names = (row.method for row in board.encodings)
+    return {name: board.cells[name] for name in names if name in board.cells}
 
 
-def _verdicts(cells: dict[str, Cell], against: str) -> str:
-    sentences = [
-        f"Clearly {verdict} than {against}: {', '.join(names)}."
-        for verdict in ("better", "worse")
-        if (names := [name for name, cell in cells.items() if cell.verdict == verdict])
-    ]
+def _verdicts(compared: Mapping[str, Cell | Comparison], against: str) -> str:
+    sentences = []
+    for verdict in ("better", "worse"):
+        names = [name for name, each in compared.items() if each.verdict == verdict]
+        if names:
+            sentences.append(f"Clearly {verdict} than {against}: {', '.join(names)}.")
     return " ".join(sentences) or f"Nothing is clearly better or worse than {against}."

@@ -1,6 +1,6 @@
 """The table of encodings in the docs, from the registry and the checker."""
 
-from bench.analysis.conformance import CheckReport, show_fact
+from bench.checking.conformance import CheckReport, show_fact
 from bench.model.registry import ENCODINGS, default_options
 from bench.report.table import Table
 

@@ -1,79 +1,57 @@
-"""Writing an output folder's tables and pictures."""
+"""Render: an output folder's tables and recipes as files."""
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from bench.analysis.tables import Tables
+from bench.report import frames
 from bench.report.ablation_tables import ablation_tables
-from bench.report.contents import Contents, tuning_table
-from bench.report.kernel_tables import KERNEL_COLUMNS, kernel_tables
-from bench.report.leaderboard import (
-    LEADERBOARD_COLUMNS,
-    RUNS_COLUMNS,
-    leaderboard_rows,
-    run_rows,
-    summary_tables,
-)
+from bench.report.kernel_tables import KERNEL_COLUMNS, kernel_rows, kernel_tables
+from bench.report.leaderboard import leaderboard_table, summary_tables
+from bench.report.recipes import recipes
 from bench.report.table import Table, csv_text, escape_markdown
-from bench.storage import atomic, digest, write_text
+from bench.report.tuning_table import tuning_table
+from bench.storage import write_text
 
 
-def write_tables(contents: Contents, out: Path) -> None:
-    boards = contents.boards
-    files: dict[str, str] = {}
-    if boards:
-        runs = (row for board in boards for row in run_rows(board))
-        means = (row for board in boards for row in leaderboard_rows(board, board.metrics))
-        slices = (
-            row
-            | {
-                "metric": board.primary,
-                "slice": row["metric"],
-                "targets": board.slices[row["metric"]],
-            }
-            for board in boards
-            for row in leaderboard_rows(board, list(board.slices))
-        )
-        tables = [*map(contents.leaderboard, boards), *summary_tables(boards)]
-        files |= {
-            "runs.csv": csv_text(RUNS_COLUMNS, runs),
-            "leaderboard.csv": csv_text(LEADERBOARD_COLUMNS, means),
-            "slices.csv": csv_text((*LEADERBOARD_COLUMNS, "slice", "targets"), slices),
-            **_pages("leaderboard", tables, contents.skipped),
-        }
-    if contents.ablations:
-        tables = [table for result in contents.ablations for table in ablation_tables(result)]
-        rows = (
-            row | {"study": result.study["name"], "arm": arm}
-            for result in contents.ablations
-            for arm, board in result.arms.items()
-            for row in leaderboard_rows(board, board.metrics)
-        )
-        files["ablations.csv"] = csv_text(("study", "arm", *LEADERBOARD_COLUMNS), rows)
-        files |= _pages("ablations", tables)
-    if contents.studies:
-        files |= _pages("tuning", list(map(tuning_table, contents.studies)))
-    if contents.kernels:
-        files["kernels.csv"] = csv_text(KERNEL_COLUMNS, contents.kernels)
-        files |= _pages("kernels", list(kernel_tables(contents.kernels)))
+def write_tables(tables: Tables, out: Path) -> None:
+    files = _leaderboard_files(tables) if tables.leaderboards else {}
+    if tables.ablations:
+        lines = frames.ablation_lines(tables.ablations)
+        files["ablations.csv"] = csv_text(frames.ABLATIONS_COLUMNS, lines)
+        shown = [table for ablation in tables.ablations for table in ablation_tables(ablation)]
+        files |= pages("ablations", shown)
+    if tables.tunings:
+        files |= pages("tuning", list(map(tuning_table, tables.tunings)))
+    if timings := kernel_rows(tables.kernels):
+        files["kernels.csv"] = csv_text(KERNEL_COLUMNS, timings)
+        files |= pages("kernels", list(kernel_tables(timings)))
+    files |= {recipe.path: recipe.text for recipe in recipes(tables)}
+    write_files(files, out)
+
+
+def write_files(files: dict[str, str], out: Path) -> None:
     for name, text in files.items():
-        write_text(out / name, text)
+        path = out / name
+        if not path.is_file() or path.read_bytes() != text.encode():
+            write_text(path, text)
 
 
-def _pages(name: str, tables: list[Table], skipped: Sequence[str] = ()) -> dict[str, str]:
-    notices = (f"Skipped: {escape_markdown(reason)}\n" for reason in skipped)
+def _leaderboard_files(tables: Tables) -> dict[str, str]:
+    boards = tables.leaderboards
+    shown = [leaderboard_table(board, tables.audit_of(board.setup)) for board in boards]
     return {
-        f"{name}.md": "\n".join([f"# {name.title()}\n", *notices, *(t.markdown() for t in tables)]),
-        f"{name}.tex": "\n".join(table.latex() for table in tables),
+        "runs.csv": csv_text(frames.RUNS_COLUMNS, frames.run_lines(boards)),
+        "leaderboard.csv": csv_text(frames.LEADERBOARD_COLUMNS, frames.leaderboard_lines(boards)),
+        "slices.csv": csv_text(frames.SLICES_COLUMNS, frames.slice_lines(boards)),
+        **pages("leaderboard", [*shown, *summary_tables(boards)], tables.skipped),
     }
 
 
-def plot_path(out: Path, title: str) -> Path:
-    name = re.sub(r"[^A-Za-z0-9]+", "-", title).strip("-").lower()[:100]
-    return out / "plots" / f"{name}-{digest(title)[:4]}.png"
-
-
-def save_plot(out: Path, title: str, picture: bytes) -> Path:
-    with atomic(plot_path(out, title)) as stream:
-        stream.write(picture)
-    return plot_path(out, title)
+def pages(name: str, shown: list[Table], skipped: Sequence[str] = ()) -> dict[str, str]:
+    notices = [f"Skipped: {escape_markdown(reason)}\n" for reason in skipped]
+    sections = [table.markdown() for table in shown]
+    return {
+        f"{name}.md": "\n".join([f"# {name.title()}\n", *notices, *sections]),
+        f"{name}.tex": "\n".join(table.latex() for table in shown),
+    }

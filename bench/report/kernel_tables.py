@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from bench.analysis.comparison import grouped
-from bench.experiment.records import Finding
+from bench.grouping import grouped
 from bench.report.table import Table, number
+from bench.store.records import Finding
 
 KERNEL_COLUMNS = (
     *("benchmark", "implementation", "shape", "dtype", "device", "pass"),
@@ -37,8 +37,7 @@ def kernel_tables(rows: list[KernelRow]) -> Iterator[Table]:
         notes = [f"{hardware}, {threads} thread(s). Medians, ± half the interquartile range."]
         if benchmark == "step":
             notes.append(
-                "Overheads come from rounds that take turns with rope's. The paper reports +2.4% "
-                "training, +1.8% inference and +0.2–0.3% parameters for SIREN-RoPE."
+                f"Overheads come from rounds that take turns with {group[0]['reference']}'s."
             )
         elif benchmark != "attention":
             notes.append("copy moves the same bytes and computes nothing: it is the limit.")

@@ -7,90 +7,103 @@ from pathlib import Path
 
 import jinja2
 
-from bench.analysis.ablation import AblationResult
-from bench.analysis.comparison import Board
-from bench.report import plots
+from bench.analysis.ablation import Ablation
+from bench.analysis.leaderboard import Leaderboard
+from bench.analysis.tables import Tables
+from bench.report import pictures
 from bench.report.ablation_tables import ablation_tables
 from bench.report.answers import ablation_answer, board_answer
 from bench.report.audit_text import audit_table
-from bench.report.contents import Contents, tuning_table
-from bench.report.files import plot_path, save_plot
-from bench.report.kernel_tables import kernel_tables
-from bench.report.leaderboard import slices_table, summary_tables
-from bench.report.probe_exhibit import probe_plot, probe_table
-from bench.report.repeating import ablate_command, machines, run_commands
+from bench.report.files import write_files
+from bench.report.kernel_tables import kernel_rows, kernel_tables
+from bench.report.leaderboard import leaderboard_table, slices_table, summary_tables
+from bench.report.pictures import Picture
+from bench.report.probe_table import probe_table
+from bench.report.recipes import recipes
 from bench.report.table import Table
-from bench.storage import write_text
+from bench.report.tuning_table import tuning_table
+
+_MACHINE = "Clockwise {clockwise}, Python {python}, torch {torch}; {system}, {cpu}, on {device}."
 
 
 @dataclass(frozen=True)
 class Exhibit:
     table: Table
-    picture: bytes = b""
+    picture: Picture | None = None
     details: list[Table] = field(default_factory=list)
 
-    @property
-    def picture_uri(self) -> str:
-        return "data:image/png;base64," + base64.b64encode(self.picture).decode()
 
+def write_page(tables: Tables, out: Path) -> None:
+    def picture_uri(picture: Picture) -> str:
+        return "data:image/png;base64," + base64.b64encode(picture.saved(out).read_bytes()).decode()
 
-def write_page(contents: Contents, out: Path) -> None:
-    # An ablation's later arms are shown in its own table.
-    arms = {board.title for each in contents.ablations for board in list(each.arms.values())[1:]}
-    boards = [board for board in contents.boards if board.title not in arms]
-    boards.sort(key=lambda board: (_entrants(board) < 2, board.synthetic))  # real contests first
-    audits = {audit["name"]: audit for audit in contents.audits}
-    sections = {
-        "Leaderboards": [_board_exhibit(contents, board) for board in boards],
-        "Across data sets": list(map(Exhibit, summary_tables(boards))),
-        "Ablations": [each for result in contents.ablations for each in _ablation_exhibits(result)],
-        "Probes": [Exhibit(probe_table(each), probe_plot(each)) for each in contents.probes],
-        "Tuning": [],
-        "Kernels": list(map(Exhibit, kernel_tables(contents.kernels))),
-        "Data": [Exhibit(audit_table(each), plots.audit_plot(each)) for each in audits.values()],
-    }
-    for results in contents.studies:
-        table = tuning_table(results)
-        curves = {name: study.best_so_far for name, study in results.items()}
-        importances = {name: study.importances for name, study in results.items()}
-        metric = next(iter(results.values())).metric
-        picture = plots.tuning_plot(table.title, metric, curves, importances)
-        sections["Tuning"].append(Exhibit(table, picture))
-    for exhibit in (each for section in sections.values() for each in section if each.picture):
-        save_plot(out, exhibit.table.title, exhibit.picture)
-
-    for probe in contents.probes:
-        write_text(plot_path(out, probe["title"]).with_suffix(".json"), json.dumps(probe))
-
+    boards = _boards_to_show(tables)
+    answers = [(board.name.title, board_answer(board)) for board in boards]
+    answers += [(ablation.title, ablation_answer(ablation)) for ablation in tables.ablations]
+    environments = (record.environment for record in tables.store.results() if record.environment)
     source = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
-    page = (
-        jinja2.Environment(autoescape=True, trim_blocks=True)
-        .from_string(source)
-        .render(
-            answers=[(board.title, board_answer(board)) for board in boards]
-            + [(result.title, ablation_answer(result)) for result in contents.ablations],
-            commands=[command for board in boards for command in run_commands(board)]
-            + list(map(ablate_command, contents.ablations)),
-            machines=machines(contents.store.finals()),
-            skipped=contents.skipped,
-            sections={title: exhibits for title, exhibits in sections.items() if exhibits},
-        )
+    template = jinja2.Environment(autoescape=True, trim_blocks=True).from_string(source)
+    page = template.render(
+        answers=answers,
+        sections=_sections(tables, boards),
+        picture_uri=picture_uri,
+        commands=[f"{recipe.command_line} --out NEW" for recipe in recipes(tables)],
+        machines=sorted({_MACHINE.format(**environment) for environment in environments}),
+        skipped=tables.skipped,
     )
-    write_text(out / "report.html", page)
+    numbers = {
+        f"plots/{pictures.probe_picture(probe).stem}.json": json.dumps(probe.content)
+        for probe in tables.probes
+    }
+    write_files(numbers | {"report.html": page}, out)
 
 
-def _entrants(board: Board) -> int:
-    return sum(not row.trivial for row in board.rows)
+def _boards_to_show(tables: Tables) -> list[Leaderboard]:
+    """Real contests first. A set-up that only a study's later arm has is in that study's table."""
+    later_arms = {
+        board.setup for ablation in tables.ablations for board in list(ablation.arms.values())[1:]
+    }
+    boards = [
+        board
+        for board in tables.leaderboards
+        if board.setup not in later_arms or len(board.encodings) > _most_in_an_arm(board)
+    ]
+    return sorted(
+        boards, key=lambda b: (b.name.is_outdated, len(b.encodings) < 2, b.name.synthetic)
+    )
 
 
-def _board_exhibit(contents: Contents, board: Board) -> Exhibit:
-    trained = board.column("train_targets_per_s") and board.column(board.primary)
-    picture = plots.board_plot(board) if trained else b""
+def _most_in_an_arm(board: Leaderboard) -> int:
+    listings = (each.listing for each in board.asked if each.listing.arm)
+    return len({name for each in listings for name in each.rows if name not in each.rivals})
+
+
+def _sections(tables: Tables, boards: list[Leaderboard]) -> dict[str, list[Exhibit]]:
+    sections = {
+        "Leaderboards": [_board_exhibit(tables, board) for board in boards],
+        "Across data sets": list(map(Exhibit, summary_tables(boards))),
+        "Ablations": [
+            each for ablation in tables.ablations for each in _ablation_exhibits(ablation)
+        ],
+        "Probes": [
+            Exhibit(probe_table(p.content), pictures.probe_picture(p)) for p in tables.probes
+        ],
+        "Tuning": [Exhibit(tuning_table(t), pictures.tuning_picture(t)) for t in tables.tunings],
+        "Kernels": list(map(Exhibit, kernel_tables(kernel_rows(tables.kernels)))),
+        "Data": [Exhibit(audit_table(a), pictures.audit_picture(a)) for a in tables.audits],
+    }
+    return {title: exhibits for title, exhibits in sections.items() if exhibits}
+
+
+def _board_exhibit(tables: Tables, board: Leaderboard) -> Exhibit:
+    has_points = board.column("train_targets_per_s") and board.cells
     return Exhibit(
-        contents.leaderboard(board), picture, [slices_table(board)] if board.slices else []
+        leaderboard_table(board, tables.audit_of(board.setup)),
+        pictures.leaderboard_picture(board) if has_points else None,
+        [slices_table(board)] if board.slices else [],
     )
 
 
-def _ablation_exhibits(result: AblationResult) -> list[Exhibit]:
-    main, *others = ablation_tables(result)
-    return [Exhibit(main, plots.ablation_plot(result)), *map(Exhibit, others)]
+def _ablation_exhibits(ablation: Ablation) -> list[Exhibit]:
+    main, *others = ablation_tables(ablation)
+    return [Exhibit(main, pictures.ablation_picture(ablation)), *map(Exhibit, others)]

@@ -2,7 +2,7 @@
 
 import io
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import wraps
 from typing import Any, ParamSpec
 
@@ -10,12 +10,11 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from PIL import Image
 
-from bench.analysis.ablation import AblationResult
-from bench.analysis.comparison import Board, Cell
+from bench.analysis.ablation import Ablation
+from bench.analysis.leaderboard import Cell, Leaderboard
+from bench.analysis.tuning import Tuning
 from bench.report.audit_text import WEEKDAYS
-from bench.report.leaderboard import metric_title
 
 _STYLE: Any = {
     "font.size": 9,
@@ -42,23 +41,15 @@ def picture(draw: Callable[Arguments, Figure]) -> Callable[Arguments, bytes]:
             draw(*args, **kwargs).savefig(
                 stream, format="png", dpi=110, metadata={"Software": None}
             )
-        return _with_palette(stream)
+        return stream.getvalue()
 
     return render
 
 
-def _with_palette(png: io.BytesIO) -> bytes:
-    """A plot has few colours, and a palette makes its file a third of the size."""
-    small = io.BytesIO()
-    with Image.open(png) as image:
-        image.convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE).save(small, "png")
-    return small.getvalue()
-
-
 @picture
-def board_plot(board: Board) -> Figure:
+def board_plot(board: Leaderboard) -> Figure:
     """Each encoding's difference from the baseline, beside accuracy against throughput."""
-    cells, speeds = board.column(board.primary), board.column("train_targets_per_s")
+    cells, speeds = board.cells, board.column("train_targets_per_s")
     names = [name for name in cells if name in speeds]
     figure = Figure(figsize=(10, max(3.0, 1.2 + 0.19 * len(names))))
     forest, scatter = figure.subplots(1, 2, width_ratios=(1, 1.15))
@@ -73,34 +64,36 @@ def board_plot(board: Board) -> Figure:
         scatter.text(
             *point, str(number), color="white", size=7, ha="center", va="center", zorder=layer
         )
-    title = metric_title(board.primary)
+    title = board.primary.heading
     forest.set_xlabel(f"{title}, minus {board.baseline}'s" if compared else title)
     scatter.set(title="Accuracy against throughput", ylabel=title)
     scatter.set_xlabel("thousand training targets per second")
     scatter.margins(0.08)
-    figure.suptitle(board.title, fontsize=10, x=0.01, ha="left")
+    figure.suptitle(board.name.title, fontsize=10, x=0.01, ha="left")
     return figure
 
 
 @picture
-def ablation_plot(result: AblationResult) -> Figure:
+def ablation_plot(ablation: Ablation) -> Figure:
     """Each arm's difference from the first arm; with one arm, each encoding's from the baseline."""
-    first = result.first
-    cells = {
-        f"{name}: {arm}": cell
-        for (name, arm), cell in sorted(
-            result.against_first_arm().items(), key=lambda item: result.encodings.index(item[0][0])
-        )
-    }
-    against = f"the same encoding's under “{next(iter(result.arms))}”"
+    first = ablation.first
+    cells = {}
+    for name in ablation.encodings:
+        for arm in ablation.arms:
+            if change := ablation.against_first_arm.get((name, arm)):
+                seeds = len(change.row.finished)
+                cells[f"{name}: {arm}"] = Cell(
+                    seeds, change.delta, change.delta, verdict=change.verdict
+                )
+    against = f"the same encoding's under “{ablation.first_arm}”"
     if not cells:
-        column, against = first.column(first.primary), f"{first.baseline}'s"
-        cells = {name: column[name] for name in result.encodings if name in column}
+        cells = {name: first.cells[name] for name in ablation.encodings if name in first.cells}
+        against = f"{first.baseline}'s"
     figure = Figure(figsize=(8, max(2.0, 1.1 + 0.22 * len(cells))))
     axes = figure.subplots()
     _forest(axes, cells, compared=True)
-    axes.set_xlabel(f"{metric_title(first.primary)}, minus {against}")
-    figure.suptitle(result.title, fontsize=10, x=0.01, ha="left")
+    axes.set_xlabel(f"{first.primary.heading}, minus {against}")
+    figure.suptitle(ablation.title, fontsize=10, x=0.01, ha="left")
     return figure
 
 
@@ -164,18 +157,15 @@ def audit_plot(audit: dict[str, Any]) -> Figure:
 
 
 @picture
-def tuning_plot(
-    title: str,
-    metric: str,
-    best_so_far: Mapping[str, Sequence[float]],
-    importances: Mapping[str, Mapping[str, float]],
-) -> Figure:
+def tuning_plot(tuning: Tuning) -> Figure:
+    best_so_far = {name: search.best_so_far for name, search in tuning.searches.items()}
+    importances = {name: search.importances for name, search in tuning.searches.items()}
     figure = Figure(figsize=(10, max(3.4, 1.6 + 0.2 * len(best_so_far))))
     curves, grid = figure.subplots(1, 2)
     for index, (name, values) in enumerate(best_so_far.items()):
         style = ("-", "--", ":", "-.")[index // 10 % 4]
         curves.step(range(1, len(values) + 1), values, "." + style, where="post", label=name)
-    curves.set(title="Best so far", xlabel="trials", ylabel=f"validation {metric_title(metric)}")
+    curves.set(title="Best so far", xlabel="trials", ylabel=f"validation {tuning.metric.heading}")
     curves.locator_params(axis="x", integer=True)
     figure.legend(loc="outside left center", fontsize=7)
     parameters = list(dict.fromkeys(name for each in importances.values() for name in each))
@@ -194,5 +184,5 @@ def tuning_plot(
     else:
         grid.text(0.5, 0.5, "needs five trials or more", ha="center")
         grid.set(xticks=[], yticks=[])
-    figure.suptitle(title, fontsize=10, x=0.01, ha="left")
+    figure.suptitle(tuning.title, fontsize=10, x=0.01, ha="left")
     return figure

@@ -8,6 +8,8 @@ import textwrap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from bench.analysis.statistics import Estimate
+
 
 @dataclass(frozen=True)
 class Table:
@@ -57,7 +59,7 @@ class Table:
         )
         comments = (f"% {' '.join(text.split())}" for text in (self.title, *self.notes))
         lines = (*comments, rf"\begin{{tabular}}{{{align}}}", r"\toprule", head, r"\midrule", *rows)
-        return "\n".join((*lines, r"\bottomrule", r"\end{tabular}\n"))
+        return "\n".join((*lines, r"\bottomrule", r"\end{tabular}", ""))
 
 
 _LATEX = {sign: f"\\{sign}" for sign in "&%$#_{}"} | {
@@ -115,3 +117,20 @@ def _csv_cell(value: object) -> object:
 
 def number(value: float | None, style: str = ".4f") -> str:
     return "" if value is None or math.isnan(value) else format(value, style)
+
+
+def interval(estimate: Estimate | None, style: str) -> str:
+    if not estimate or math.isnan(estimate.error):
+        return ""
+    return "[{}, {}]".format(*(number(end, style) for end in estimate.interval))
+
+
+def verdict_mark(verdict: str) -> str:
+    return verdict if verdict in ("better", "worse") else ""
+
+
+def difference_text(delta: Estimate | None, verdict: str) -> str:
+    if not delta:
+        return ""
+    parts = (f"{delta.mean:+.4f}", interval(delta, "+.4f"), verdict_mark(verdict))
+    return " ".join(filter(None, parts))

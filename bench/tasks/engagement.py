@@ -1,5 +1,6 @@
 """The paper's task: predict each action on an item, from the actions on earlier ones."""
 
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -8,29 +9,31 @@ from torch import Tensor, nn
 
 from bench.data.split import Part
 from bench.model.attention import Attention
-from bench.model.backbone import Architecture, Backbone, attend
+from bench.model.backbone import Architecture, Backbone
 from bench.model.encoding import Encoding
-from bench.tasks import metrics
+from bench.model.transformer import attend
 from bench.tasks.batch import Batch
-from bench.tasks.metrics import Measure
+from bench.tasks.metrics import Measure, Metric, mean_of, require_finite
+from bench.tasks.rival import Rival
 from bench.tasks.task import Model, Task
 
 UNKNOWN_ITEM_RATE = 0.1
 """Items are hidden this often in training, so that the unknown item's embedding is learned."""
-PRIOR_EVENTS = 10
-"""How many events the trivial baseline's smoothing is worth."""
 
 
 class EngagementModel(Model):
     """After the paper's AttnMVP: actions enter through values only, so no event sees its own."""
 
-    def __init__(self, shape: Architecture, encoding: Encoding, items: int, rates: Tensor) -> None:
+    def __init__(
+        self, task: "Engagement", shape: Architecture, backbone: type[Backbone], encoding: Encoding
+    ) -> None:
         super().__init__()
+        rates = torch.tensor(task.training_rates(), dtype=torch.float32)
         self.shape = shape
-        self.items = nn.Embedding(items + 1, shape.width)
+        self.items = nn.Embedding(task.split.items + 1, shape.width)
         nn.init.normal_(self.items.weight, std=0.05)
         self.actions = nn.Linear(len(rates), shape.width, bias=False)
-        self.backbone = Backbone(shape, strict=True)
+        self.backbone = backbone(shape)
         self.similarity = nn.Linear(shape.width, shape.width)
         self.no_history = nn.Parameter(torch.zeros(shape.width))
         widths = (2 * shape.width, *shape.head_widths)
@@ -80,50 +83,49 @@ class Engagement(Task):
     def targets(self, part: Part) -> np.ndarray:
         return self.split.events(part)
 
-    def _training_rates(self) -> np.ndarray:
+    def training_rates(self) -> np.ndarray:
         labels = self.split.in_training(self.split.log.labels)
         rates: np.ndarray = (labels.sum(axis=0) + 0.5) / (len(labels) + 1)
         return rates
 
-    def model(self, shape: Architecture, encoding: Encoding, negatives: int = 0) -> Model:
-        rates = torch.tensor(self._training_rates(), dtype=torch.float32)
-        return EngagementModel(shape, encoding, self.split.items, rates)
+    def model(
+        self, shape: Architecture, backbone: type[Backbone], encoding: Encoding, negatives: int = 0
+    ) -> Model:
+        cls: type[EngagementModel] = backbone.task_models.get(self.name, EngagementModel)
+        return cls(self, replace(shape, has_actions=True), backbone, encoding)
 
     def predict(self, model: Model, batch: Batch) -> np.ndarray:
         logits: np.ndarray = model(batch).cpu().numpy()
         return logits
 
-    def predict_trivially(self, baseline: str, events: np.ndarray) -> np.ndarray:
-        """The item's rate in training and the user's rate so far, both smoothed, as log odds."""
-        split, log, training = self.split, self.split.log, self.split.training_events
-        item, first = split.item(events), log.offsets[log.user_of(events)]
-        item_events = np.bincount(training.item, minlength=split.items + 1)[item]
-        columns = []
-        for label, rate in enumerate(self._training_rates()):
-            item_sum = np.bincount(training.item, training.labels[:, label], split.items + 1)[item]
-            before = np.append(0, log.labels[:, label].cumsum(dtype=np.int32))
-            user_sum = before[events] - before[first]
-            columns.append(
-                _log_odds(item_sum, item_events, rate)
-                + _log_odds(user_sum, events - first, rate)
-                - np.log(rate / (1 - rate))
-            )
-        return np.stack(columns, axis=1)
+    def predict_by_rival(self, rival: Rival, events: np.ndarray) -> np.ndarray:
+        logits = np.asarray(rival.predict(events.copy()))
+        wanted = (len(events), len(self.split.log.label_names))
+        if logits.shape != wanted:
+            raise ValueError(f"`predict` returns the shape {logits.shape}, not {wanted}")
+        return logits
 
-    def measure(self, events: np.ndarray, predictions: np.ndarray) -> dict[str, Measure | None]:
+    def measure_one(
+        self, metric: Metric, events: np.ndarray, predictions: np.ndarray
+    ) -> dict[str, Measure | None]:
+        require_finite(predictions)
         log = self.split.log
-        labels = log.labels[events]
-        means: dict[str, Measure | None] = {}
-        per_label: dict[str, Measure | None] = {}
-        for name, metric in (("ne", metrics.normalised_entropy), ("auc", metrics.auc)):
-            each = [metric(y, logit) for y, logit in zip(labels.T, predictions.T, strict=True)]
-            defined = [measure for measure in each if measure]
-            means[name] = metrics.mean_of(defined) if defined else None
-            per_label |= {f"{name}_{a}": b for a, b in zip(log.label_names, each, strict=True)}
-        if log.oracle is not None:
-            true = log.oracle[events].astype(np.float64).clip(1e-9, 1 - 1e-9)
-            means["oracle_ne"] = metrics.normalised_entropy(labels[:, 0], np.log(true / (1 - true)))
-        return means | per_label
+        per_label = {
+            f"{metric.name}_{name}": metric.measure(labels, logits)
+            for name, labels, logits in zip(
+                log.label_names, log.labels[events].T, predictions.T, strict=True
+            )
+        }
+        defined = [measure for measure in per_label.values() if measure]
+        return {metric.name: mean_of(defined) if defined else None} | per_label
+
+    def oracle(self, events: np.ndarray) -> dict[str, Measure | None]:
+        log = self.split.log
+        if log.oracle is None:
+            return {}
+        true = log.oracle[events].astype(np.float64).clip(1e-9, 1 - 1e-9)
+        logits = np.log(true / (1 - true))
+        return {"oracle_ne": self.metrics[0].measure(log.labels[events, 0], logits)}
 
     def notes(self, events: np.ndarray) -> list[str]:
         log = self.split.log
@@ -134,9 +136,3 @@ class Engagement(Task):
             for name, values in zip(log.label_names, log.labels[events].T, strict=True)
             if values.min() == values.max()
         ]
-
-
-def _log_odds(positives: np.ndarray, count: np.ndarray, prior: float) -> np.ndarray:
-    smoothed = (positives + PRIOR_EVENTS * prior) / (count + PRIOR_EVENTS)
-    odds: np.ndarray = np.log(smoothed / (1 - smoothed))
-    return odds

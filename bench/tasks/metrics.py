@@ -1,12 +1,21 @@
-"""Metrics, each with every target's influence on it.
+"""What a metric is, and the registry of them.
 
 To first order a metric's sampling error is the sum of its targets' influences. Summed per user,
 they give the noise of test users for any metric, and for any paired difference of two runs.
 """
 
-from dataclasses import dataclass
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
 
 import numpy as np
+
+from bench.errors import InputError, unknown
+from bench.plugins.registry import Registry
+from bench.tasks.catalogue import COSTS, TASKS
+
+_CUT_OFF = "_at_k"
 
 
 class Diverged(ArithmeticError):
@@ -15,8 +24,87 @@ class Diverged(ArithmeticError):
 
 @dataclass(frozen=True)
 class Measure:
+    """A metric's value, and how much each target moves it: what leaving that one out would undo."""
+
     value: float
     influence: np.ndarray
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    task: str
+    lower_is_better: bool
+    title: str
+    function: Callable[..., Any]
+    k: int | None = None
+
+    @property
+    def registered_name(self) -> str:
+        return self.name if self.k is None else self.name.rpartition("_at_")[0] + _CUT_OFF
+
+    def measure(self, *arrays: np.ndarray) -> Measure | None:
+        """The function gets copies, so that it cannot change what the next metric sees."""
+        cut_off = () if self.k is None else (self.k,)
+        result = self.function(*(array.copy() for array in arrays), *cut_off)
+        if result is None:
+            return None
+        per_target = result.influence if isinstance(result, Measure) else np.asarray(result, float)
+        if np.shape(per_target) != (len(arrays[0]),):
+            raise ValueError(
+                f"the metric {self.name} must return one number per target, or a bench.Measure "
+                "with one influence per target"
+            )
+        measure = result if isinstance(result, Measure) else mean(per_target)
+        is_defined = np.isfinite(measure.value) and np.isfinite(measure.influence).all()
+        return Measure(float(measure.value), measure.influence) if is_defined else None
+
+
+METRICS: Registry[Metric] = Registry("metric", "metrics")
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def register_metric(
+    name: str, *, task: str, lower_is_better: bool, title: str = ""
+) -> Callable[[Function], Function]:
+    """Function decorator that offers a metric. A name that ends in `_at_k` serves every k."""
+    if task not in TASKS:
+        raise unknown(f"task of the metric {name!r}:", task, TASKS)
+    if name in (*COSTS, "oracle_ne") or _family(name) in METRICS.names():
+        raise InputError(f"The name {name!r} already has a column in tables. Give yours another.")
+
+    def register(function: Function) -> Function:
+        METRICS.add(name, Metric(name, task, lower_is_better, title or name, function))
+        return function
+
+    return register
+
+
+def _family(name: str) -> str | None:
+    with_cut_off = re.fullmatch(r"(.+)_at_[1-9]\d{0,8}", str(name), re.ASCII)
+    return with_cut_off[1] + _CUT_OFF if with_cut_off else None
+
+
+def metric_named(name: str) -> Metric:
+    family = _family(name)
+    if family and family in METRICS.names():
+        k = name.rpartition("_")[2]
+        metric = METRICS.get(family)
+        return replace(metric, name=name, title=re.sub(r"k$", k, metric.title), k=int(k))
+    if name.endswith(_CUT_OFF) or name not in METRICS.names():
+        examples = (re.sub(f"{_CUT_OFF}$", "_at_20", each) for each in METRICS.names())
+        raise unknown("metric", name, examples)
+    return METRICS.get(name)
+
+
+def primary_metric(task: str) -> Metric:
+    return metric_named(TASKS[task].primary)
+
+
+def as_loss(value: float, lower_is_better: bool) -> float:
+    """The value, signed so that lower is better."""
+    return value if lower_is_better else -value
 
 
 def require_finite(scores: np.ndarray) -> None:
@@ -34,45 +122,3 @@ def mean_of(measures: list[Measure]) -> Measure:
         float(np.mean([each.value for each in measures])),
         np.mean([each.influence for each in measures], axis=0),
     )
-
-
-def normalised_entropy(labels: np.ndarray, logits: np.ndarray) -> Measure | None:
-    """Log loss over the entropy of the labels' own rate; None if they have one class."""
-    require_finite(logits)
-    rate = float(labels.mean())
-    if rate in (0.0, 1.0):
-        return None
-    loss = np.logaddexp(0, np.where(labels, -1.0, 1.0) * logits.astype(np.float64))
-    entropy = -np.log(np.where(labels, rate, 1 - rate))
-    value = float(loss.sum() / entropy.sum())
-    return Measure(value, (loss - value * entropy) / entropy.sum())
-
-
-def auc(labels: np.ndarray, scores: np.ndarray) -> Measure | None:
-    """The area under the ROC curve; influences are DeLong's placements, centred."""
-    require_finite(scores)
-    positive = labels.astype(bool)
-    if positive.all() or not positive.any():
-        return None
-    wins = _share_below(scores[positive], scores[~positive])
-    losses = 1 - _share_below(scores[~positive], scores[positive])
-    influence = np.empty(len(labels))
-    influence[positive], influence[~positive] = mean(wins).influence, mean(losses).influence
-    return Measure(float(wins.mean()), influence)
-
-
-def _share_below(scores: np.ndarray, others: np.ndarray) -> np.ndarray:
-    others = np.sort(others)
-    doubled = np.searchsorted(others, scores, "left") + np.searchsorted(others, scores, "right")
-    share: np.ndarray = doubled / (2 * len(others))
-    return share
-
-
-def ranking(ranks: np.ndarray) -> dict[str, Measure]:
-    """From each target's rank, 1 for the top."""
-    hit = ranks <= 10
-    return {
-        "ndcg_at_10": mean(hit / np.log2(ranks + 1.0)),
-        "hr_at_10": mean(hit.astype(np.float64)),
-        "mrr": mean(1 / ranks),
-    }

@@ -12,9 +12,9 @@ from bench.data.split import Part
 from bench.model.attention import Attention
 from bench.model.backbone import Architecture, Backbone
 from bench.model.encoding import Encoding
-from bench.tasks import metrics
 from bench.tasks.batch import Batch
-from bench.tasks.metrics import Measure
+from bench.tasks.metrics import Measure, Metric, require_finite
+from bench.tasks.rival import Rival
 from bench.tasks.softmax import full_cross_entropy, rows_per_chunk, sampled_cross_entropy
 from bench.tasks.task import Model, Task
 
@@ -26,15 +26,21 @@ class NextItemModel(Model):
     """SASRec, with tied item embeddings."""
 
     def __init__(
-        self, shape: Architecture, encoding: Encoding, counts: Tensor, negatives: int
+        self,
+        task: "NextItem",
+        shape: Architecture,
+        backbone: type[Backbone],
+        encoding: Encoding,
+        negatives: int,
     ) -> None:
         super().__init__()
+        counts = torch.from_numpy(task.counts)
         self.shape = shape
         self.negatives = negatives
         self.items = nn.Embedding(len(counts) + 1, shape.width)
         nn.init.normal_(self.items.weight, std=0.02)
         nn.init.zeros_(self.items.weight[0])  # the unknown item, which training never meets
-        self.backbone = Backbone(shape, strict=False)
+        self.backbone = backbone(shape)
         proposal = counts.sqrt()
         self.proposal = nn.Buffer((proposal / proposal.sum()).float(), persistent=False)
         self.encoding = encoding
@@ -69,7 +75,7 @@ class NextItem(Task):
         return events if part == "train" else events[self.split.item(events) > 0]
 
     @cached_property
-    def _counts(self) -> np.ndarray:
+    def counts(self) -> np.ndarray:
         return np.bincount(self.split.training_events.item)[1:]
 
     @cached_property
@@ -78,8 +84,11 @@ class NextItem(Task):
         pairs = np.sort(training.user.astype(np.int64) * (self.split.items + 1) + training.item)
         return bool((pairs[1:] == pairs[:-1]).sum() < RARE_REPEATS * len(pairs))
 
-    def model(self, shape: Architecture, encoding: Encoding, negatives: int = 0) -> Model:
-        return NextItemModel(shape, encoding, torch.from_numpy(self._counts), negatives)
+    def model(
+        self, shape: Architecture, backbone: type[Backbone], encoding: Encoding, negatives: int = 0
+    ) -> Model:
+        cls: type[NextItemModel] = backbone.task_models.get(self.name, NextItemModel)
+        return cls(self, shape, backbone, encoding, negatives)
 
     def predict(self, model: Model, batch: Batch) -> np.ndarray:
         assert isinstance(model, NextItemModel)
@@ -98,7 +107,7 @@ class NextItem(Task):
         step = rows_per_chunk(split.items, device)
         for rows in (slice(start, start + step) for start in range(0, len(events), step)):
             scores, chunk = scores_of(rows), events[rows]
-            metrics.require_finite(torch.stack(scores.aminmax()).cpu().numpy())
+            require_finite(torch.stack(scores.aminmax()).cpu().numpy())
             if self.excludes_seen:
                 first = split.log.offsets[split.log.user_of(chunk)]
                 row, seen = (
@@ -111,29 +120,20 @@ class NextItem(Task):
             ranks[rows] = scores.ge_(scores.gather(1, target)).sum(1).cpu().numpy()
         return ranks
 
-    def predict_trivially(self, baseline: str, events: np.ndarray) -> np.ndarray:
-        """Popularity; or how often each item followed the previous one, then popularity."""
-        size = self.split.items
-        popularity = self._counts / (self._counts.max() + 1)
-        if baseline == "markov":
-            training = self.split.training_events
-            follows = training.user[1:] == training.user[:-1]
-            pairs = (training.item[:-1].astype(np.int64) * size + training.item[1:] - 1)[follows]
-            pairs, counts = np.unique(pairs, return_counts=True)
-
+    def predict_by_rival(self, rival: Rival, events: np.ndarray) -> np.ndarray:
         def scores_of(rows: slice) -> Tensor:
-            scores = np.tile(popularity, (len(events[rows]), 1))
-            if baseline == "markov":
-                previous = self.split.item(events[rows] - 1)
-                starts, ends = np.searchsorted(pairs, [previous * size, (previous + 1) * size])
-                found, row = ranges(starts, ends), np.arange(len(previous)).repeat(ends - starts)
-                scores[row, pairs[found] % size] += counts[found]
+            scores = np.array(rival.predict(events[rows].copy()), np.float64, order="C")
+            wanted = (len(events[rows]), self.split.items)
+            if scores.shape != wanted:
+                raise ValueError(f"`predict` returns the shape {scores.shape}, not {wanted}")
             return torch.from_numpy(scores)
 
         return self.ranks(scores_of, events, torch.device("cpu"))
 
-    def measure(self, events: np.ndarray, predictions: np.ndarray) -> dict[str, Measure | None]:
-        return dict(metrics.ranking(predictions))
+    def measure_one(
+        self, metric: Metric, events: np.ndarray, predictions: np.ndarray
+    ) -> dict[str, Measure | None]:
+        return {metric.name: metric.measure(predictions)}
 
     def notes(self, events: np.ndarray) -> list[str]:
         total = self.split.size("test")

@@ -1,6 +1,7 @@
 """What the one training loop needs from a task."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar
 
@@ -10,11 +11,12 @@ from torch import Tensor, nn
 from bench.data.clock import DAY, HOUR, MINUTE
 from bench.data.events import USER_BUCKETS
 from bench.data.split import PARTS, Part, Split
-from bench.model.backbone import Architecture
+from bench.model.backbone import Architecture, Backbone
 from bench.model.encoding import Encoding
 from bench.tasks.batch import Batch
 from bench.tasks.catalogue import TASKS
-from bench.tasks.metrics import Measure
+from bench.tasks.metrics import Measure, Metric, metric_named
+from bench.tasks.rival import Events, Rival
 
 # Each slice's name and its inclusive upper bound.
 HISTORY_SLICES = {"0-4": 4, "5-19": 19, "20-99": 99, "100 or more": np.inf}
@@ -26,6 +28,8 @@ class Scores:
     """A part's results. Influences are summed per bucket of users."""
 
     metrics: dict[str, float | None] = field(default_factory=dict)
+    lower_is_better: dict[str, bool] = field(default_factory=dict)
+    """For each of those that can get a verdict."""
     slices: dict[str, float] = field(default_factory=dict)
     """The primary metric on some of the targets."""
     slice_targets: dict[str, int] = field(default_factory=dict)
@@ -53,8 +57,13 @@ class Task(ABC):
         self.split = split
 
     @property
-    def primary(self) -> str:
-        return TASKS[self.name].primary
+    def metrics(self) -> list[Metric]:
+        """Those that every run gets, the primary one first."""
+        return [metric_named(name) for name in TASKS[self.name].metrics]
+
+    @property
+    def excludes_seen(self) -> bool:
+        return False
 
     def obstacle(self) -> str | None:
         """Why this task cannot run on this data, if it cannot."""
@@ -71,48 +80,83 @@ class Task(ABC):
         """The events of a part that are scored."""
 
     @abstractmethod
-    def model(self, shape: Architecture, encoding: Encoding, negatives: int = 0) -> Model: ...
+    def model(
+        self, shape: Architecture, backbone: type[Backbone], encoding: Encoding, negatives: int = 0
+    ) -> Model: ...
 
     @abstractmethod
     def predict(self, model: Model, batch: Batch) -> np.ndarray:
         """One entry per target, for `measure`."""
 
-    @abstractmethod
-    def predict_trivially(self, baseline: str, events: np.ndarray) -> np.ndarray: ...
+    def fit_rival(self, cls: type[Rival], knows_request_time: bool = True) -> Rival:
+        valid = self.targets("valid")
+        return cls(Events.of(self.split, valid, knows_request_time, self.excludes_seen))
 
     @abstractmethod
-    def measure(self, events: np.ndarray, predictions: np.ndarray) -> dict[str, Measure | None]: ...
+    def predict_by_rival(self, rival: Rival, events: np.ndarray) -> np.ndarray:
+        """As `predict`."""
+
+    @abstractmethod
+    def measure_one(
+        self, metric: Metric, events: np.ndarray, predictions: np.ndarray
+    ) -> dict[str, Measure | None]:
+        """The metric under its own name, and then any parts of it, such as one per label."""
+
+    def measure(self, events: np.ndarray, predictions: np.ndarray) -> dict[str, Measure | None]:
+        measures: dict[str, Measure | None] = {}
+        for metric in self.metrics:
+            measures |= self.measure_one(metric, events, predictions)
+        return measures
+
+    def oracle(self, events: np.ndarray) -> dict[str, Measure | None]:
+        """What the true probabilities would score, where the data has them."""
+        return {}
 
     @abstractmethod
     def notes(self, events: np.ndarray) -> list[str]:
         """What a reader of results on these test targets should know."""
 
-    def score(self, events: np.ndarray, predictions: np.ndarray) -> Scores:
+    def score(
+        self, events: np.ndarray, predictions: np.ndarray, more_metrics: Sequence[Metric] = ()
+    ) -> Scores:
         log = self.split.log
-        user = log.user_of(events)
-        bucket = log.user_bucket[user]
+        bucket = log.user_bucket[log.user_of(events)]
         scores = Scores(notes=self.notes(events))
-        for metric, measure in self.measure(events, predictions).items():
-            scores.metrics[metric] = measure.value if measure else None
+        whole: dict[str, Measure | None] = {}
+        parts: dict[str, Measure | None] = {}
+        for metric in (*self.metrics, *more_metrics):
+            measures = self.measure_one(metric, events, predictions)
+            scores.lower_is_better |= dict.fromkeys(measures, metric.lower_is_better)
+            whole[metric.name] = measures.pop(metric.name)
+            parts |= measures
+        for name, measure in (whole | self.oracle(events) | parts).items():
+            scores.metrics[name] = measure.value if measure else None
             if measure:
-                scores.influence[metric] = _per_bucket(bucket, measure)
+                scores.influence[name] = _per_bucket(bucket, measure)
 
-        history = events - log.offsets[user]
+        primary = self.metrics[0]
+        for name, rows in self._slices(events).items():
+            measure = self.measure_one(primary, events[rows], predictions[rows])[primary.name]
+            if measure:
+                scores.slices[name] = measure.value
+                scores.slice_targets[name] = int(rows.sum())
+                scores.influence[name] = _per_bucket(bucket[rows], measure)
+        return scores
+
+    def _slices(self, events: np.ndarray) -> dict[str, np.ndarray]:
+        """A mask of the events in each slice that has any."""
+        log = self.split.log
+        history = events - log.offsets[log.user_of(events)]
         time = log.time if self.split.true_time is None else self.split.true_time
         gap = np.where(history > 0, time[events] - time[events - 1], np.inf)
-        for title, values, slices in (
+        masks: dict[str, np.ndarray] = {}
+        for title, values, bounds in (
             ("history", history, HISTORY_SLICES),
             ("gap", gap, GAP_SLICES),
         ):
-            which = np.searchsorted(list(slices.values()), values)
-            for index, name in enumerate(f"{title}: {each}" for each in slices):
-                rows = which == index
-                if rows.any() and (
-                    part := self.measure(events[rows], predictions[rows])[self.primary]
-                ):
-                    scores.slices[name], scores.slice_targets[name] = part.value, int(rows.sum())
-                    scores.influence[name] = _per_bucket(bucket[rows], part)
-        return scores
+            which = np.searchsorted(list(bounds.values()), values)
+            masks |= {f"{title}: {name}": which == index for index, name in enumerate(bounds)}
+        return {name: mask for name, mask in masks.items() if mask.any()}
 
 
 def _per_bucket(bucket: np.ndarray, measure: Measure) -> np.ndarray:

@@ -1,1 +1,1 @@
-"""The jobs that the commands and the Python API share."""
+"""From a user's options to stored results: resolve, plan, execute. See docs/development.md."""

@@ -1,20 +1,26 @@
-"""The benchmark from Python."""
+"""The commands that train, from Python."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from bench.report.leaderboard import LEADERBOARD_COLUMNS, leaderboard_rows
-from bench.tasks.catalogue import DEFAULT_BASELINE
+from bench.analysis.tables import Tables
+from bench.defaults import DEFAULT_BASELINE, DEFAULT_OUT, DEFAULT_PROFILE
+from bench.report import frames
+from bench.workflow.execute import Outcome, execute, executor_for
 from bench.workflow.folder import open_folder
-from bench.workflow.request import DEFAULT_OUT, Request, columns_text, split_names, split_sources
-from bench.workflow.selection import Selection
-from bench.workflow.sweep import boards_of, failures_in, make_executor, sweep
+from bench.workflow.options import Options, columns_text, split_names, split_sources
+from bench.workflow.resolve import resolve
+from bench.workflow.results import data_frame
+from bench.workflow.study_file import load_study, parse_study
 
 if TYPE_CHECKING:
-    from bench.workflow.request import Source
+    from bench.workflow.options import DataSource
+
+    Datasets = DataSource | Sequence[DataSource] | Mapping[str, DataSource]
 
 
 class RunsFailed(RuntimeError):
@@ -26,12 +32,12 @@ class RunsFailed(RuntimeError):
 
 
 def run(
-    datasets: "Source | Sequence[Source] | Mapping[str, Source]" = (),
+    datasets: "Datasets" = (),
     encodings: str | Sequence[str] = (),
     tasks: str | Sequence[str] = (),
     *,
     out: str | Path = DEFAULT_OUT,
-    profile: str = "quick",
+    profile: str = DEFAULT_PROFILE,
     seeds: int | None = None,
     trials: int | None = None,
     jobs: int | None = None,
@@ -41,40 +47,89 @@ def run(
     columns: str | Mapping[str, str | Sequence[str]] = "",
     settings: Mapping[str, object] | None = None,
     baseline: str = DEFAULT_BASELINE,
+    rivals: str | Sequence[str] | None = None,
 ) -> pd.DataFrame:
     """Do what `python -m bench run` does, and return the rows of `leaderboard.csv` that it touched.
 
     A data set is a name, a path or a DataFrame; a mapping gives each the name to show.
     `settings` takes the keys of `--set`. Raises `InputError` for bad input, and `RunsFailed`.
     """
+    tables, outcome = _carry_out(_options(**locals()))
+    lines = frames.leaderboard_lines(tables.leaderboards_of(outcome.plan.finals_record))
+    return _unless_failed(outcome, data_frame(frames.LEADERBOARD_COLUMNS, lines))
+
+
+def tune(
+    datasets: "Datasets" = (),
+    encodings: str | Sequence[str] = (),
+    tasks: str | Sequence[str] = (),
+    **options: Any,
+) -> pd.DataFrame:
+    """Do what `python -m bench tune` does, with `run`'s options. Returns a row per search."""
+    given = _options(datasets, encodings, tasks, **options)
+    tables, outcome = _carry_out(given, only_tuning=True)
+    lines = frames.tuning_lines(tables.tunings_of(outcome.plan.tuning_record))
+    return _unless_failed(outcome, data_frame(frames.TUNING_COLUMNS, lines))
+
+
+def ablate(
+    study: str | Path | Mapping[str, Any],
+    datasets: "Datasets" = (),
+    encodings: str | Sequence[str] = (),
+    tasks: str | Sequence[str] = (),
+    **options: Any,
+) -> pd.DataFrame:
+    """Do what `python -m bench ablate` does, with `run`'s options.
+
+    A study is a name, a path, or a mapping with a study file's keys. Returns the rows of
+    `ablations.csv` that it touched.
+    """
+    parsed = parse_study(study, "the study") if isinstance(study, Mapping) else load_study(study)
+    given = replace(_options(datasets, encodings, tasks, **options), study=parsed)
+    tables, outcome = _carry_out(given)
+    lines = frames.ablation_lines(tables.ablations_of(outcome.plan.finals_record))
+    return _unless_failed(outcome, data_frame(frames.ABLATIONS_COLUMNS, lines))
+
+
+def _options(
+    datasets: "Datasets",
+    encodings: str | Sequence[str],
+    tasks: str | Sequence[str],
+    out: str | Path = DEFAULT_OUT,
+    plugins: str | Path | Sequence[str | Path] = (),
+    columns: str | Mapping[str, str | Sequence[str]] = "",
+    settings: Mapping[str, object] | None = None,
+    rivals: str | Sequence[str] | None = None,
+    **as_they_are: Any,
+) -> Options:
     if isinstance(datasets, str):
         datasets = split_sources([datasets])
     elif isinstance(datasets, Path | pd.DataFrame):
         datasets = [datasets]
     named = datasets.items() if isinstance(datasets, Mapping) else (("", each) for each in datasets)
-    request = Request(
+    return Options(
         datasets=list(named),
         encodings=split_names(encodings),
+        rivals=None if rivals is None else split_names(rivals),
         tasks=split_names(tasks),
         out=Path(out).expanduser(),
-        profile=profile,
-        seeds=seeds,
-        trials=trials,
-        jobs=jobs,
-        device=device,
-        scheduler=scheduler,
         plugins=[plugins] if isinstance(plugins, str | Path) else plugins,
         columns=columns_text(columns),
         settings=settings or {},
-        baseline=baseline,
+        **as_they_are,
     )
-    selection = Selection(request)
-    executor = make_executor(selection)
-    with open_folder(request.out, baseline) as folder:
-        records = sweep(selection, executor, folder, selection.trials, finals=True)
-        touched = boards_of(folder.publish(), records)
-    rows = [row for board in touched for row in leaderboard_rows(board, board.metrics)]
-    leaderboard = pd.DataFrame(rows, columns=list(LEADERBOARD_COLUMNS))
-    if failures := failures_in(records):
-        raise RunsFailed("; ".join(f"{r.spec.title}: {r.reason}" for r in failures), leaderboard)
-    return leaderboard
+
+
+def _carry_out(options: Options, only_tuning: bool = False) -> tuple[Tables, Outcome]:
+    request = resolve(options, only_tuning)
+    executor = executor_for(request)
+    with open_folder(request.out, request.baseline) as folder:
+        outcome = execute(request, executor, folder)
+        return folder.publish(), outcome
+
+
+def _unless_failed(outcome: Outcome, table: pd.DataFrame) -> pd.DataFrame:
+    if outcome.failures:
+        reasons = (f"{failure.title}: {failure.record.reason}" for failure in outcome.failures)
+        raise RunsFailed("; ".join(reasons), table)
+    return table

@@ -5,8 +5,9 @@ from typing import Any
 from bench.analysis.audit import AUDIT_VERSION, audit
 from bench.data.load import Data
 from bench.data.split import Split
-from bench.experiment.records import Finding, RecordStore
 from bench.storage import digest
+from bench.store.records import Finding
+from bench.store.store import Store
 
 
 def audit_of(data: Data, split: Split) -> dict[str, Any]:
@@ -20,7 +21,7 @@ def audit_of(data: Data, split: Split) -> dict[str, Any]:
     }
 
 
-def record_audit(data: Data, split: Split, store: RecordStore) -> None:
+def record_audit(data: Data, split: Split, store: Store) -> None:
     record_id = "audit-" + digest(AUDIT_VERSION, data.name, data.log.fingerprint, split.kind)
-    if not store.get(record_id):
+    if not store.finding(record_id):
         store.add(Finding(record_id, "audit", audit_of(data, split)))

@@ -1,86 +1,59 @@
-"""`--dry-run`: the runs that a command would do, and about how long they would take."""
+"""`--dry-run`: about how long a plan's runs would take."""
 
 import time
-from dataclasses import dataclass
 from itertools import islice
 
 import torch
 
 from bench.experiment.environment import devices_for, synchronise
-from bench.experiment.job import torch_state
-from bench.experiment.records import RecordStore
 from bench.experiment.training import TASK_CLASSES, Trainer
+from bench.grouping import grouped
 from bench.model.encoding import Encoding
-from bench.workflow.grid import entrants, final_runs, study_for
-from bench.workflow.selection import Arena, Selection
+from bench.model.torch_state import torch_state
+from bench.store.settings import SEARCHED
+from bench.store.spec import RunSpec
+from bench.store.store import Store
+from bench.workflow.plan import Plan, Run
+from bench.workflow.request import Request
 
 USUAL_EPOCHS = 6
 """About where the best epoch lies, for an estimate with no earlier run to go by."""
 
 
-@dataclass(frozen=True)
-class Forecast:
-    titles: list[str]
-    finished: int
-    seconds: float
-    """Summed over the runs, as if they ran one after another."""
+def seconds_left(request: Request, planned: Plan, store: Store) -> float:
+    trials = [search.untuned for search in planned.searches for _ in search.numbers_left]
+    trained = [run for run in (*trials, *planned.finals_left) if not run.method.is_rival]
+    device = torch.device("cpu" if request.scheduler else devices_for(request.device)[0])
+    total = 0.0
+    for runs in grouped(trained, lambda run: run.table).values():
+        total += len(runs) * (_like_runs_took(runs[0].spec, store) or _timed(runs[0], device))
+    return total / request.jobs
 
 
-def forecast(selection: Selection, trials: int, finals: bool) -> Forecast:
-    store = RecordStore(selection.request.out)
-    selection.name_apart([record.spec for record in store.finals() + store.trials()])
-    pending: list[tuple[Arena, str, bool]] = []
-    finished, still_tuning = 0, set()
-    for arena, name in entrants(selection):
-        study = study_for(selection, arena, name)
-        done = {
-            t.spec.trial
-            for t in store.trials()
-            if t.spec.study == study.id and t.status != "failed"
-        }
-        left = [number for number in range(trials) if number not in done]
-        finished += trials - len(left)
-        pending += [(arena, f"{arena.data.name} {arena.task} {name} trial {n}", True) for n in left]
-        if left:
-            still_tuning.add((arena.data.name, arena.task, name))
-    for arena, spec in final_runs(selection, store) if finals else ():
-        if store.result_for(spec) and (spec.dataset, spec.task, spec.encoding) not in still_tuning:
-            finished += 1
-        else:
-            pending.append((arena, spec.title, not spec.trivial))
+def _like_runs_took(spec: RunSpec, store: Store) -> float:
+    def is_like(other: RunSpec) -> bool:
+        same_work = (other.fingerprint, other.task, other.device) == (
+            spec.fingerprint,
+            spec.task,
+            spec.device,
+        )
+        return same_work and other.settings.departures(spec.settings).keys() <= set(SEARCHED)
 
-    seconds = 0.0
-    for arena in selection.arenas:
-        if count := sum(trains for own, _, trains in pending if own is arena):
-            seconds += count * _seconds_per_run(selection, arena, store)
-    return Forecast([title for _, title, _ in pending], finished, seconds)
+    like = [record.seconds for record in store.results() if record.curves and is_like(record.spec)]
+    return sum(like) / len(like) if like else 0.0
 
 
-def _seconds_per_run(selection: Selection, arena: Arena, store: RecordStore) -> float:
-    """From like runs in the folder, or else from timing a few steps here."""
-    spec, settings = selection.spec(arena, ""), selection.settings
-    like = [
-        record.seconds
-        for record in store.finals() + store.trials()
-        if record.curves
-        and (record.spec.fingerprint, record.spec.task) == (spec.fingerprint, spec.task)
-        and record.spec.setup.replace("+tuned", "") == spec.setup
-    ]
-    if like:
-        return sum(like) / len(like)
-    device = torch.device(
-        "cpu" if selection.request.scheduler else devices_for(selection.request.device)[0]
-    )
+def _timed(run: Run, device: torch.device) -> float:
+    """From a few steps here."""
+    table, settings = run.table, run.spec.settings
     with torch_state(settings.threads):
-        trainer = Trainer(TASK_CLASSES[arena.task](arena.split), Encoding, settings, 0, device)
+        trainer = Trainer(TASK_CLASSES[run.spec.task](table.split), Encoding, settings, 0, device)
         next(trainer.steps())
         started = time.perf_counter()
         targets = sum(count for _, count in islice(trainer.steps(), 10))
         synchronise(device)
     # Counting every event allows for validation.
-    epoch = (time.perf_counter() - started) * (len(arena.data.log)) / targets
-    return epoch * (
-        min(settings.epochs, USUAL_EPOCHS + settings.patience)
-        if settings.patience
-        else settings.epochs
-    )
+    epoch = (time.perf_counter() - started) * len(table.data.log) / targets
+    if not settings.patience:
+        return epoch * settings.epochs
+    return epoch * min(settings.epochs, USUAL_EPOCHS + settings.patience)

@@ -9,14 +9,16 @@ from pathlib import Path
 
 import filelock
 
-from bench.errors import InputError
-from bench.experiment.records import RecordStore
-from bench.report.contents import Contents
+from bench.analysis.leaderboard import Leaderboard
+from bench.analysis.tables import Tables
+from bench.defaults import DEFAULT_BASELINE
+from bench.errors import InputError, unknown
 from bench.report.files import write_tables
 from bench.report.tracking.background import BackgroundTracker
-from bench.report.tracking.entries import entries
+from bench.report.tracking.updates import update_after_runs, update_of_everything
 from bench.storage import PARTIAL, write_text
-from bench.tasks.catalogue import DEFAULT_BASELINE
+from bench.store.records import Finding, RequestRecord, RunRecord
+from bench.store.store import Store
 
 _PUBLISHING_SHARE = 0.03
 """How much of a sweep's time may go into keeping the tables and MLflow current."""
@@ -27,9 +29,11 @@ class BusyError(InputError):
 
 
 class OutputFolder:
-    def __init__(self, path: Path, baseline: str | None) -> None:
+    """Making one only reads. To write, get it from `open_folder`."""
+
+    def __init__(self, path: Path, baseline: str | None = None) -> None:
         self.path = path
-        self.store = RecordStore(path)
+        self.store = Store(path)
         try:
             saved = json.loads((path / "folder.json").read_text())
         except (OSError, ValueError):
@@ -38,36 +42,63 @@ class OutputFolder:
         self.baseline: str = baseline or saved.get("baseline", DEFAULT_BASELINE)
         self.skipped: dict[str, str] = saved.get("skipped", {})
         self.tracker = BackgroundTracker(path, self.id)
+        self._own_requests: list[RequestRecord] = []
+        self._new_records: set[str] = set()
+        self._known_boards: dict[object, Leaderboard] = {}
+        self._has_news = False
         self._next_publication = 0.0
 
-    def contents(self) -> Contents:
-        return Contents(self.store, self.baseline, list(self.skipped.values()))
+    def tables(self) -> Tables:
+        return Tables(self.store, self.baseline, list(self.skipped.values()), self._known_boards)
 
     def checkpoint(self, model_key: str) -> Path:
         return self.path.resolve() / "checkpoints" / f"{model_key}.pt"
 
-    def publish_if_due(self) -> bool:
-        if (started := time.monotonic()) < self._next_publication:
-            return False
-        self.publish(with_page=False)
-        cost = time.monotonic() - started + self.tracker.last_cost
-        self._next_publication = started + cost / _PUBLISHING_SHARE
-        return True
+    def add_request(self, request: RequestRecord) -> None:
+        self.store.add(request)
+        self._own_requests.append(request)
+
+    def add_result(self, record: RunRecord) -> None:
+        self.store.add(record)
+        self._new_records.add(record.id)
+        self._has_news |= not record.spec.is_rival
+
+    def add_timings(self, finding: Finding) -> None:
+        self.store.add(finding)
+        self._new_records.add(finding.id)
+
+    def require_row(self, name: str) -> None:
+        present = {record.spec.method for record in self.store.results()}
+        if name not in present | {DEFAULT_BASELINE}:
+            raise unknown("baseline", name, sorted(present))
 
     def save_state(self) -> None:
         state = {"id": self.id, "baseline": self.baseline, "skipped": self.skipped}
         write_text(self.path / "folder.json", json.dumps(state, indent=1) + "\n")
 
-    def publish(self, with_page: bool = True) -> Contents:
+    def publish_if_due(self) -> None:
+        started = time.monotonic()
+        if self._has_news and started >= self._next_publication:
+            self.publish(with_page=False)
+            cost = time.monotonic() - started + self.tracker.last_cost
+            self._next_publication = started + cost / _PUBLISHING_SHARE
+
+    def publish(self, with_page: bool = True, everything: bool = False) -> Tables:
+        """MLflow gets what this command has touched, or `everything`."""
+        self._has_news = False
         self.save_state()
-        contents = self.contents()
-        write_tables(contents, self.path)
+        tables = self.tables()
+        write_tables(tables, self.path)
         if with_page:
             from bench.report.page import write_page
 
-            write_page(contents, self.path)
-        self.tracker.offer(list(entries(contents, self.path)))
-        return contents
+            write_page(tables, self.path)
+        if everything:
+            update = update_of_everything(tables, self.path)
+        else:
+            update = update_after_runs(tables, self.path, self._own_requests, self._new_records)
+        self.tracker.offer(update)
+        return tables
 
 
 @contextmanager
@@ -85,16 +116,17 @@ def open_folder(path: Path, baseline: str | None = None) -> Iterator[OutputFolde
             f"{path} cannot be the output folder ({error.strerror}). Choose another --out."
         ) from error
     with lock:
-        for place in ("", "runs", "checkpoints", "plots"):
+        for place in ("", "runs", "checkpoints", "plots", "recipes"):
             for leftover in (path / place).glob(f".*{PARTIAL}"):
                 leftover.unlink()
         folder = OutputFolder(path, baseline)
+        folder.store.save_migration()
         try:
             yield folder
         except BaseException:
-            folder.tracker.close(finish=False)
+            folder.tracker.abandon()
             raise
-        folder.tracker.close(finish=True)
+        folder.tracker.finish()
 
 
 def require_records(path: Path) -> None:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from rich import progress
 
 from bench.experiment.job import Job
-from bench.experiment.records import RunRecord
+from bench.store.records import RunRecord
 from bench.tasks.catalogue import TASKS
 from bench.terminal import console, duration, say
 
@@ -20,42 +20,30 @@ class SweepProgress:
         self._whole = bars.add_task("", total=1, status="")
         self._running: dict[str, progress.TaskID] = {}
         self._started = time.monotonic()
-        self.total = self.done = self.reused = 0
+        self.total = self.done = 0
         self._work_left = self._work_done = 0
 
-    def expect(self, runs: int, work_each: int) -> None:
-        self.total += runs
-        self._work_left += runs * work_each
+    def expect(self, work: list[int]) -> None:
+        """The runs that are left, as now known."""
+        self.total = self.done + len(work)
+        self._work_left = sum(work)
         self._show()
 
     def on_epoch(self, job: Job, epoch: int) -> None:
         run_id = job.spec.run_id
         if run_id not in self._running:
-            self._running[run_id] = self._bars.add_task(job.spec.title, total=None, status="")
+            self._running[run_id] = self._bars.add_task(job.title, total=None, status="")
         self._bars.update(self._running[run_id], status=f"epoch {epoch}")
 
-    def skip(self, work: int) -> None:
-        self.reused += 1
-        self.total -= 1
-        self._work_left -= work
-        self._show()
-
-    def finish(self, record: RunRecord, work: int, arm: str = "") -> None:
+    def finish(self, title: str, record: RunRecord, work: int) -> None:
         self.done += 1
-        self._work_left -= work
+        self.total = max(self.total, self.done)
+        self._work_left = max(0, self._work_left - work)
         self._work_done += work
-        if record.run_id in self._running:
-            self._bars.remove_task(self._running.pop(record.run_id))
-        primary = TASKS[record.spec.task].primary
-        value = record.metrics.get(primary, record.validation)
-        if record.status != "finished":
-            result = f"{record.status}: {record.reason}"
-        else:
-            part = "" if record.spec.trial is None else "validation "
-            result = f"{part}{primary} {'undefined' if value is None else format(value, '.4f')}"
+        if record.id in self._running:
+            self._bars.remove_task(self._running.pop(record.id))
         times = "; ".join(filter(None, (duration(record.seconds), self._show())))
-        title = record.spec.title + (f", {arm}" if arm else "")
-        say(f"[{self.done}/{self.total}] {title}: {result} ({times})")
+        say(f"[{self.done}/{self.total}] {title}: {_result(record)} ({times})")
 
     def _show(self) -> str:
         left = ""
@@ -70,6 +58,15 @@ class SweepProgress:
             status=left,
         )
         return left
+
+
+def _result(record: RunRecord) -> str:
+    if record.status != "finished":
+        return f"{record.status}: {record.reason}"
+    primary = TASKS[record.spec.task].primary
+    value = record.metrics.get(primary, record.validation)
+    part = "validation " if record.spec.trial else ""
+    return f"{part}{primary} {'undefined' if value is None else format(value, '.4f')}"
 
 
 @contextmanager

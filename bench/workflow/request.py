@@ -1,58 +1,67 @@
-"""What a user asked for, from the command line, a configuration file or Python."""
+"""A request: the user's options, resolved into data versions, code and settings."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
-from bench.tasks.catalogue import DEFAULT_BASELINE
+from bench.data.load import Data
+from bench.data.split import Split
+from bench.model.encoding import SearchSpace
+from bench.plugins.identity import Code
+from bench.plugins.modules import Module
+from bench.store.records import Source, Study
+from bench.store.setup import SetUp
 
-if TYPE_CHECKING:
-    import pandas as pd
 
-    Source = str | Path | pd.DataFrame
+@dataclass(frozen=True)
+class Method:
+    """An encoding or a rival."""
 
-DEFAULT_OUT = "results/local"
+    name: str
+    code: Code
+    stored_code: str
+    """What its results are stored under: its identity, or the hash that record format 1 gave it."""
+    former_code: str = ""
+    """What that hash would be."""
+    is_rival: bool = False
+    seeds: int = 1
+    options: Mapping[str, Any] = field(default_factory=dict)
+    default_options: Mapping[str, Any] = field(default_factory=dict)
+    search_space: SearchSpace = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class TableRequest:
+    """One task on one data set, in one arm."""
+
+    setup: SetUp
+    """Before tuning."""
+    source: Source
+    data: Data
+    split: Split
+    encodings: tuple[Method, ...]
+    rivals: tuple[Method, ...]
+    other_code: tuple[Code, ...]
+    """Of the backbone and the metrics."""
+    arm: str = ""
 
 
 @dataclass(frozen=True)
 class Request:
-    """An empty list or a None stands for the profile's."""
-
-    datasets: "Sequence[tuple[str, Source]]" = ()
-    """Each with the name to show for it, if it is not to have its own."""
-    encodings: Sequence[str] = ()
-    tasks: Sequence[str] = ()
-    out: Path = Path(DEFAULT_OUT)
-    profile: str = "quick"
-    seeds: int | None = None
-    trials: int | None = None
-    jobs: int | None = None
-    device: str = "auto"
-    scheduler: str | None = None
-    plugins: Sequence[str | Path] = ()
-    columns: str = ""
-    settings: Mapping[str, object] = field(default_factory=dict)
-    baseline: str = DEFAULT_BASELINE
-    everything: bool = False
-    """`--all`: skip the data sets that cannot be had, and add the kernel table."""
-
-
-def split_names(names: str | Sequence[str]) -> list[str]:
-    """From `a,b`, or a list of such."""
-    joined = names if isinstance(names, str) else ",".join(names)
-    return [name.strip() for name in joined.split(",") if name.strip()]
-
-
-def columns_text(columns: str | Mapping[str, str | Sequence[str]]) -> str:
-    """From `{"user": "uid", "label": ["a", "b"]}` to the text that `--columns` takes."""
-    if isinstance(columns, str):
-        return columns
-    listed = {role: v if isinstance(v, list | tuple) else [v] for role, v in columns.items()}
-    return ",".join(f"{role}={name}" for role, names in listed.items() for name in names)
-
-
-def split_sources(values: Sequence[str]) -> list[str]:
-    """The same for data sets, except that a file's path may have a comma in it."""
-    parts = ([v] if len(v) < 256 and Path(v).is_file() else split_names(v) for v in values)
-    return [source for part in parts for source in part]
+    tables: tuple[TableRequest, ...]
+    trials: int
+    """Each encoding is tuned until it has this many."""
+    trial_limit: int | None
+    """A winner is chosen among this many; None for all that the folder has."""
+    has_finals: bool
+    study: Study | None
+    plugins: tuple[Module, ...]
+    skipped: Mapping[str, str]
+    """A data set, or a data set and task, with the reason."""
+    baseline: str
+    out: Path
+    jobs: int
+    device: str
+    device_kind: str
+    scheduler: str | None

@@ -7,42 +7,43 @@ import torch
 from rich.progress import Progress
 
 from bench.experiment.environment import describe_environment, devices_for
-from bench.experiment.job import ClassSource
-from bench.experiment.kernels.plan import plan
-from bench.experiment.kernels.runner import Request, take_timings
-from bench.experiment.records import Finding, RecordStore
-from bench.experiment.spec import PROTOCOL_VERSION
+from bench.experiment.kernels.plan import TABLES, plan
+from bench.experiment.kernels.runner import TimingRequest, take_timings
 from bench.storage import digest
+from bench.store.records import Finding
+from bench.store.spec import PROTOCOL_VERSION
 from bench.terminal import console, say
-from bench.workflow.selection import Selection
+from bench.workflow.folder import OutputFolder
+from bench.workflow.methods import settings_for, tasks_for
+from bench.workflow.options import Options
+from bench.workflow.overrides import Overrides
+from bench.workflow.request import Method
 
 
 def time_kernels(
-    selection: Selection,
-    store: RecordStore,
-    tables: Sequence[str],
-    short: bool,
-    reuse: bool,
+    options: Options,
+    encodings: Sequence[Method],
+    folder: OutputFolder,
+    tables: Sequence[str] = (),
+    short: bool = False,
+    reuse: bool = False,
     rounds: int | None = None,
 ) -> Finding:
     """With `reuse`, the same timings already taken on such a machine are not taken again."""
-    settings = selection.settings
-    device = devices_for(selection.request.device)[0]
-    timings = plan(tables, list(selection.encodings), selection.tasks, settings.precision, short)
+    settings = settings_for(options, Overrides.parse(options.settings))
+    device = devices_for(options.device)[0]
+    names = [method.name for method in encodings]
+    timings = plan(tables or TABLES, names, tasks_for(options), settings.precision, short)
     environment = describe_environment(torch.device(device))
-    sources = {
-        name: (source, selection.options(name)) for name, source in selection.sources.items()
-    }
-    key = digest(
-        PROTOCOL_VERSION, list(map(asdict, timings)), sources, environment, settings.threads
-    )
-    earlier = store.get(f"kernels-{key}")
-    if reuse and isinstance(earlier, Finding) and not earlier.content["failures"]:
+    codes = {method.name: (method.stored_code, method.options) for method in encodings}
+    key = digest(PROTOCOL_VERSION, list(map(asdict, timings)), codes, environment, settings.threads)
+    earlier = folder.store.finding(f"kernels-{key}")
+    if reuse and earlier and not earlier.content["failures"]:
         return earlier
 
-    request = Request(
+    request = TimingRequest(
         timings,
-        {n: (ClassSource.of(c), selection.options(n)) for n, c in selection.encodings.items()},
+        {method.name: (method.code, dict(method.options)) for method in encodings},
         device,
         settings.threads,
         rounds=rounds or (3 if short else 5),
@@ -56,5 +57,5 @@ def time_kernels(
         for reason in reasons:
             say(f"{word}: {reason}")
     finding = Finding(f"kernels-{key}", "kernels", {"environment": environment, **vars(results)})
-    store.add(finding)
+    folder.add_timings(finding)
     return finding

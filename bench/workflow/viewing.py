@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bench.errors import InputError, describe
-from bench.report.tracking.entries import entries
 from bench.report.tracking.server import HOST, require_free, serving
 from bench.report.tracking.store import Tracking, external_uri
+from bench.report.tracking.updates import update_of_everything
 from bench.terminal import say
 from bench.workflow.folder import BusyError, OutputFolder, open_folder, require_records
 
@@ -27,13 +27,15 @@ def viewing(out: Path, port: int) -> Iterator[View]:
     if not remote:
         require_free(port)
     say("Starting MLflow.")
-    tracking = _bring_up_to_date(out, leaderboards_only=True)
+    with _explained():
+        tracking, import_runs = _with_leaderboards(out)
     with ExitStack() as stack:
         server = None if remote else stack.enter_context(serving(tracking.uri, out, port))
         root = external_uri().rstrip("/") if remote else f"http://{HOST}:{port}"
 
         def stay() -> int:
-            _bring_up_to_date(out, leaderboards_only=False)
+            with _explained():
+                import_runs()
             if not server:
                 return 0
             say("Serving until Ctrl-C.")
@@ -44,21 +46,26 @@ def viewing(out: Path, port: int) -> Iterator[View]:
         yield View([(name, root + path) for name, path in tracking.links()], stay)
 
 
-def _bring_up_to_date(out: Path, leaderboards_only: bool) -> Tracking:
-    """A command that is running in the folder does this itself, and is left to it."""
+def _with_leaderboards(out: Path) -> tuple[Tracking, Callable[[], object]]:
+    """The store, and the import of its runs, which holds up no other command.
+
+    A command that is running in the folder keeps its own tables current, and is left to it.
+    """
+    with suppress(BusyError), open_folder(out) as folder:
+        folder.save_state()
+        tracking = Tracking(out, folder.id)
+        update = update_of_everything(folder.tables(), out)
+        tracking.write_all([entry for entry in update.backlog if not entry.is_result])
+        tracking.remove_stale(update.current_keys)
+        runs = [entry for entry in update.backlog if entry.is_result]
+        return tracking, lambda: tracking.import_backlog(runs)
+    return Tracking(out, OutputFolder(out).id), lambda: None
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
     try:
-        with suppress(BusyError), open_folder(out) as folder:
-            folder.save_state()
-            tracking = Tracking(out, folder.id)
-            wanted = entries(folder.contents(), out)
-            if leaderboards_only:
-                tracking.write(
-                    each for each in wanted if each.tags["kind"] in ("summary", "tables")
-                )
-            else:
-                tracking.sync(wanted)
-            return tracking
-        return Tracking(out, OutputFolder(out, None).id)
+        yield
     except (InputError, OSError):
         raise
     except Exception as error:

@@ -7,13 +7,14 @@ import click
 
 from bench.errors import InputError
 from benchmarks.reference import REFERENCE
-from benchmarks.reference.plan import PIECES
+from benchmarks.reference.plan import PIECES, PROTOCOL
 
 _pieces = click.argument("pieces", nargs=-1, type=click.Choice(list(PIECES)), metavar="[PIECE]...")
 
 
 def _plan(pieces: tuple[str, ...]) -> list[str]:
-    return [command for piece in pieces or PIECES for command in PIECES[piece]]
+    shared = "".join(f" --set {key}={value}" for key, value in PROTOCOL.items())
+    return [command + shared for piece in pieces or PIECES for command in PIECES[piece]]
 
 
 @click.group()
@@ -39,7 +40,7 @@ def list_commands(pieces: tuple[str, ...]) -> None:
     """Show the commands that `make` runs."""
     for piece in pieces or PIECES:
         click.echo(f"# {piece}")
-        for command in PIECES[piece]:
+        for command in _plan((piece,)):
             click.echo(f"python -m bench {command} --plugin benchmarks/reference/partial.py")
 
 

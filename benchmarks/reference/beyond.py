@@ -1,57 +1,58 @@
 """The tables beyond the paper's claims: tuning, the other encodings, and the further studies."""
 
-from bench.analysis.comparison import Row, grouped
-from bench.experiment.settings import CORE_ENCODINGS
-from bench.report.leaderboard import metric_title
+from bench.analysis.comparison import compare
+from bench.analysis.rows import Row
+from bench.defaults import CORE_ENCODINGS
+from bench.grouping import grouped
 from benchmarks.reference.claims import CHECK_INS, FEED, ROPE, SIREN, against_rope
-from benchmarks.reference.evidence import Comparison, Evidence, Place, changes, grid, mean
+from benchmarks.reference.evidence import DataTask, Evidence, changes, grid
 from benchmarks.reference.plan import MOVIES
 
-TUNED = "quick+tuned"
-_MOVIES = [Place(MOVIES, "engagement"), Place(MOVIES, "next-item")]
+_MOVIES = [DataTask(MOVIES, "engagement"), DataTask(MOVIES, "next-item")]
 
 
 def tuning(evidence: Evidence) -> str:
-    family = {place: against_rope(evidence, place, setup=TUNED) for place in _MOVIES}
+    family = {case: against_rope(evidence, case, tuned=True) for case in _MOVIES}
     rows = []
-    for place, change in changes(family).items():
-        pair = family[place]
+    for case, change in changes(family).items():
+        pair = family[case]
         steps = (
-            f"{mean(evidence.required(place, row.encoding), place.metric, row):.4f} → "
-            f"{mean(row, place.metric):.4f}"
+            f"{evidence.required(case, row.method).mean(case.metric, row):.4f} → "
+            f"{row.mean(case.metric):.4f}"
             for row in (pair.reference, pair.row)
         )
-        name = evidence.name(place)
-        rows.append([name, metric_title(place.metric), str(pair.row.trials), *steps, change])
+        name = evidence.name(case)
+        rows.append(
+            [name, case.heading, str(evidence.board(case, tuned=True).setup.trials), *steps, change]
+        )
     return grid(["data", "metric", "trials", "`rope`", "`siren-rope`", "change, both tuned"], rows)
 
 
 def core(evidence: Evidence) -> str:
-    columns = [(FEED, "quick"), (CHECK_INS, "quick"), *((place, TUNED) for place in _MOVIES)]
+    columns = [(FEED, False), (CHECK_INS, False), *((case, True) for case in _MOVIES)]
     others = [name for name in CORE_ENCODINGS if name != ROPE]
     found = changes({
-        (name, place): against_rope(evidence, place, encoding=name, setup=setup)
+        (name, case): against_rope(evidence, case, encoding=name, tuned=tuned)
         for name in others
-        for place, setup in columns
+        for case, tuned in columns
     })  # fmt: skip
     titles = [
-        f"{evidence.name(place)}{', tuned' * (setup == TUNED)}, {metric_title(place.metric)}"
-        for place, setup in columns
+        f"{evidence.name(case)}{', tuned' * tuned}, {case.heading}" for case, tuned in columns
     ]
-    rows = [[f"`{name}`", *(found[name, place] for place, _ in columns)] for name in others]
+    rows = [[f"`{name}`", *(found[name, case] for case, _ in columns)] for name in others]
     return grid(["against `rope`", *titles], rows)
 
 
 def sensitivity(evidence: Evidence) -> str:
     study = evidence.study("sensitivity")
     arms = {arm: _row(board.rows, SIREN) for arm, board in study.arms.items()}
-    defaults, metric = next(iter(arms.values())), study.first.primary
+    defaults, metric = next(iter(arms.values())), study.first.primary.name
     found = changes({
-        arm: Comparison(row, defaults, metric) for arm, row in arms.items() if row is not defaults
+        arm: compare(row, defaults, metric) for arm, row in arms.items() if row is not defaults
     })  # fmt: skip
     usual = {"omega0": 10, "width": 64}
     cells = {
-        (options["omega0"], options["width"]): found.get(arm, f"{mean(row, metric):.4f}")
+        (options["omega0"], options["width"]): found.get(arm, f"{row.mean(metric):.4f}")
         for arm, row in arms.items()
         if "clamp" not in (options := usual | row.records[0].spec.options)
     }
@@ -62,7 +63,7 @@ def sensitivity(evidence: Evidence) -> str:
     ]
     clamped = found["long-range time clamped"]
     rows.append(["clamped", *(clamped * (width == usual["width"]) for width in widths)])
-    return grid([metric_title(metric), *(f"width {width}" for width in widths)], rows)
+    return grid([study.first.primary.heading, *(f"width {width}" for width in widths)], rows)
 
 
 def _against_first_arm(
@@ -70,13 +71,13 @@ def _against_first_arm(
 ) -> tuple[dict[str, str], dict[tuple[str, str], str]]:
     """Each encoding's mean in the first arm, and its change in each arm that concerns it."""
     study = evidence.study(name)
-    metric = study.first.primary
+    metric = study.first.primary.name
     first = {each: _row(study.first.rows, each) for each in study.encodings}
     family = {
-        (each, arm): Comparison(_row(study.arms[arm].rows, each), first[each], metric)
-        for each, arm in study.against_first_arm()
+        (each, arm): compare(_row(study.arms[arm].rows, each), first[each], metric)
+        for each, arm in study.changed
     }
-    return {each: f"{mean(row, metric):.4f}" for each, row in first.items()}, changes(family)
+    return {each: f"{row.mean(metric):.4f}" for each, row in first.items()}, changes(family)
 
 
 def order(evidence: Evidence) -> str:
@@ -98,4 +99,4 @@ def length(evidence: Evidence) -> str:
 
 
 def _row(rows: list[Row], encoding: str) -> Row:
-    return next(row for row in rows if row.encoding == encoding)
+    return next(row for row in rows if row.method == encoding)

@@ -1,94 +1,100 @@
 """The tables that answer the paper's claims."""
 
-from bench.report.leaderboard import interval, metric_title
-from benchmarks.reference.evidence import Comparison, Evidence, Place, changes, grid, mean
+from typing import Any
+
+from bench.analysis.comparison import Comparison, compare, judge
+from bench.report.leaderboard import p_value_text
+from bench.report.table import interval
+from benchmarks.reference.evidence import DataTask, Evidence, changes, grid
 from benchmarks.reference.plan import FOURSQUARE, HIDDEN, KUAIRAND, MOVIES, MUSIC, NULL, RHYTHM
 
 ROPE, SIREN = "rope", "siren-rope"
-FEED, CHECK_INS = Place(KUAIRAND, "engagement"), Place(FOURSQUARE, "next-item")
-LABELLED = [FEED, Place(MOVIES, "engagement"), Place(MUSIC, "engagement")]
-REAL = [*LABELLED, CHECK_INS, Place(MOVIES, "next-item"), Place(MUSIC, "next-item")]
-CONTROLS = {name: Place(name, "engagement") for name in (RHYTHM, NULL, HIDDEN)}
+FEED, CHECK_INS = DataTask(KUAIRAND, "engagement"), DataTask(FOURSQUARE, "next-item")
+LABELLED = [FEED, DataTask(MOVIES, "engagement"), DataTask(MUSIC, "engagement")]
+REAL = [*LABELLED, CHECK_INS, DataTask(MOVIES, "next-item"), DataTask(MUSIC, "next-item")]
+CONTROLS = {name: DataTask(name, "engagement") for name in (RHYTHM, NULL, HIDDEN)}
 
 
 def against_rope(
-    evidence: Evidence, place: Place, metric: str = "", encoding: str = SIREN, setup: str = "quick"
+    evidence: Evidence, case: DataTask, metric: str = "", encoding: str = SIREN, tuned: bool = False
 ) -> Comparison:
-    row, rope = (evidence.required(place, name, setup) for name in (encoding, ROPE))
-    return Comparison(row, rope, metric or place.metric)
+    row, rope = (evidence.required(case, name, tuned) for name in (encoding, ROPE))
+    comparison = compare(row, rope, metric or case.metric)
+    assert comparison, "the two rows share no seed"
+    return comparison
 
 
 def primary(evidence: Evidence) -> str:
     rope, siren = (evidence.required(FEED, name) for name in (ROPE, SIREN))
-    delta = Comparison(siren, rope, "ne").delta
+    delta = against_rope(evidence, FEED).delta
     own, other = siren.by_seed("ne"), rope.by_seed("ne")
     ahead = sum(own[seed][0] < other[seed][0] for seed in own)
-    trivial = evidence.required(FEED, "smoothed-rates")
-    against = changes({"": Comparison(siren, trivial, "ne")})[""]
-    row = [f"{mean(rope, 'ne'):.4f}", f"{mean(siren, 'ne'):.4f}"]
+    rival = evidence.required(FEED, "smoothed-rates")
+    against = changes({"": compare(siren, rival, "ne")})[""]
+    row = [f"{rope.mean('ne'):.4f}", f"{siren.mean('ne'):.4f}"]
     row += [f"{delta.mean:+.4f} {interval(delta, '+.4f')}"]
-    row += ["<0.001" if delta.p_value < 0.001 else f"{delta.p_value:.3f}", f"{ahead} of {len(own)}"]
-    row += [f"{mean(trivial, 'ne'):.4f}", against]
+    row += [p_value_text(delta.p_value), f"{ahead} of {len(own)}"]
+    row += [f"{rival.mean('ne'):.4f}", against]
     columns = ["`rope` NE ↓", "`siren-rope` NE ↓", "difference", "p", "seeds ahead"]
     return grid([*columns, "`smoothed-rates` NE ↓", "`siren-rope` against it"], [row])
 
 
 def headline(evidence: Evidence) -> str:
-    pairs = {place: against_rope(evidence, place) for place in (*REAL, CONTROLS[RHYTHM])}
+    pairs = {case: against_rope(evidence, case) for case in (*REAL, CONTROLS[RHYTHM])}
     rows = []
-    for place, change in changes(pairs).items():
-        pair, board = pairs[place], evidence.board(place)
-        trained = [row for row in board.rows if row.finished and not row.trivial]
-        trivial = next(row for row in board.rows if row.trivial)
+    for case, change in changes(pairs).items():
+        pair, board = pairs[case], evidence.board(case)
+        trained = [row for row in board.encodings if row.finished]
+        rival = board.rivals[0]
         rows.append([
-            evidence.name(place),
-            metric_title(place.metric),
-            *(f"{mean(row, place.metric):.4f}" for row in (trivial, pair.reference, pair.row)),
+            evidence.name(case),
+            case.heading,
+            *(f"{row.mean(case.metric):.4f}" for row in (rival, pair.reference, pair.row)),
             change,
-            f"`{trained[0].encoding}` {mean(trained[0], place.metric):.4f}, of {len(trained)}",
+            f"`{trained[0].method}` {trained[0].mean(case.metric):.4f}, of {len(trained)}",
         ])  # fmt: skip
-    return grid(["data", "metric", "trivial", "`rope`", "`siren-rope`", "change", "best"], rows)
+    return grid(["data", "metric", "rival", "`rope`", "`siren-rope`", "change", "best"], rows)
 
 
 def per_label(evidence: Evidence) -> str:
     family = {
-        (place, name): against_rope(evidence, place, name)
-        for place in LABELLED
-        for name in evidence.board(place).metrics
+        (case, name): against_rope(evidence, case, name)
+        for case in LABELLED
+        for name in evidence.board(case).metrics
         if name.startswith(("ne_", "auc_"))
     }
     found = changes(family)
-    labels = [(place, name.removeprefix("ne_")) for place, name in family if name.startswith("ne_")]
+    labels = [(case, name.removeprefix("ne_")) for case, name in family if name.startswith("ne_")]
     rows = [
         [
-            evidence.name(place),
+            evidence.name(case),
             f"`{label}`",
-            found[place, f"ne_{label}"],
-            found[place, f"auc_{label}"],
+            found[case, f"ne_{label}"],
+            found[case, f"auc_{label}"],
         ]
-        for place, label in labels
+        for case, label in labels
     ]
     return grid(["data", "label", "NE ↓", "AUC ↑"], rows)
 
 
-def _against(evidence: Evidence, places: list[Place], pairs: dict[str, tuple[str, str]]) -> str:
+def _against(evidence: Evidence, cases: list[DataTask], pairs: dict[str, tuple[str, str]]) -> str:
     """A column per pair of encodings. A cell is empty where either has not run."""
     family = {
-        (place, title): Comparison(row, reference, place.metric)
-        for place in places
+        (case, title): compare(row, reference, case.metric)
+        for case in cases
         for title, (name, other) in pairs.items()
-        if (row := evidence.row(place, name)) and (reference := evidence.row(place, other))
+        if (row := evidence.row(case, name)) and (reference := evidence.row(case, other))
     }
     found = changes(family)
     rows = [
-        [evidence.name(place), metric_title(place.metric), *cells]
-        for place in places
-        if any(cells := [found.get((place, title), "") for title in pairs])
+        [evidence.name(case), case.heading, *cells]
+        for case in cases
+        if any(cells := [found.get((case, title), "") for title in pairs])
     ]
     return grid(["data", "metric", *pairs], rows)
 
 
-def rivals(evidence: Evidence) -> str:
+def alternatives(evidence: Evidence) -> str:
     others = ("time-features", "to-rope", "clock-rope")
     pairs = {f"against `{name}`": (SIREN, name) for name in others}
     return _against(evidence, [*REAL, CONTROLS[RHYTHM]], pairs)
@@ -104,52 +110,52 @@ def branches(evidence: Evidence) -> str:
 
 def placebos(evidence: Evidence) -> str:
     """`rope` reads no time, so its runs on the true times serve every arm."""
-    arms = {
-        "true times": "quick",
-        "gaps shuffled": "quick+placebo=gaps",
-        "clocks shifted": "quick+placebo=offset",
-        "no request time": "quick+query_time=last-event",
+    arms: dict[str, dict[str, Any]] = {
+        "true times": {},
+        "gaps shuffled": {"placebo": "gaps"},
+        "clocks shifted": {"placebo": "offset"},
+        "no request time": {"query_time": "last-event"},
     }
-    places = [FEED, CHECK_INS, CONTROLS[RHYTHM]]
-    family = {
-        (place, arm): Comparison(row, evidence.required(place, ROPE), place.metric)
-        for place in places
-        for arm, setup in arms.items()
-        if (row := evidence.row(place, SIREN, setup))
-    }
+    cases = [FEED, CHECK_INS, CONTROLS[RHYTHM]]
+    family = judge({
+        (case, arm): compare(row, evidence.required(case, ROPE), case.metric)
+        for case in cases
+        for arm, settings in arms.items()
+        if (row := evidence.row(case, SIREN, settings))
+    })  # fmt: skip
     found, rows = changes(family), []
-    for (place, arm), each in family.items():
-        true = family[place, "true times"].row
+    for (case, arm), each in family.items():
+        true = family[case, "true times"].row
         base, kept, whole = (
-            mean(r, each.metric, each.row) for r in (each.reference, each.row, true)
+            r.mean(each.metric, each.row) for r in (each.reference, each.row, true)
         )
         lost = "" if each.row is true else f"{(whole - kept) / (whole - base):.0%}"
-        name = f"{evidence.name(place)}, {metric_title(each.metric)}" if each.row is true else ""
-        rows.append([name, arm, f"{kept:.4f}", found[place, arm], lost])
+        name = f"{evidence.name(case)}, {case.heading}" if each.row is true else ""
+        rows.append([name, arm, f"{kept:.4f}", found[case, arm], lost])
     return grid(["data", "arm", "`siren-rope`", "against `rope`", "share of the gain lost"], rows)
 
 
 def controls(evidence: Evidence) -> str:
     names = (SIREN, "siren-rope-sine", "siren-rope-mlp", "spectral-rope")
     family = {
-        (place, name): Comparison(row, evidence.required(place, ROPE), "ne")
-        for place in CONTROLS.values()
+        (case, name): against_rope(evidence, case, encoding=name)
+        for case in CONTROLS.values()
         for name in names
-        if (row := evidence.row(place, name))
+        if evidence.row(case, name)
     }
     rows = []
-    for (place, name), change in changes(family).items():
-        each = family[place, name]
-        oracle, base = (mean(each.reference, metric) for metric in ("oracle_ne", "ne"))
+    for (case, name), change in changes(family).items():
+        each = family[case, name]
+        oracle, base = (each.reference.mean(metric) for metric in ("oracle_ne", "ne"))
         values = [value for value, _ in each.row.by_seed("ne").values()]
         rows.append([
-            f"`{place.dataset}`",
+            f"`{case.dataset}`",
             f"{oracle:.4f}",
             f"{base:.4f}",
             f"`{name}`",
-            f"{mean(each.row, 'ne'):.4f} ({min(values):.2f} to {max(values):.2f})",
+            f"{each.row.mean('ne'):.4f} ({min(values):.2f} to {max(values):.2f})",
             change,
-            f"{(base - mean(each.row, 'ne')) / (base - oracle):.0%}",
+            f"{(base - each.row.mean('ne')) / (base - oracle):.0%}",
         ])  # fmt: skip
     columns = ["synthetic data", "oracle", "`rope`", "encoding", "NE (range over seeds)"]
     return grid([*columns, "against `rope`", "gap closed"], rows)

@@ -1,26 +1,29 @@
-"""The committed records, and paired comparisons between any two of their rows."""
+"""The committed records, by the names that the documentation's tables use."""
 
 import json
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
-from bench.analysis.ablation import AblationResult
-from bench.analysis.comparison import Board, Row, difference, verdict
-from bench.analysis.statistics import Estimate, holm
+from bench.analysis.ablation import Ablation
+from bench.analysis.comparison import Comparison, judge
+from bench.analysis.leaderboard import Leaderboard, usual_metrics
+from bench.analysis.rows import Row
+from bench.analysis.tables import Tables
 from bench.errors import InputError
-from bench.experiment.records import RecordStore
-from bench.report.contents import Contents
-from bench.report.table import Table
-from bench.tasks.catalogue import TASKS
+from bench.report.table import Table, verdict_mark
+from bench.store.setup import SetUp
+from bench.store.store import Store
+from benchmarks.reference.plan import PROTOCOL
 
 Key = TypeVar("Key", bound=Hashable)
 
+_MAKE = "Run `python -m benchmarks.reference make`."
+
 
 @dataclass(frozen=True)
-class Place:
+class DataTask:
     """One task on one data set."""
 
     dataset: str
@@ -28,63 +31,59 @@ class Place:
 
     @property
     def metric(self) -> str:
-        return TASKS[self.task].primary
-
-
-@dataclass(frozen=True)
-class Comparison:
-    row: Row
-    reference: Row
-    metric: str
+        return usual_metrics(self.task)[0].name
 
     @property
-    def delta(self) -> Estimate:
-        found = difference(self.row, self.reference, self.metric)
-        assert found, "the two rows share no seed"
-        return found
+    def heading(self) -> str:
+        return usual_metrics(self.task)[0].heading
+
+
+def own_settings(setup: SetUp) -> dict[str, Any]:
+    """Its departures from the profile, beyond those that all the reference results share."""
+    return {key: value for key, value in setup.departures.items() if key not in PROTOCOL}
 
 
 class Evidence:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.contents = Contents(RecordStore(folder))
+        self.tables = Tables(Store(folder))
 
-    @cached_property
-    def _boards(self) -> dict[tuple[Place, str], Board]:
-        return {(Place(b.dataset, b.task), b.setup): b for b in self.contents.boards}
+    def _find(self, on: DataTask, settings: Mapping[str, Any], tuned: bool) -> Leaderboard | None:
+        for board in self.tables.leaderboards:
+            setup = board.setup
+            is_here = DataTask(board.name.dataset, setup.task) == on and setup.profile == "quick"
+            if is_here and bool(setup.trials) == tuned and own_settings(setup) == settings:
+                return board
+        return None
 
-    def board(self, place: Place, setup: str = "quick") -> Board:
-        if (place, setup) not in self._boards:
-            raise InputError(
-                f"{self.folder} has no runs of {place.dataset}, {place.task}, {setup}. "
-                "Make them with `python -m benchmarks.reference make`."
-            )
-        return self._boards[place, setup]
+    def board(self, on: DataTask, tuned: bool = False) -> Leaderboard:
+        board = self._find(on, {}, tuned)
+        if not board:
+            raise InputError(f"{self.folder} has no runs of {on.dataset}, {on.task}. {_MAKE}")
+        return board
 
-    def row(self, place: Place, encoding: str, setup: str = "quick") -> Row | None:
-        board = self._boards.get((place, setup))
-        rows = board.rows if board else []
-        return next((row for row in rows if row.encoding == encoding and row.finished), None)
+    def row(
+        self, on: DataTask, name: str, settings: Mapping[str, Any] = {}, tuned: bool = False
+    ) -> Row | None:
+        board = self._find(on, settings, tuned)
+        row = board.row(name) if board else None
+        return row if row and row.finished else None
 
-    def required(self, place: Place, encoding: str, setup: str = "quick") -> Row:
-        if not (row := self.row(place, encoding, setup)):
-            raise InputError(
-                f"{self.folder} has no run of {encoding} on {place.dataset}, {setup}. "
-                "Make it with `python -m benchmarks.reference make`."
-            )
+    def required(self, on: DataTask, name: str, tuned: bool = False) -> Row:
+        row = self.row(on, name, tuned=tuned)
+        if not row:
+            raise InputError(f"{self.folder} has no run of {name} on {on.dataset}. {_MAKE}")
         return row
 
-    def study(self, name: str) -> AblationResult:
+    def study(self, name: str) -> Ablation:
         """One that ran on a single data set and task."""
-        for result in self.contents.ablations:
-            if result.study["name"] == name:
-                return result
-        raise InputError(
-            f"{self.folder} has no study {name}. Run `python -m benchmarks.reference make`."
-        )
+        for ablation in self.tables.ablations:
+            if ablation.name == name:
+                return ablation
+        raise InputError(f"{self.folder} has no study {name}. {_MAKE}")
 
-    def name(self, place: Place) -> str:
-        return f"`{place.dataset}`" + " (synthetic)" * self.board(place).synthetic
+    def name(self, on: DataTask) -> str:
+        return f"`{on.dataset}`" + " (synthetic)" * self.board(on).name.synthetic
 
     def output(self, file: str) -> str:
         """What one of the scripts in `benchmarks/` printed."""
@@ -94,22 +93,12 @@ class Evidence:
         return [json.loads(line) for line in self.output(file).splitlines()]
 
 
-def mean(row: Row, metric: str, seeds_of: Row | None = None) -> float:
-    own = row.by_seed(metric)
-    values = [own[seed][0] for seed in (seeds_of or row).by_seed(metric) if seed in own]
-    return sum(values) / len(values)
-
-
-def changes(family: Mapping[Key, Comparison]) -> dict[Key, str]:
+def changes(family: Mapping[Key, Comparison | None]) -> dict[Key, str]:
     """Each as a percentage of its reference, with Holm's correction over the family."""
-    deltas = [each.delta for each in family.values()]
-    corrected = holm([delta.p_value for delta in deltas])
     texts = {}
-    for (key, each), delta, p_value in zip(family.items(), deltas, corrected, strict=True):
-        base = mean(each.reference, each.metric, seeds_of=each.row)
-        texts[key] = f"{delta.mean / base:+.2%} ± {(delta.interval[1] - delta.mean) / base:.2%}"
-        if (found := verdict(each.metric, delta, p_value)) != "unclear":
-            texts[key] += f" **{found}**"
+    for key, comparison in judge(family).items():
+        change, mark = comparison.change, verdict_mark(comparison.verdict)
+        texts[key] = f"{change.mean:+.2%} ± {change.reach:.2%}" + (f" **{mark}**" if mark else "")
     return texts
 
 

@@ -2,10 +2,10 @@
 
 import json
 
-from bench.analysis.comparison import grouped
-from bench.report.kernel_tables import KernelRow
+from bench.grouping import grouped
+from bench.report.kernel_tables import KernelRow, kernel_rows
 from benchmarks.reference.claims import ROPE, SIREN
-from benchmarks.reference.evidence import Evidence, Place, grid, mean
+from benchmarks.reference.evidence import DataTask, Evidence, grid
 from benchmarks.reference.plan import BEAUTY, MOVIES
 
 _PUBLISHED = {BEAUTY: (0.0531, 0.0921), MOVIES: (0.086, 0.167)}
@@ -14,10 +14,10 @@ _PUBLISHED = {BEAUTY: (0.0531, 0.0921), MOVIES: (0.086, 0.167)}
 
 def calibration(evidence: Evidence) -> str:
     ours = {
-        board.dataset: row.finished[0].metrics
-        for board in evidence.contents.boards
+        board.name.dataset: row.finished[0].metrics
+        for board in evidence.tables.leaderboards
         for row in board.rows
-        if "split=leave-one-out" in board.setup and row.encoding == "learned"
+        if board.setup.settings.split == "leave-one-out" and row.method == "learned"
     }
     lines = [(name, "", ours[name]) for name in _PUBLISHED]
     lines += [(MOVIES, each["variant"], each) for each in evidence.output_lines("leak-check.jsonl")]
@@ -36,18 +36,18 @@ def calibration(evidence: Evidence) -> str:
 def inventory(evidence: Evidence) -> str:
     rows = []
     for (dataset, task), boards in grouped(
-        evidence.contents.boards, lambda board: (board.dataset, board.task)
+        evidence.tables.leaderboards, lambda board: (board.name.dataset, board.name.task)
     ).items():
-        records = {r.spec.result_key: r for b in boards for r in b.finished if not r.spec.trivial}
+        records = {r.id: r for b in boards for r in b.finished if not r.spec.is_rival}
         studies = (
-            f"`{each.study['name']}`"
-            for each in evidence.contents.ablations
-            if (each.first.dataset, each.first.task) == (dataset, task)
+            f"`{each.name}`"
+            for each in evidence.tables.ablations
+            if (each.first.name.dataset, each.first.name.task) == (dataset, task)
         )
         rows.append([
-            f"`{dataset}`" + " (synthetic)" * boards[0].synthetic,
+            f"`{dataset}`" + " (synthetic)" * boards[0].name.synthetic,
             task,
-            str(len({record.spec.encoding for record in records.values()})),
+            str(len({record.spec.method for record in records.values()})),
             str(len(records)),
             ", ".join(sorted(studies)),
         ])  # fmt: skip
@@ -66,7 +66,7 @@ def coverage(evidence: Evidence) -> str:
 
 
 def _timings(evidence: Evidence, benchmark: str) -> list[KernelRow]:
-    return [row for row in evidence.contents.kernels if row["benchmark"] == benchmark]
+    return [row for row in kernel_rows(evidence.tables.kernels) if row["benchmark"] == benchmark]
 
 
 def rotation(evidence: Evidence) -> str:
@@ -93,9 +93,9 @@ def cost(evidence: Evidence) -> str:
         shares = (training["ratio"], inference["ratio"], size)
         rows.append([f"`paper` size, {task}", *(f"{share - 1:+.1%}" for share in shares)])
     for task in ("engagement", "next-item"):
-        rope, siren = (evidence.required(Place(MOVIES, task), name) for name in (ROPE, SIREN))
-        time = mean(rope, "train_targets_per_s") / mean(siren, "train_targets_per_s")
-        size = mean(siren, "parameters") / mean(rope, "parameters")
+        rope, siren = (evidence.required(DataTask(MOVIES, task), name) for name in (ROPE, SIREN))
+        time = rope.mean("train_targets_per_s") / siren.mean("train_targets_per_s")
+        size = siren.mean("parameters") / rope.mean("parameters")
         rows.append([f"`quick` size, {task}", f"{time - 1:+.0%}", "", f"{size - 1:+.0%}"])
     return grid(["model", "training time", "inference time", "parameters"], rows)
 

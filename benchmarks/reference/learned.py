@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from bench.analysis.comparison import Row
 from bench.analysis.probe import probe
+from bench.analysis.rows import Row
 from bench.data.clock import DAY
 from benchmarks.reference.claims import CHECK_INS, CONTROLS, FEED, REAL, ROPE, SIREN
 from benchmarks.reference.evidence import Evidence, grid
@@ -18,12 +18,12 @@ _PERIOD_HOURS = {"a day": 24, "a week": 168, "a month": 720}
 def gates(evidence: Evidence) -> str:
     rows = [
         [
-            evidence.name(place),
-            place.task,
-            _gate(evidence.row(place, SIREN)),
-            _gate(evidence.row(place, ROPE, "quick+rope.gated=True")),
+            evidence.name(case),
+            case.task,
+            _gate(evidence.row(case, SIREN)),
+            _gate(evidence.row(case, ROPE, {"rope.gated": True})),
         ]
-        for place in (*REAL, CONTROLS[RHYTHM], CONTROLS[NULL])
+        for case in (*REAL, CONTROLS[RHYTHM], CONTROLS[NULL])
     ]
     return grid(["data", "task", "λ of `siren-rope`", "λ of gated `rope`"], rows)
 
@@ -40,15 +40,15 @@ def _spread(values: Sequence[float]) -> str:
 
 def scores(evidence: Evidence) -> str:
     rows = []
-    for place in (CHECK_INS, FEED, CONTROLS[RHYTHM], CONTROLS[NULL]):
-        probes = [probe(r) for r in evidence.required(place, SIREN).finished if r.encoding_state]
+    for case in (CHECK_INS, FEED, CONTROLS[RHYTHM], CONTROLS[NULL]):
+        probes = [probe(r) for r in evidence.required(case, SIREN).finished if r.encoding_state]
         for state in ("untrained", "trained"):
             seeds = [each[state] for each in probes]
             peaks = (
                 np.mean([_amplitude(s, hours) for s in seeds]) for hours in _PERIOD_HOURS.values()
             )
             ends = zip(*map(_first_and_last_week, seeds), strict=True)
-            name = evidence.name(place) * (state == "untrained")
+            name = evidence.name(case) * (state == "untrained")
             rows.append([name, state, *(f"{peak:.2f}" for peak in peaks), *map(_spread, ends)])
     return grid(["data", "network", *_PERIOD_HOURS, "score, first week", "a year on"], rows)
 

@@ -12,7 +12,7 @@ BLOCK = re.compile(r"<!-- measured: (\w+) -->\n.*?<!-- end -->", re.DOTALL)
 TABLES: dict[str, Callable[[Evidence], str]] = {
     table.__name__: table
     for table in (
-        *(claims.primary, claims.headline, claims.per_label, claims.rivals, claims.branches),
+        *(claims.primary, claims.headline, claims.per_label, claims.alternatives, claims.branches),
         *(claims.placebos, claims.controls, learned.gates, learned.scores),
         *(beyond.tuning, beyond.core, beyond.sensitivity, beyond.order, beyond.length),
         *(harness.calibration, harness.inventory, harness.coverage, harness.rotation),

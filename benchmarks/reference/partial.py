@@ -26,6 +26,7 @@ register_dataset(
         events=("kuairand-pure-14-days.csv",),
         side_files=(VIDEOS,),
         categories=first_tags,
+        self_contained=True,
         columns="time=time_ms,label=is_click,label=is_like,label=long_view",
         settings={"timezone": "Asia/Shanghai", "min_events": 0},
         counts=(228_329, 25_156, 6_361),

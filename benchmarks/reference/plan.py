@@ -1,6 +1,6 @@
 """The commands behind `results/reference`, in pieces. Each is an ordinary `python -m bench` one."""
 
-from bench.experiment.settings import CORE_ENCODINGS
+from bench.defaults import CORE_ENCODINGS
 
 MOVIES, MUSIC, BEAUTY = "ml-100k", "amazon-2014-digital-music", "amazon-2014-beauty"
 KUAIRAND, FOURSQUARE = "kuairand-pure-14-days", "foursquare-nyc-filtered"
@@ -8,6 +8,9 @@ RHYTHM, NULL, HIDDEN = "rhythm", "rhythm-null", "rhythm-hidden"
 
 PROBED = (RHYTHM, NULL, FOURSQUARE, KUAIRAND)
 SEEDS = 5
+
+PROTOCOL = {"placebo_span": "own"}
+"""What every command sets, since the committed results were made so."""
 
 _CORE = ",".join(CORE_ENCODINGS)
 _FIVE = f"--seeds {SEEDS}"

@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from bench.analysis.comparison import boards, standings
+from bench.analysis.leaderboard import standings
 from bench.analysis.statistics import estimate, holm
+from bench.analysis.tables import Tables
 from benchmarks.intervals import NOISES, coverage, false_verdicts
-from tests.logs import made_up_record
+from tests.records import MemoryStore, add_table, board_of, made_up_record
 
 
 @pytest.mark.parametrize("noise", NOISES)
@@ -45,7 +46,7 @@ def runs(seeds, dataset="d", **shifts):
             name,
             seed,
             0.8 + seed / 100 + shift + bool(shift) * rng.normal(0, 1e-3),
-            dataset=dataset,
+            data=dataset,
         )
         for name, shift in shifts.items()
         for seed in range(seeds)
@@ -53,7 +54,7 @@ def runs(seeds, dataset="d", **shifts):
 
 
 def verdicts(records, baseline="rope"):
-    (board,) = boards(records, baseline)
+    board = board_of(records, baseline)
     return {name: cell.verdict for name, cell in board.column("ne").items()}
 
 
@@ -74,13 +75,16 @@ def test_one_seed_decides_nothing():
 
 
 def test_runs_of_an_edited_encoding_are_not_pooled_with_its_old_ones():
-    old = [made_up_record("mine", seed, 0.1, source="old", requested=1) for seed in range(3)]
-    (board,) = boards([*old, made_up_record("mine", 0, 0.9, source="new", requested=2)])
+    store = MemoryStore()
+    add_table(store, [made_up_record("mine", seed, 0.1, code="old") for seed in range(3)])
+    add_table(store, [made_up_record("mine", 0, 0.9, code="new")])
+    (board,) = Tables(store).leaderboards
     cell = board.column("ne")["mine"]
     assert (cell.seeds, cell.value.mean, board.superseded) == (1, 0.9, 3)
 
 
 def test_standings_across_data_sets():
-    records = runs(5, "a", rope=0, x=-0.1, y=0.1) + runs(5, "b", rope=0, x=-0.1, y=-0.2)
-    table = {s.encoding: (s.mean_rank, s.wins, s.losses) for s in standings(boards(records))}
+    records = runs(5, "a", rope=0, x=-0.1, y=0.1), runs(5, "b", rope=0, x=-0.1, y=-0.2)
+    boards = list(map(board_of, records))
+    table = {s.method: (s.mean_rank, s.wins, s.losses) for s in standings(boards)}
     assert table == {"x": (1.5, 2, 0), "y": (2.0, 1, 1), "rope": (2.5, 0, 0)}

@@ -14,8 +14,10 @@ from bench.data.load import load
 from bench.data.options import ReadOptions
 from bench.experiment import cluster
 from bench.experiment.job import Job
-from bench.experiment.records import from_json
-from bench.experiment.spec import RunSpec
+from bench.plugins.identity import code_of
+from bench.store.serialisation import from_json
+from bench.store.spec import RunSpec
+from bench.tasks.rival import RIVALS
 from tests.logs import event_frame, readme_example
 from tests.servers import free_port, listening, started, wait_until
 
@@ -74,9 +76,10 @@ def kill_when_marked(marker, workers):
 def test_a_cluster_workers_process_ends_once_it_is_left_idle(monkeypatch):
     monkeypatch.setattr(cluster, "IDLE_SECONDS", 0.0)
     data = load(event_frame(), ReadOptions())
-    spec = RunSpec("d", data.log.fingerprint, "next-item", "quick", "popularity")
+    spec = RunSpec(data.log.fingerprint, "next-item", "popularity", "", is_rival=True)
     files = {path.name: path.read_bytes() for path in data.folder.iterdir()}
-    job, before = pickle.dumps(Job(spec, data.folder)), set(psutil.Process().children())
+    job = pickle.dumps(Job(spec, "", data.folder, code_of(RIVALS, "popularity")))
+    before = set(psutil.Process().children())
     answer = cluster.run_remotely(job, "session", "cpu", pickle.dumps(files))
     assert from_json(answer).status == "finished"
     wait_until(lambda: set(psutil.Process().children()) <= before)

@@ -5,9 +5,9 @@ import torch
 
 from bench.data.split import Split
 from bench.experiment import training
-from bench.experiment.settings import Settings
 from bench.experiment.training import TASK_CLASSES, Trainer
 from bench.model.registry import ENCODINGS
+from bench.store.settings import Settings
 from tests.logs import event_frame, read
 
 SETTINGS = Settings(d_model=16, max_length=10, epochs=4, batch_size=16, lr=0.01)

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from bench.model.backbone import Dropout
+from bench.model.transformer import Dropout
 
 
 @pytest.mark.parametrize("rate", [0.05, 0.5])

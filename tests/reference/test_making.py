@@ -1,46 +1,50 @@
 import shlex
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from bench.analysis.comparison import Board
+from bench.analysis.comparison import compare
 from bench.data.dataset import DATASETS
-from bench.experiment.ablation import load_ablation
-from bench.experiment.records import RecordStore, from_json, to_json
-from bench.plugins import load_plugin
-from bench.workflow.selection import Selection
-from bench.workflow.studies import arm_selections
+from bench.store.serialisation import from_json, to_json
+from bench.workflow.resolve import resolve
 from benchmarks.reference import ROOT
-from benchmarks.reference.evidence import Comparison, changes
-from benchmarks.reference.making import PLUGIN, make, parse
+from benchmarks.reference.evidence import changes
+from benchmarks.reference.making import make, parse
 from benchmarks.reference.plan import PIECES
 from benchmarks.reference.shrink import shrunk
-from tests.logs import SMALL, made_up_record
+from tests.logs import SMALL
+from tests.records import board_of, finals_in, made_up_record
 
 
-def test_every_command_of_the_plan_is_valid(monkeypatch):
+@pytest.mark.parametrize("piece", PIECES)
+def test_every_command_of_the_plan_is_valid(piece, monkeypatch, log_file):
     monkeypatch.chdir(ROOT)
-    load_plugin(PLUGIN)
-    for command in (command for piece in PIECES.values() for command in piece):
-        _, study, request = parse(command)
-        assert {name for _, name in request.datasets} <= set(DATASETS.names())
-        assert arm_selections(load_ablation(study), request) if study else Selection(request)
+    for command in PIECES[piece]:
+        options = parse(command)
+        request = resolve(replace(options, datasets=[("", log_file)]))
+        assert {name for _, name in options.datasets} <= set(DATASETS.names())
+        assert set(options.encodings) <= {each.name for each in request.tables[0].encodings}
+        arms = list(options.study.arms) if options.study else [""]
+        assert list(dict.fromkeys(table.arm for table in request.tables)) == arms
 
 
-def test_make_passes_over_missing_data_and_repeats_nothing(log_file, tmp_path, capsys, cli):
+def test_make_passes_over_missing_data_and_repeats_nothing(
+    log_file, tmp_path, capsys, cli, quickly
+):
     own = f"run --datasets {shlex.quote(str(log_file))} --tasks next-item --encodings siren-rope"
     plan, out = ["run --datasets kuairand-pure-14-days", own], tmp_path / "out"
     assert not make(plan, out, SMALL)
     assert "Passed over: kuairand-pure-14-days" in capsys.readouterr().err
-    first = {path: path.read_bytes() for path in out.glob("runs/*")}
+    first = {record.id: record.created for record in finals_in(out)}
     assert make([own], out, SMALL)
-    assert {path: path.read_bytes() for path in out.glob("runs/*")} == first
-    assert not any(record.encoding_state for record in RecordStore(out).finals())
+    assert {record.id: record.created for record in finals_in(out)} == first
+    assert not any(record.encoding_state for record in finals_in(out))
     probed = cli("probe", "--out", out)
     assert probed.status == 2 and "stored without its weights" in probed.err
 
 
-def test_kuairand_without_its_categories_is_passed_over(tmp_path, monkeypatch, capsys):
+def test_kuairand_without_its_categories_is_passed_over(tmp_path, monkeypatch, capsys, quickly):
     home = tmp_path / "mirror/kuairand-pure-14-days"
     home.mkdir(parents=True)
     (home / "kuairand-pure-14-days.csv").write_text("user_id,video_id,time_ms\n")
@@ -58,7 +62,7 @@ def test_shrinking_leaves_means_as_they_are_and_intervals_within_a_thousandth():
         for seed in range(5)
     ]
     small = [from_json(to_json(shrunk(record))) for record in records]
-    before, after = (Board(each).column("ne")["other"].delta for each in (records, small))
+    before, after = (board_of(each).column("ne")["other"].delta for each in (records, small))
     assert after.mean == before.mean
     assert after.error == pytest.approx(before.error, rel=1e-3)
     assert len(to_json(small[0])) < len(to_json(records[0]))
@@ -67,5 +71,5 @@ def test_shrinking_leaves_means_as_they_are_and_intervals_within_a_thousandth():
 def test_a_change_is_relative_to_the_reference_on_the_seeds_that_both_have():
     rope = [made_up_record("rope", seed, value) for seed, value in enumerate((0.8, 0.8, 0.8, 2))]
     other = [made_up_record("other", seed, value) for seed, value in enumerate((0.59, 0.6, 0.61))]
-    found = changes({"": Comparison(*Board(rope + other).rows, "ne")})
+    found = changes({"": compare(*board_of(rope + other).rows, "ne")})
     assert found == {"": f"-25.00% ± {4.3027 * 0.01 / 3**0.5 / 0.8:.2%} **better**"}

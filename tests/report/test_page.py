@@ -1,18 +1,16 @@
 """report.html, in a real browser where there is one."""
 
-import html
-import re
-import shlex
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from bench.analysis.comparison import Board
-from bench.experiment.records import RecordStore
 from bench.report.answers import board_answer
+from bench.report.pictures import leaderboard_picture
+from bench.store.store import Store
 from benchmarks.reference import REFERENCE
-from tests.logs import SMALL, made_up_record
+from tests.records import add_table, board_of, made_up_record
 
 A4_TEXT_WIDTH = 718
 """In pixels, inside margins of a centimetre."""
@@ -51,9 +49,9 @@ def test_the_reference_report_stands_alone_and_fits_a_laptop_and_a_page(browser)
 
 
 def test_columns_sort_as_numbers_and_names_stay_text(browser, cli, tmp_path):
-    store = RecordStore(tmp_path / "results/local")
-    for name, value in (("rope", 9.5), (HOSTILE, 10.5), ("alibi", 0.7)):
-        store.add(made_up_record(name, 0, value))
+    values = {"rope": 9.5, HOSTILE: 10.5, "alibi": 0.7}
+    records = [made_up_record(name, 0, value) for name, value in values.items()]
+    add_table(Store(tmp_path / "results/local"), records)
     assert cli("report").status == 0
     page = opened(browser, tmp_path / "results/local/report.html")
     table = page.locator("table").first
@@ -63,17 +61,14 @@ def test_columns_sort_as_numbers_and_names_stay_text(browser, cli, tmp_path):
     assert page.title() == "Clockwise report"
 
 
-def test_the_reports_own_commands_ask_for_the_very_same_runs(cli, log_file, tmp_path):
-    common = ("--datasets", log_file.name, "--tasks", "next-item", "--encodings", "rope", *SMALL)
-    assert cli("run", *common, "--trials", 2, "--set", "timezone=Etc/GMT+5").status == 0
-    assert cli("ablate", "gate", *common).status == 0
-    before = sorted(tmp_path.glob("results/local/runs/*"))
-    text = (tmp_path / "results/local/report.html").read_text(encoding="utf-8")
-    commands = [shlex.split(html.unescape(each)) for each in re.findall("<pre>(.*?)</pre>", text)]
-    assert [words[3] for words in commands] == ["run", "run", "ablate"]
-    for words in commands:
-        assert "already finished" in cli(*words[3:]).err
-    assert sorted(tmp_path.glob("results/local/runs/*")) == before
+def test_a_picture_is_drawn_again_only_when_its_results_change(tmp_path):
+    def drawn(value):
+        record = made_up_record("rope", 0, value, created=value)
+        record = replace(record, metrics=record.metrics | {"train_targets_per_s": 9.0})
+        return leaderboard_picture(board_of([record])).saved(tmp_path).stat().st_ino
+
+    first = drawn(0.8)
+    assert drawn(0.8) == first != drawn(0.7)
 
 
 def test_the_answer_names_only_what_is_clear():
@@ -83,7 +78,7 @@ def test_the_answer_names_only_what_is_clear():
         for name, centre in (("rope", 0.8), ("good", 0.7), ("same", 0.8), ("bad", 0.9))
         for seed in range(5)
     ]
-    words = board_answer(Board(records))
+    words = board_answer(board_of(records))
     assert words.startswith("good has the best NE, 0.")
     assert words.endswith("Clearly better than rope: good. Clearly worse than rope: bad.")
-    assert "decides nothing" in board_answer(Board(records[::5]))
+    assert "decides nothing" in board_answer(board_of(records[::5]))

@@ -6,30 +6,27 @@ from urllib.request import urlopen
 
 import pytest
 
-from bench.experiment.records import RecordStore
-from bench.report.contents import Contents
-from bench.report.tracking.entries import VIEW_TAG, entries, safe_key
+from bench.analysis.tables import Tables
+from bench.report.tracking.entries import VIEW_TAG, safe_key, table_entries
 from bench.report.tracking.server import serving
 from bench.report.tracking.store import Tracking
-from tests.logs import made_up_record
+from bench.store.store import Store
+from tests.logs import SMALL
+from tests.records import MemoryStore, add_table, made_up_record
 from tests.servers import free_port, listening, started, wait_until
 
 ODD_NAME, ODD_LABEL = "it's <b>100%</b> | $x^$", "ne_ndcg@10 é/.."
 
 
 def fill(out, seeds=(0, 1)):
-    store = RecordStore(out)
+    more = {ODD_LABEL: 0.5, "auc": None, "train_targets_per_s": 9.0}
     for name, value in (("rope", 0.8), ("siren-rope", 0.71234567)):
         for seed in seeds:
             record = made_up_record(
-                name, seed, value + seed / 50, dataset=ODD_NAME, curves={"train_loss": [3.0, 2.0]}
+                name, seed, value + seed / 50, curves={"train_loss": [3.0, 2.0]}
             )
-            store.add(
-                replace(
-                    record,
-                    metrics=record.metrics
-                    | {ODD_LABEL: 0.5, "auc": None, "train_targets_per_s": 9.0},
-                )
+            add_table(
+                Store(out), [replace(record, metrics=record.metrics | more)], dataset=ODD_NAME
             )
     return out
 
@@ -47,7 +44,7 @@ def runs_in(out, search=""):
 def test_the_run_table_is_the_leaderboard_and_stays_one_row_per_encoding(cli, tmp_path):
     out = tmp_path / "odd? 100%20"
     for seeds in ([0], [1], []):
-        assert cli("report", "--out", fill(out, seeds)).status == 0
+        assert cli("report", "--wait", "--out", fill(out, seeds)).status == 0
     client, summaries = runs_in(out)
     assert [(run.info.run_name, run.data.metrics["ne"]) for run in summaries] == [
         ("siren-rope", 0.7223),
@@ -126,9 +123,28 @@ def test_users_text_stays_text(cli, tmp_path, name, absent):
 
 
 def test_a_placebos_row_is_named_apart_from_the_real_one(tmp_path):
-    store, real = RecordStore(tmp_path), made_up_record("rope", 0, 0.8)
-    fake = replace(real.spec, setup="quick+placebo=gaps")
-    for record in (replace(real, run_id=fake.run_id, spec=fake), real):
-        store.add(record)
-    rows = (each for each in entries(Contents(store), tmp_path) if each.tags["kind"] == "summary")
-    assert [each.name for each in rows] == ["rope", "rope (placebo=gaps)"]
+    store = add_table(MemoryStore(), [made_up_record("rope", 0, 0.8, code="fake")], placebo="gaps")
+    tables = Tables(add_table(store, [made_up_record("rope", 0, 0.8)]))
+    entries = table_entries(tables, tables.leaderboards, tmp_path)
+    names = [entry.name for entry in entries if entry.tags["kind"] == "summary"]
+    assert names == ["rope", "rope (placebo=gaps)"]
+
+
+def test_a_run_logs_its_own_results_and_leaves_the_older_ones(cli, log_file, tmp_path):
+    out = fill(tmp_path / "out")
+    grid = ("--datasets", log_file, "--tasks", "engagement", "--encodings", "rope")
+    assert cli("run", *grid, "--rivals", "none", *SMALL, "--out", out).status == 0
+    client = Tracking(out, "").client
+    runs = client.search_runs([each.experiment_id for each in client.search_experiments()])
+    assert sorted(run.data.tags["kind"] for run in runs) == ["run", "summary", "tables"]
+    assert cli("report", "--wait", "--out", out).status == 0
+    assert len(runs_in(out, "tags.kind = 'run'")[1]) == 4
+
+
+def test_a_run_that_format_1_logged_is_not_logged_again(cli, tmp_path):
+    cli("report", "--wait", "--out", fill(tmp_path))
+    client, runs = runs_in(tmp_path, "tags.kind = 'run'")
+    for run in runs:
+        client.set_tag(run.info.run_id, "clockwise.key", run.data.tags["clockwise.key"] + "-22a6c5")
+    cli("report", "--wait", "--out", tmp_path)
+    assert len(runs_in(tmp_path, "tags.kind = 'run'")[1]) == 4

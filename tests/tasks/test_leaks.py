@@ -8,9 +8,9 @@ import torch
 
 from bench.data.split import Split
 from bench.data.windows import Windows
-from bench.experiment.settings import Settings
 from bench.experiment.training import TASK_CLASSES, Trainer
 from bench.model.registry import ENCODINGS
+from bench.store.settings import Settings
 from bench.tasks.batch import make_batch
 from tests.logs import event_frame, read
 

@@ -8,17 +8,23 @@ from hypothesis import strategies as st
 from sklearn.metrics import log_loss, ndcg_score, roc_auc_score
 
 from bench.data.split import Split
+from bench.metrics.engagement import auc, normalised_entropy
 from bench.tasks import metrics, softmax
 from bench.tasks.engagement import Engagement
 from bench.tasks.next_item import NextItem
+from bench.tasks.rival import RIVALS
 from tests.logs import event_frame, read
 
 CPU = torch.device("cpu")
 
 
+def by_rival(task, name, events):
+    return task.predict_by_rival(task.fit_rival(RIVALS.get(name)), events)
+
+
 def test_the_worked_example_of_ne():
     p = np.array([0.8, 0.2, 0.4, 0.1])
-    measure = metrics.normalised_entropy(np.array([1, 0, 0, 0]), np.log(p / (1 - p)))
+    measure = normalised_entropy(np.array([1, 0, 0, 0]), np.log(p / (1 - p)))
     assert measure.value == pytest.approx(0.472349, abs=1e-6)
 
 
@@ -27,11 +33,11 @@ def test_ne_and_auc_agree_with_scikit_learn(seed):
     rng = np.random.default_rng(seed)
     labels, logits = np.append([0, 1], rng.integers(2, size=50)), rng.normal(size=52).round(1)
     ne = log_loss(labels, 1 / (1 + np.exp(-logits))) / log_loss(labels, np.full(52, labels.mean()))
-    assert metrics.normalised_entropy(labels, logits).value == pytest.approx(ne)
-    assert metrics.auc(labels, logits).value == pytest.approx(roc_auc_score(labels, logits))
+    assert normalised_entropy(labels, logits).value == pytest.approx(ne)
+    assert auc(labels, logits).value == pytest.approx(roc_auc_score(labels, logits))
 
 
-@pytest.mark.parametrize("metric", [metrics.normalised_entropy, metrics.auc])
+@pytest.mark.parametrize("metric", [normalised_entropy, auc])
 def test_influence_is_what_leaving_a_target_out_changes(metric):
     rng = np.random.default_rng(0)
     logits = rng.normal(size=2000)
@@ -43,7 +49,7 @@ def test_influence_is_what_leaving_a_target_out_changes(metric):
     np.testing.assert_allclose(whole.influence[:30], changes, rtol=0.02, atol=2e-6)
 
 
-@pytest.mark.parametrize("metric", [metrics.normalised_entropy, metrics.auc])
+@pytest.mark.parametrize("metric", [normalised_entropy, auc])
 def test_one_class_is_undefined_and_nan_fails(metric):
     assert metric(np.ones(3), np.zeros(3)) is None
     with pytest.raises(metrics.Diverged):
@@ -53,14 +59,14 @@ def test_one_class_is_undefined_and_nan_fails(metric):
 @pytest.mark.parametrize("constant", [-2.0, 0.0, 5.0])
 def test_a_constant_predicts_no_better_than_chance(constant):
     labels, logits = np.arange(30) % 3 == 0, np.full(30, constant)
-    assert metrics.normalised_entropy(labels, logits).value >= 1
-    assert metrics.auc(labels, logits).value == 0.5
+    assert normalised_entropy(labels, logits).value >= 1
+    assert auc(labels, logits).value == 0.5
 
 
 def test_a_label_with_one_class_is_explained_and_left_out_of_the_mean():
     task = Engagement(Split.of(read(event_frame().assign(rating=lambda f: f.rating.clip(3)))))
     events = task.targets("test")
-    scores = task.score(events, task.predict_trivially("smoothed-rates", events))
+    scores = task.score(events, by_rival(task, "smoothed-rates", events))
     assert scores.metrics["ne_disliked"] is None
     assert scores.metrics["ne"] == pytest.approx(
         (scores.metrics["ne_liked"] + scores.metrics["ne_loved"]) / 2
@@ -85,8 +91,10 @@ def test_ranks_agree_with_a_loop_and_ndcg_with_scikit_learn(items, excluded, mon
         for item in split.item(history) if excluded else ():
             scores[row, item - 1] = -99 if item else scores[row, item - 1]
         assert ranks[row] == sum(score >= scores[row] @ relevant[row] for score in scores[row])
-    measures = metrics.ranking(ranks)
+    measures = task.measure(events, ranks)
     assert measures["ndcg_at_10"].value == pytest.approx(ndcg_score(relevant, scores, k=10))
+    ndcg = metrics.metric_named("ndcg_at_3").measure(ranks)
+    assert ndcg.value == pytest.approx(ndcg_score(relevant, scores, k=3))
     assert measures["hr_at_10"].value == sum(rank <= 10 for rank in ranks) / len(ranks)
     assert measures["mrr"].value == pytest.approx(sum(1 / rank for rank in ranks) / len(ranks))
 
@@ -98,7 +106,7 @@ def test_a_constant_ranker_loses_every_tie_and_nan_fails():
     def ranks(score):
         return task.ranks(lambda rows: torch.full((len(events[rows]), 70), score), events, CPU)
 
-    assert metrics.ranking(ranks(1.0))["hr_at_10"].value == 0
+    assert task.measure(events, ranks(1.0))["hr_at_10"].value == 0
     with pytest.raises(metrics.Diverged):
         ranks(math.nan)
 
@@ -106,8 +114,8 @@ def test_a_constant_ranker_loses_every_tie_and_nan_fails():
 def test_markov_finds_a_planted_walk_and_popularity_does_not():
     task = NextItem(Split.of(read(event_frame(items=70))))
     events = task.targets("test")
-    assert (task.predict_trivially("markov", events) == 1).mean() > 0.8
-    assert (task.predict_trivially("popularity", events) == 1).mean() < 0.1
+    assert (by_rival(task, "markov", events) == 1).mean() > 0.8
+    assert (by_rival(task, "popularity", events) == 1).mean() < 0.1
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=["C", "torch"])

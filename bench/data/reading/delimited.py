@@ -11,6 +11,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.csv
 
+from bench.data.dataset import LAYOUTS
 from bench.data.options import Columns
 from bench.data.reading.columns import header_score
 from bench.data.reading.dates import parse_dates
@@ -23,10 +24,6 @@ _SEPARATORS = ("::", "\t", ",", ";", "|", " ")
 _UNIT_SEPARATOR = "\x1f"  # stands in for "::", since parsers take one character
 _HEADER_WITHIN = 50
 _BLOCK = 16 << 20
-_FOURSQUARE = [
-    *("user", "venue", "category id", "category name"),
-    *("latitude", "longitude", "utc offset", "utc time"),
-]
 
 csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
 
@@ -62,7 +59,7 @@ class DelimitedTable(Table):
         has_number = any(re.fullmatch(r"[-+]?\d[\d.,:]*", cell.strip()) for cell in self.names)
         if has_number or parse_dates(as_text(pa.array(self.names))).valid.any():
             self.has_header, self.skip = False, 0
-            self.names = _publisher_names([_split(head[i], self.separator) for i in filled])
+            self.names = _headerless_names([_split(head[i], self.separator) for i in filled])
 
     def blocks(self, wanted: list[int], problems: Problems) -> Iterator[Block]:
         if self.titles:
@@ -150,17 +147,9 @@ def _split(line: str, separator: str) -> list[str]:
     return list(next(_reader([line.rstrip("\n")], separator, strict=False), []))
 
 
-def _publisher_names(rows: list[list[str]]) -> list[str]:
-    """Column names for the headerless layouts that publishers use, else the columns' numbers."""
-    width = len(rows[0])
-
-    def mostly(column: int, pattern: str) -> bool:
-        fits = sum(len(r) == width and bool(re.fullmatch(pattern, r[column].strip())) for r in rows)
-        return fits > len(rows) / 2
-
-    if width == 4 and mostly(2, r"(\d|10)([.,]\d+)?") and mostly(3, r"\d{9,19}(\.\d+)?"):
-        item_first = mostly(0, r"B\w{9}|\d{9}[\dX]") and mostly(1, r"A\w{8,}")  # Amazon 2018
-        return [*(("item", "user") if item_first else ("user", "item")), "rating", "time"]
-    if width == len(_FOURSQUARE) and mostly(7, r"\w{3} \w{3} \d\d [\d:]{8} \+0000 \d{4}"):
-        return _FOURSQUARE
-    return [str(number) for number in range(1, width + 1)]
+def _headerless_names(rows: list[list[str]]) -> list[str]:
+    """From a registered layout, else the columns' numbers."""
+    for name in LAYOUTS.names():
+        if names := LAYOUTS.get(name)(rows):
+            return names
+    return [str(number) for number in range(1, len(rows[0]) + 1)]

@@ -15,16 +15,16 @@ from bench.data.split import Split
 from bench.data.windows import Windows
 from bench.experiment.kernels.case import Case, peak_megabytes
 from bench.experiment.kernels.plan import Timing
-from bench.experiment.settings import PROFILES
 from bench.experiment.training import TASK_CLASSES, Trainer, dims_for
 from bench.model.attention import Attention
-from bench.model.backbone import attend
 from bench.model.encoding import Encoding, count_parameters
 from bench.model.tokens import Dims
+from bench.model.transformer import attend
+from bench.store.settings import Settings
 from bench.tasks.batch import make_batch
 
 ITEMS = 1349
-"""As in the 5-core of ml-100k."""
+"""The catalogue of a small public log."""
 
 MakeEncoding = Callable[[Dims], Encoding]
 
@@ -51,7 +51,7 @@ def attention_case(timing: Timing, make: MakeEncoding, device: torch.device) -> 
     split, windows = _generated(rows, length)
     width = heads * head
     settings = replace(
-        PROFILES["paper"].settings, d_model=width, heads=heads, layers=1, max_length=length
+        Settings.of_profile("paper"), d_model=width, heads=heads, layers=1, max_length=length
     )
     encoding = make(dims_for(split, settings)).to(device)
     project = nn.ModuleList(nn.Linear(width, width) for _ in range(4)).to(device)
@@ -92,7 +92,7 @@ def step_case(timing: Timing, make: MakeEncoding, device: torch.device) -> Case:
     rows, _, length, _ = timing.shape
     split, windows = _generated(rows, length)
     precision: Any = timing.dtype
-    settings = replace(PROFILES["paper"].settings, precision=precision)
+    settings = replace(Settings.of_profile("paper"), precision=precision)
     trainer = Trainer(TASK_CLASSES[timing.task](split), make, settings, 0, device)
     batch = trainer.batch(windows)
     trainer.model.train(timing.backward)

@@ -13,16 +13,16 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
-from bench.experiment.environment import process_environment
-from bench.experiment.job import ClassSource
+from bench.experiment.environment import kind_of, process_environment
 from bench.experiment.kernels.plan import PASSES, Timing
+from bench.plugins.identity import Code
 
 
 @dataclass(frozen=True)
-class Request:
+class TimingRequest:
     timings: list[Timing]
-    encodings: Mapping[str, tuple[ClassSource | None, dict[str, Any]]]
-    """Each one's source and options."""
+    encodings: Mapping[str, tuple[Code, dict[str, Any]]]
+    """Each one's code and options."""
     device: str
     threads: int
     rounds: int
@@ -38,7 +38,7 @@ class Results:
     failures: list[str]
 
 
-def take_timings(request: Request, on_timing: Callable[[], None]) -> Results:
+def take_timings(request: TimingRequest, on_timing: Callable[[], None]) -> Results:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "request").write_bytes(pickle.dumps(vars(request)))
@@ -80,7 +80,7 @@ def take_timings(request: Request, on_timing: Callable[[], None]) -> Results:
     return Results(rows, ended("skipped"), ended("failure"))
 
 
-def _row(request: Request, stats: dict[str, Any], facts: dict[str, Any]) -> dict[str, Any]:
+def _row(request: TimingRequest, stats: dict[str, Any], facts: dict[str, Any]) -> dict[str, Any]:
     timing = request.timings[facts.pop("number")]
     if "bytes" in facts:
         facts["gb_per_s"] = facts.pop("bytes") / stats["median"] / 1e9
@@ -89,7 +89,7 @@ def _row(request: Request, stats: dict[str, Any], facts: dict[str, Any]) -> dict
         "implementation": timing.implementation,
         "shape": "x".join(map(str, timing.shape)),
         "dtype": timing.dtype,
-        "device": request.device.partition(":")[0],
+        "device": kind_of(request.device),
         "pass": PASSES[timing.backward],
         "median_ms": 1e3 * stats["median"],
         "iqr_ms": 1e3 * stats["iqr"],

@@ -1,6 +1,6 @@
 """The pytest-benchmark suite. `runner` starts it, with a request in the file `BENCH_KERNELS` names.
 
-Rotations and steps take turns with their reference (`copy`, and `rope`), round by round. The
+Rotations and steps take turns with their reference (`copy`, and the baseline), round by round. The
 median ratio of neighbouring rounds then holds even while the machine's speed drifts.
 """
 
@@ -16,6 +16,7 @@ from typing import Any
 import pytest
 import torch
 
+from bench.defaults import DEFAULT_BASELINE
 from bench.errors import NotApplicable
 from bench.experiment.environment import synchronise
 from bench.experiment.kernels.case import Case
@@ -23,18 +24,20 @@ from bench.experiment.kernels.model_cases import attention_case, step_case
 from bench.experiment.kernels.plan import Timing
 from bench.experiment.kernels.rotation_cases import rotation_case
 from bench.model.registry import ENCODINGS
+from bench.plugins.loading import load_texts
+from bench.plugins.watchdog import watched
 
 REQUEST: dict[str, Any] = pickle.loads(Path(os.environ["BENCH_KERNELS"]).read_bytes())
 DEVICE = torch.device(REQUEST["device"])
-REFERENCES = {"rotation-fixed": "copy", "rotation-learned": "copy", "step": "rope"}
+REFERENCES = {"rotation-fixed": "copy", "rotation-learned": "copy", "step": DEFAULT_BASELINE}
 
 
 def build(timing: Timing) -> Case:
     torch.manual_seed(0)
     if timing.benchmark.startswith("rotation"):
         return rotation_case(timing, DEVICE)
-    source, options = REQUEST["encodings"].get(timing.implementation, (None, {}))
-    cls = source.load() if source else ENCODINGS.get(timing.implementation)
+    _, options = REQUEST["encodings"].get(timing.implementation, (None, {}))
+    cls = ENCODINGS.get(timing.implementation)
     make_case = attention_case if timing.benchmark == "attention" else step_case
     return make_case(timing, partial(cls, **options), DEVICE)
 
@@ -52,6 +55,14 @@ def seconds(case: Case) -> float:
 @pytest.mark.parametrize("number", range(len(REQUEST["timings"])))
 def test_timing(benchmark: Any, number: int) -> None:
     timing: Timing = REQUEST["timings"][number]
+    code, _ = REQUEST["encodings"].get(timing.implementation, (None, {}))
+    if code:
+        load_texts(code.modules)
+    with watched(code.files if code else ()):
+        take_timing(benchmark, timing, number)
+
+
+def take_timing(benchmark: Any, timing: Timing, number: int) -> None:
     torch.set_num_threads(REQUEST["threads"])
     torch.set_flush_denormal(True)
     started = time.perf_counter()

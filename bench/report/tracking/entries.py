@@ -3,18 +3,20 @@
 import json
 import math
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass, field
+from collections.abc import Container, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from bench.analysis.comparison import Board, Row
-from bench.experiment.records import RunRecord
-from bench.report.contents import Contents
-from bench.report.files import plot_path
-from bench.report.kernel_tables import KernelRow, kernel_tables
-from bench.report.leaderboard import row_note
+from bench.analysis.leaderboard import Leaderboard, usual_metrics
+from bench.analysis.rows import Row
+from bench.analysis.tables import Tables
+from bench.report.kernel_tables import KernelRow, kernel_rows, kernel_tables
+from bench.report.leaderboard import leaderboard_table, row_note
+from bench.report.pictures import leaderboard_picture
 from bench.storage import digest
-from bench.tasks.catalogue import TASKS, lower_is_better
+from bench.store.records import Listing, RunRecord
+from bench.store.setup import SetUp
+from bench.store.store import Store
 
 VIEW = "leaderboard"
 VIEW_TAG = f"mlflow.sharedViewState.{VIEW}"
@@ -45,9 +47,14 @@ class Entry:
     seconds: float = 0.0
 
     @property
+    def is_result(self) -> bool:
+        """A run or a trial, of which there are many; anything else shows a table."""
+        return self.tags["kind"] in ("run", "trial")
+
+    @property
     def version(self) -> str:
         drawn = self.picture.stat().st_size if self.picture and self.picture.exists() else 0
-        return digest(self.tags, self.metrics, self.texts, self.failed, drawn)
+        return digest(self.name, self.tags, self.metrics, self.texts, self.failed, drawn)
 
 
 def safe_key(name: str) -> str:
@@ -62,12 +69,16 @@ def _view(kind: str, order: str, ascending: bool, metrics: list[str], tags: list
     return json.dumps(state | {"orderByAsc": ascending, "selectedColumns": columns})
 
 
-def _experiment(dataset: str, synthetic: bool, task: str) -> Experiment:
-    info = TASKS[task]
-    shown = [*info.metrics, f"delta_{info.primary}", "encoding_parameters", "train_targets_per_s"]
+def _experiment(setup: SetUp) -> Experiment:
+    """All versions of a data set share one."""
+    metrics = usual_metrics(setup.task)
+    primary = metrics[0]
+    shown = [metric.name for metric in metrics]
+    shown += [f"delta_{primary.name}", "encoding_parameters", "train_targets_per_s"]
     tags = ["verdict", "seeds", "setup", "note"]
-    view = _view("summary", info.primary, lower_is_better(info.primary), shown, tags)
-    return Experiment(f"{dataset}{' (synthetic)' * synthetic} · {task}", view)
+    view = _view("summary", primary.name, primary.lower_is_better, shown, tags)
+    dataset = setup.data.name + (" (synthetic)" if setup.data.synthetic else "")
+    return Experiment(f"{dataset} · {setup.task}", view)
 
 
 KERNELS = Experiment(
@@ -82,80 +93,131 @@ KERNELS = Experiment(
 )
 
 
-def entries(contents: Contents, out: Path) -> Iterator[Entry]:
-    """Leaderboards first, so that the UI is useful early in a long import."""
-    plainest: dict[tuple[str, str], str] = {}
-    for board in contents.boards:
-        # Set-ups share an experiment, where a placebo's row must not pass for the real one.
-        first = plainest.setdefault((board.dataset, board.task), board.setup)
-        suffix = "" if board.setup == first else f" ({board.setup.removeprefix(first + '+')})"
+def table_entries(tables: Tables, boards: Iterable[Leaderboard], out: Path) -> Iterator[Entry]:
+    """The rows of these leaderboards, and each as a whole."""
+    for board in boards:
+        suffix = _suffix(board, tables.leaderboards)
         yield from (_summary(board, row, suffix) for row in board.rows if row.finished)
-    for board in contents.boards:
+        table = leaderboard_table(board, tables.audit_of(board.setup))
         yield Entry(
-            _experiment(board.dataset, board.synthetic, board.task),
-            key=f"tables-{digest(board.setup)}",
-            name=f"tables ({board.setup})",
-            tags={"kind": "tables", "setup": board.setup},
-            texts={"leaderboard.md": contents.leaderboard(board).markdown()},
-            picture=plot_path(out, board.title),
+            _experiment(board.setup),
+            key=_table_key(board),
+            name=f"tables ({_label(board)})",
+            tags={"kind": "tables", "setup": board.name.setup_column},
+            texts={"leaderboard.md": table.markdown()},
+            picture=leaderboard_picture(board).path(out),
         )
-    if contents.kernels:
-        text = "\n".join(table.markdown() for table in kernel_tables(contents.kernels))
+
+
+def kernel_entries(tables: Tables) -> Iterator[Entry]:
+    if rows := kernel_rows(tables.kernels):
+        text = "\n".join(table.markdown() for table in kernel_tables(rows))
         yield Entry(KERNELS, "tables", "tables", {"kind": "tables"}, texts={"kernels.md": text})
-    yield from map(_run, contents.store.finals() + contents.store.trials())
-    yield from map(_kernel, contents.kernels)
+        yield from map(_kernel, rows)
 
 
-def _summary(board: Board, row: Row, suffix: str) -> Entry:
-    metrics = {
-        name: column[row.encoding].value.mean
-        for name in board.metrics
-        if row.encoding in (column := board.column(name))
-    }
-    cell = board.column(board.primary).get(row.encoding)
+def run_entries(tables: Tables, only: Container[str] | None = None) -> Iterator[Entry]:
+    """Each result once, under the first set-up that asked for it."""
+    setups: dict[str, SetUp] = {}
+    for request in tables.store.requests():
+        for listing in request.listings:
+            for run_id in run_ids_of(listing, tables.store):
+                setups.setdefault(run_id, listing.setup)
+    for run_id, setup in setups.items():
+        record = tables.store.result(run_id)
+        if record and (only is None or run_id in only):
+            yield _run(record, setup, tables.names[setup].setup_column)
+
+
+def run_ids_of(listing: Listing, store: Store) -> Iterator[str]:
+    for run_ids in listing.rows.values():
+        yield from run_ids
+    for search in listing.searches.values():
+        yield from (trial.id for trial in store.trials(search))
+
+
+def current_keys(tables: Tables) -> set[tuple[str, str]]:
+    """The experiment and key of every entry that shows a table. Any other such entry is stale."""
+    keys = {(KERNELS.name, _kernel_key(row)) for row in kernel_rows(tables.kernels)}
+    for board in tables.leaderboards:
+        experiment = _experiment(board.setup).name
+        keys.add((experiment, _table_key(board)))
+        keys |= {(experiment, _summary_key(board, row)) for row in board.rows if row.finished}
+    return keys
+
+
+def _label(board: Leaderboard) -> str:
+    name = board.name
+    return f"{name.setup_column}, {name.dataset}" if name.is_outdated else name.setup_column
+
+
+def _table_key(board: Leaderboard) -> str:
+    return f"tables-{digest(_label(board))}"
+
+
+def _summary_key(board: Leaderboard, row: Row) -> str:
+    return f"summary-{digest(_label(board), row.variant, board.baseline)}"
+
+
+def _kernel_key(row: KernelRow) -> str:
+    return f"kernel-{digest(row)}"
+
+
+def _suffix(board: Leaderboard, boards: list[Leaderboard]) -> str:
+    """Set-ups share an experiment, where a placebo's row must not pass for the real one."""
+    place = board.setup.data.name, board.setup.task
+    plainest = next(each for each in boards if (each.setup.data.name, each.setup.task) == place)
+    if board is plainest:
+        return ""
+    return f" ({_label(board).removeprefix(_label(plainest) + '+')})"
+
+
+def _summary(board: Leaderboard, row: Row, suffix: str) -> Entry:
+    metrics = {name: row.mean(name) for name in board.metrics}
+    cell = board.cells.get(row.method)
     if cell:
         metrics["ci_low"], metrics["ci_high"] = cell.value.interval
     if cell and cell.delta:
-        metrics |= {f"delta_{board.primary}": cell.delta.mean, "p_value": cell.p_value}
+        metrics |= {f"delta_{board.primary.name}": cell.delta.mean, "p_value": cell.p_value}
         metrics["delta_low"], metrics["delta_high"] = cell.delta.interval
-    spec = row.records[0].spec
+    defined = {name: value for name, value in metrics.items() if not math.isnan(value)}
     return Entry(
-        _experiment(board.dataset, board.synthetic, board.task),
-        key=f"summary-{digest(board.setup, spec.variant, board.baseline)}",
-        name=row.encoding + suffix,
+        _experiment(board.setup),
+        key=_summary_key(board, row),
+        name=row.method + suffix,
         tags={
             "kind": "summary",
-            "encoding": row.encoding,
-            "setup": board.setup,
+            "encoding": row.method,
+            "setup": board.name.setup_column,
             "verdict": cell.verdict if cell else "",
             "seeds": len(row.finished),
-            "trials": row.trials,
+            "trials": 0 if row.is_rival else board.setup.trials,
             "note": row_note(row),
         },
         params=_parameters(row.records[0]),
         # The run table clips long numbers.
-        metrics={k: round(v, 0 if v > 100 else 4) for k, v in metrics.items() if not math.isnan(v)},
+        metrics={name: round(value, 0 if value > 100 else 4) for name, value in defined.items()},
     )
 
 
 def _parameters(record: RunRecord) -> dict[str, object]:
     spec = record.spec
-    settings = {} if spec.trivial else asdict(spec.settings)
+    settings = {} if spec.is_rival else vars(spec.settings)
     options = {f"option_{name}": value for name, value in spec.options.items()}
-    return {"encoding": spec.encoding, "data_fingerprint": spec.fingerprint, **settings, **options}
+    return {"encoding": spec.method, "data_fingerprint": spec.fingerprint, **settings, **options}
 
 
-def _run(record: RunRecord) -> Entry:
+def _run(record: RunRecord, setup: SetUp, setup_name: str) -> Entry:
     spec = record.spec
     return Entry(
-        _experiment(spec.dataset, spec.synthetic, spec.task),
-        key=record.run_id,
-        name=spec.title.removeprefix(f"{spec.dataset} {spec.task} "),
+        _experiment(setup),
+        key=record.id,
+        name=spec.title,
         tags={
-            "kind": "run" if spec.trial is None else "trial",
-            "run_id": record.run_id,
-            "encoding": spec.encoding,
-            "setup": spec.setup,
+            "kind": "trial" if spec.trial else "run",
+            "run_id": record.id,
+            "encoding": spec.method,
+            "setup": setup_name,
             "status": record.status,
             "reason": record.reason,
             "undertrained": record.undertrained,
@@ -179,7 +241,7 @@ def _kernel(row: KernelRow) -> Entry:
     tags = {name: value for name, value in row.items() if name not in metrics}
     return Entry(
         KERNELS,
-        f"kernel-{digest(row)}",
+        _kernel_key(row),
         row["implementation"],
         {"kind": "kernel", **tags},
         metrics=metrics,

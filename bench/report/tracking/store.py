@@ -2,11 +2,14 @@
 
 import logging
 import os
+import re
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterator, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import filelock
 
 from bench.report.tracking.database import artifacts_uri, ensure_database
 from bench.report.tracking.entries import VIEW, VIEW_TAG, Entry, Experiment, safe_key
@@ -22,6 +25,7 @@ QUIET = {
 """No calling out, and no minutes of retries. A user's own value for any of these wins."""
 
 _KEY, _VERSION, _FOLDER = "clockwise.key", "clockwise.version", "clockwise.folder"
+_LOOKED_UP_SINGLY = 100
 
 
 @cache
@@ -40,6 +44,11 @@ def external_uri() -> str:
     return os.environ.get("MLFLOW_TRACKING_URI", "")
 
 
+class _Held(NamedTuple):
+    run_id: str
+    version: str
+
+
 class Tracking:
     """`folder_id` marks this output folder's runs, so that folders can share a server."""
 
@@ -50,28 +59,52 @@ class Tracking:
         self.uri = external_uri() or sqlite_uri(ensure_database(out))
         self.client = self.mlflow.MlflowClient(self.uri)
         self._experiments: dict[str, str] = {}
-        self._runs: dict[str, dict[str, tuple[str, str]]] = {}
-        """Per experiment and key, the run's id and the version that it holds."""
+        self._runs: dict[str, dict[str, _Held]] = {}
+        """Per experiment's name and key, what is known to be in the store."""
+        self._read_whole: set[str] = set()
 
-    def write(self, entries: Iterable[Entry]) -> None:
-        for entry in entries:
-            runs = self._runs[experiment := self._open(entry.experiment)]
-            run_id, version = runs.get(entry.key, ("", ""))
-            if version != entry.version:
-                runs[entry.key] = self._write(entry, experiment, run_id), entry.version
+    def write_all(self, entries: Sequence[Entry], should_stop: Callable[[], bool] = bool) -> int:
+        """Returns how many it did not get to."""
+        among_many = sum(entry.is_result for entry in entries) > _LOOKED_UP_SINGLY
+        for done, entry in enumerate(entries):
+            if should_stop():
+                return len(entries) - done
+            self._bring_up_to_date(entry, among_many)
+        return 0
 
-    def sync(self, entries: Iterable[Entry], interrupted: Callable[[], bool] = bool) -> None:
-        """Write these entries, and remove the table rows that are no longer among them."""
-        wanted = set()
-        for entry in entries:
-            if interrupted():
-                return
-            self.write([entry])
-            wanted.add((self._open(entry.experiment), entry.key))
-        for experiment, runs in self._runs.items():
-            for key in [key for key in runs if (experiment, key) not in wanted]:
-                if key.startswith(("summary-", "kernel-")):
-                    self.client.delete_run(runs.pop(key)[0])
+    def import_backlog(
+        self, entries: Sequence[Entry], should_stop: Callable[[], bool] = bool
+    ) -> int:
+        """As `write_all`. Two commands at once would import each entry twice, so one leaves it."""
+        try:
+            with filelock.FileLock(self.out / ".import.lock", timeout=0):
+                return self.write_all(entries, should_stop)
+        except filelock.Timeout:
+            return 0
+
+    def _bring_up_to_date(self, entry: Entry, among_many: bool) -> None:
+        """An experiment's results are read only `among_many`; one alone is looked up by its key."""
+        name, experiment = entry.experiment.name, self._open(entry.experiment)
+        runs = self._runs[name]
+        if entry.is_result and name not in self._read_whole:
+            if among_many:
+                runs |= self._existing(experiment)
+                self._read_whole.add(name)
+            elif entry.key not in runs:
+                runs |= self._existing(experiment, f"tags.`{_KEY}` = '{entry.key}'")
+        held = runs.get(entry.key, _Held("", ""))
+        if held.version != entry.version:
+            runs[entry.key] = _Held(self._write(entry, experiment, held.run_id), entry.version)
+
+    def remove_stale(self, current: Container[tuple[str, str]]) -> None:
+        """In the experiments that were written to, the tables and rows that are no longer shown."""
+        for name, runs in self._runs.items():
+            for key in list(runs):
+                if (
+                    key.startswith(("summary-", "tables-", "kernel-"))
+                    and (name, key) not in current
+                ):
+                    self.client.delete_run(runs.pop(key).run_id)
 
     def links(self) -> Iterator[tuple[str, str]]:
         """Each experiment's name, and the address of its leaderboard after the server's own."""
@@ -93,20 +126,26 @@ class Tracking:
                 self.client.restore_experiment(found.experiment_id)
             if found.tags.get(VIEW_TAG) != experiment.view:
                 self.client.set_experiment_tag(found.experiment_id, VIEW_TAG, experiment.view)
-            self._runs[found.experiment_id] = dict(self._existing(found.experiment_id))
+            of_tables = "tags.kind != 'run'", "tags.kind != 'trial'"
+            self._runs[experiment.name] = self._existing(found.experiment_id, *of_tables)
             self._experiments[experiment.name] = found.experiment_id
         return self._experiments[experiment.name]
 
-    def _existing(self, experiment: str) -> Iterator[tuple[str, tuple[str, str]]]:
-        own = f"tags.`{_FOLDER}` = '{self.folder_id}'" if external_uri() else ""
-        token = None
+    def _existing(self, experiment: str, *conditions: str) -> dict[str, _Held]:
+        own = [f"tags.`{_FOLDER}` = '{self.folder_id}'"] if external_uri() else []
+        search = " and ".join([*own, *conditions])
+        found, token = {}, None
         while True:
-            page = self.client.search_runs([experiment], own, max_results=1000, page_token=token)
-            for run in (run for run in page if _KEY in run.data.tags):
-                version = run.data.tags.get(_VERSION, "") if run.info.status != "RUNNING" else ""
-                yield run.data.tags[_KEY], (run.info.run_id, version)
-            if not (token := page.token):
-                return
+            page = self.client.search_runs([experiment], search, max_results=1000, page_token=token)
+            for run in page:
+                tags = run.data.tags
+                version = tags.get(_VERSION, "") if run.info.status != "RUNNING" else ""
+                # In record format 1, a run's key ended in a hash of its table.
+                key = re.sub(r"^([0-9a-f]{16})-[0-9a-f]{6}$", r"\1", tags.get(_KEY, ""))
+                found[key] = _Held(run.info.run_id, version)
+            token = page.token
+            if not token:
+                return found
 
     def _write(self, entry: Entry, experiment: str, run_id: str) -> str:
         """The version and the status go in last, so a write that was cut short is done again."""
@@ -118,6 +157,8 @@ class Tracking:
             started = now - int(1000 * entry.seconds)
             run_id = self.client.create_run(experiment, started, tags | own, entry.name).info.run_id
             tags = {}
+        else:
+            tags["mlflow.runName"] = entry.name
         points = [(name, value, 0) for name, value in entry.metrics.items()]
         points += [(n, v, e) for n, curve in entry.curves.items() for e, v in enumerate(curve, 1)]
         metrics = [

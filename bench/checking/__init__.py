@@ -1,0 +1,1 @@
+"""Proving plug-ins sound before they are measured."""

@@ -1,0 +1,270 @@
+"""What must hold of every encoding. Each check raises `Broken` with the fault and its mend."""
+
+import copy
+import io
+from collections.abc import Callable
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from bench.checking.toy_model import TODAY, MakeEncoding, Sample, ToyModel, differ
+from bench.data.clock import DAY
+from bench.model.encoding import Choice, Range
+from bench.model.registry import default_options
+from bench.model.tokens import Dims
+
+
+class Broken(Exception):
+    pass
+
+
+def shapes(make: MakeEncoding, dims: Dims) -> None:
+    toy = ToyModel(make, dims)
+    for length in (1, min(7, dims.max_length), dims.max_length):
+        sample = Sample.random(dims, length)
+        rows, heads = (3, 1), (dims.heads, 1)
+        angles = [rows, (length,), heads, (dims.planes,)]
+        allowed: dict[str, list[tuple[int, ...]]] = {
+            "embed": [(3,), (length,), (dims.model,)],
+            "angles": angles,
+            "query_angles": angles,
+            "bias": [rows, heads, (length,), (length,)],
+            "logits": [(3,), (dims.heads,), (length,), (length,)],
+            "values": [(3,), (dims.heads,), (length,), (dims.head,)],
+        }
+        outputs = toy.hook_outputs(sample)
+        for hook, sizes in allowed.items():
+            out = outputs.get(hook)
+            if out is None and hook not in ("embed", "logits"):
+                continue
+            found = list(out.shape) if isinstance(out, Tensor) else []
+            if len(found) != len(sizes) or any(
+                n not in s for n, s in zip(found, sizes, strict=True)
+            ):
+                wanted = ", ".join(" or ".join(map(str, dict.fromkeys(s))) for s in sizes)
+                raise Broken(
+                    f"for 3 rows of length {length}, `{hook}` returns {found or out!r}. "
+                    f"Return a tensor of shape [{wanted}]."
+                )
+    other = toy.hook_outputs(replace(sample, x=-sample.x))["embed"]
+    if torch.equal(other, outputs["embed"]):
+        raise Broken("`embed` ignores x, so the model would see no items. Return x plus your term.")
+
+
+def dtypes(make: MakeEncoding, dims: Dims) -> None:
+    for hook, out in ToyModel(make, dims).hook_outputs(_usual(dims)).items():
+        if out.dtype != torch.float32 and not (out.dtype == torch.float64 and "angles" in hook):
+            raise Broken(f"`{hook}` returns {out.dtype}. End it with .float().")
+
+
+def finite_values(make: MakeEncoding, dims: Dims) -> None:
+    usual = _usual(dims)
+    cases = {
+        "at length 1": Sample.random(dims, 1),
+        f"at length {dims.max_length}": Sample.random(dims, dims.max_length),
+        "with all timestamps equal": replace(
+            usual, times=usual.times[:, :1].expand_as(usual.times)
+        ),
+    }
+    for shaken in (False, True):
+        toy = ToyModel(make, dims, shaken=shaken)
+        for case, sample in cases.items():
+            if not toy.both_tasks(sample).isfinite().all():
+                raise Broken(
+                    f"the output is NaN or infinite {case}. Guard divisions and logarithms "
+                    "against gaps of zero or less, as with .clamp(min=0).log1p()."
+                )
+
+
+def causality(make: MakeEncoding, dims: Dims) -> None:
+    """Also in training mode, where a batch norm would mix events; dropout is held by the seed."""
+    toy = ToyModel(make, dims)
+    sample = Sample.random(dims, dims.max_length)
+    for training in (False, True):
+        toy.encoding.train(training)
+        for kept in {1, 2, 5, dims.max_length // 2, dims.max_length - 1} & {
+            *range(1, dims.max_length)
+        }:
+            for ahead in (False, True):
+                for seed, stretch in ((1, 1), (2, 30)):
+                    other = Sample.random(dims, dims.max_length, seed)
+                    known = kept + ahead
+                    later = stretch * (other.times[:, known:] - other.times[:, known - 1, None])
+                    changed = Sample(
+                        torch.cat([sample.x[:, :kept], other.x[:, kept:]], 1),
+                        torch.cat(
+                            [sample.times[:, :known], sample.times[:, known - 1, None] + later], 1
+                        ),
+                        torch.cat([sample.category[:, :kept], other.category[:, kept:]], 1),
+                    )
+                    before, after = (_seeded(toy, s, ahead)[:, :kept] for s in (sample, changed))
+                    if differ(before, after):
+                        raise Broken(
+                            f"outputs up to step {kept} change when later events do. Do not use "
+                            "a mean, a maximum or the last timestamp of the window: use the "
+                            "query's own time, a cumulative statistic, or dims.time_origin."
+                        )
+
+
+def batch_independence(make: MakeEncoding, dims: Dims) -> None:
+    toy, sample = ToyModel(make, dims), _usual(dims)
+    together = toy.both_tasks(sample)
+    for row in range(len(sample.x)):
+        alone = toy.both_tasks(sample.cut(slice(row, row + 1), sample.x.shape[1]))
+        if differ(together[:, row], alone[:, 0], 1e-3):
+            raise Broken(
+                "a row's output depends on the other rows of its batch. Reduce along a row only, "
+                "and take constants from dims or from `fit`."
+            )
+
+
+def padding_independence(make: MakeEncoding, dims: Dims) -> None:
+    toy, sample = ToyModel(make, dims), _usual(dims)
+    real = (sample.x.shape[1] + 1) // 2
+    alone = toy.both_tasks(sample.cut(slice(None), real))
+    for fill in (sample.times[:, real, None], torch.tensor(0)):
+        times = sample.times.clone()
+        times[:, real + 1 :] = fill
+        if differ(toy.both_tasks(replace(sample, times=times))[:, :, :real], alone, 1e-3):
+            raise Broken(
+                "real events' outputs depend on the padding after them. Use tokens.position and "
+                "dims.max_length, not the tensor's length, and keep the result finite for any time."
+            )
+
+
+def gradients(make: MakeEncoding, dims: Dims) -> None:
+    usual = _usual(dims)
+    tied = replace(usual, times=usual.times[:, :1].expand_as(usual.times))
+    for shaken, sample in ((False, usual), (True, usual), (False, tied)):
+        toy = ToyModel(make, dims, shaken=shaken)
+        with torch.enable_grad():
+            torch.autograd.backward((toy.both_tasks(sample) * sample.x).sum())
+        for name, parameter in toy.encoding.named_parameters():
+            if parameter.requires_grad and parameter.grad is None:
+                raise Broken(
+                    f"the parameter `{name}` gets no gradient. Use it without .detach() or "
+                    ".item(), or make it a buffer."
+                )
+            if parameter.grad is not None and not parameter.grad.isfinite().all():
+                raise Broken(
+                    f"the gradient of `{name}` is not finite. Keep roots, powers and logarithms "
+                    "away from 0, also in the branch that torch.where discards."
+                )
+
+
+def determinism(make: MakeEncoding, dims: Dims) -> None:
+    sample = _usual(dims)
+    fresh, used = ToyModel(make, dims), ToyModel(make, dims)
+    if differ(fresh.both_tasks(sample), ToyModel(make, dims).both_tasks(sample), 0):
+        raise Broken(
+            "the same seed gives another output. Draw random numbers from torch's global "
+            "generator, and only in __init__ or in training mode."
+        )
+    with torch.inference_mode():
+        for length in (sample.x.shape[1], dims.max_length):
+            used.both_tasks(Sample.random(dims, length, seed=1))
+    with torch.enable_grad():
+        if differ(used.both_tasks(sample), fresh.both_tasks(sample), 0):
+            raise Broken("the output depends on earlier calls. Keep no cache between batches.")
+
+
+def saved_state(make: MakeEncoding, dims: Dims) -> None:
+    saved, loaded, stream = ToyModel(make, dims), ToyModel(make, dims, seed=1), io.BytesIO()
+    torch.save(copy.deepcopy(saved.encoding.state_dict()), stream)
+    stream.seek(0)
+    loaded.encoding.load_state_dict(torch.load(stream, weights_only=True))
+    if differ(saved.both_tasks(_usual(dims)), loaded.both_tasks(_usual(dims)), 0):
+        raise Broken(
+            "a saved state loads to another output. Keep every random or fitted value in an "
+            "nn.Parameter or an nn.Buffer."
+        )
+
+
+def time_resolution(make: MakeEncoding, dims: Dims) -> None:
+    def resolved(origin: int) -> float:
+        """The share of one-second steps that change some hook's output."""
+        toy = ToyModel(make, replace(dims, time_origin=origin))
+        sample = Sample.random(dims, min(2, dims.max_length))
+        outputs = []
+        for second in range(1, 25):
+            times = origin + DAY // 24 + torch.tensor([0, second, 2 * second]).expand(3, 3)
+            hooks = toy.hook_outputs(replace(sample, times=times[:, : sample.times.shape[1]]))
+            outputs.append(torch.cat([out.double().flatten() for out in hooks.values()]))
+        steps = torch.stack(outputs).nan_to_num(neginf=0).diff(dim=0)
+        return steps.ne(0).any(dim=1).double().mean().item()
+
+    if resolved(TODAY) < resolved(0) / 2:
+        raise Broken(
+            "it tells events a second apart in 1970, but not today, where float32 steps by "
+            "128 s. Subtract timestamps, or take a remainder, before converting them to float."
+        )
+
+
+def bfloat16(make: MakeEncoding, dims: Dims) -> None:
+    toy, sample = ToyModel(make, dims), Sample.random(dims, dims.max_length)
+    exact = toy.hook_outputs(sample)
+    with torch.autocast("cpu", torch.bfloat16):
+        rough = toy.hook_outputs(sample)
+        whole = toy.both_tasks(sample)
+    for hook, out in exact.items():
+        seen = out.isfinite()
+        tolerance = 0.05 if "angles" in hook else 0.05 * max(1.0, out[seen].abs().max().item())
+        if differ(out[seen], rough[hook][seen], tolerance) or not whole.isfinite().all():
+            raise Broken(
+                f"`{hook}` strays from float32 under bfloat16 autocast. Compute positions, times "
+                "and angles inside `with torch.autocast(device_type, enabled=False)`."
+            )
+
+
+def search_space(make: MakeEncoding, dims: Dims) -> None:
+    cls = type(make(dims))
+    for name, values in cls.search_space.items():
+        if name not in default_options(cls):
+            raise Broken(f"`search_space` names {name!r}. Make it a keyword argument of __init__.")
+        usable = (
+            bool(values.values)
+            if isinstance(values, Choice)
+            else (
+                isinstance(values, Range)
+                and values.low <= values.high
+                and (values.low > 0 or not values.log)
+            )
+        )
+        if not usable:
+            raise Broken(
+                f"`search_space[{name!r}]` is {values!r}. Use bench.Choice(a, b, ...) or "
+                "bench.Range(low, high), with low above 0 on a log scale."
+            )
+
+
+def _usual(dims: Dims) -> Sample:
+    return Sample.random(dims, min(12, dims.max_length))
+
+
+def _seeded(toy: ToyModel, sample: Sample, ahead: bool) -> Tensor:
+    torch.manual_seed(0)
+    return toy.forward(sample.x, *toy.tokens(sample, ahead))
+
+
+Check = Callable[[MakeEncoding, Dims], None]
+
+PREREQUISITES: dict[str, Check] = {
+    "shapes": shapes,
+    "dtypes": dtypes,
+    "finite values": finite_values,
+}
+"""If one of these is broken, the others cannot be told."""
+QUICK: dict[str, Check] = {
+    "causality": causality,
+    "batch independence": batch_independence,
+    "padding independence": padding_independence,
+    "search space": search_space,
+}
+THOROUGH: dict[str, Check] = {
+    "gradients": gradients,
+    "determinism": determinism,
+    "saved state": saved_state,
+    "time resolution": time_resolution,
+    "bfloat16": bfloat16,
+}

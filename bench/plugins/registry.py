@@ -1,0 +1,131 @@
+"""Named plug-ins. They come from a built-in folder, an entry point, a file or the program."""
+
+import importlib
+import inspect
+import pkgutil
+import re
+from dataclasses import dataclass
+from importlib.metadata import entry_points
+from types import CodeType
+from typing import Any, Generic, TypeVar
+
+from bench.errors import InputError, unknown
+from bench.plugins.loading import import_plugin, is_loading
+from bench.plugins.modules import file_of, is_harness, source_of
+
+Entry = TypeVar("Entry")
+
+ROWS = "rows"
+"""The namespace of encodings and rivals, which are rows of one table."""
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a name was registered."""
+
+    module: str
+    at_import: bool
+    """Whether importing the module registers it, so that another process can do the same."""
+    execution: CodeType
+    """The top-level code that was running. A reload, or a cell run again, has another."""
+    line: tuple[str, int]
+
+    @classmethod
+    def of_caller(cls) -> "Origin":
+        frames = []
+        frame = inspect.currentframe()
+        while frame:
+            if not is_harness(frame.f_globals.get("__name__", "")):
+                frames.append(frame)
+            frame = frame.f_back
+        caller = frames[0]
+        top = next((each for each in frames if each.f_code.co_name == "<module>"), frames[-1])
+        imported = top.f_globals.get("__name__", "__main__")
+        is_import = top.f_code.co_filename == file_of(imported) and top.f_code.co_name == "<module>"
+        # `source_of` also keeps the text that ran, in case the file is edited later.
+        at_import = is_import and imported != "__main__" and source_of(imported) is not None
+        module = imported if at_import else caller.f_globals.get("__name__", "__main__")
+        source_of(module)
+        return cls(module, at_import, top.f_code, (caller.f_code.co_filename, caller.f_lineno))
+
+
+class Registry(Generic[Entry]):
+    """Built-in files and entry points are imported at the first look-up."""
+
+    def __init__(self, kind: str, package: str, namespace: str = "") -> None:
+        """Registries with one `namespace` may not use each other's names."""
+        self.kind = kind
+        self.package = package
+        self.namespace = namespace or kind
+        self._entries: dict[str, Entry] = {}
+        self._origins: dict[str, Origin] = {}
+        self._discovered = False
+        REGISTRIES.append(self)
+
+    def add(self, name: str, entry: Entry) -> None:
+        if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z0-9][\w-]*", name, re.ASCII):
+            raise InputError(
+                f"{name!r} cannot name {self.kind}s: use letters, digits, '-' and '_'."
+            )
+        origin = Origin.of_caller()
+        if self.namespace == ROWS:  # both kinds must be known, whichever the program has used
+            importlib.import_module("bench.model.registry")
+            importlib.import_module("bench.tasks.rival")
+        for registry in REGISTRIES:
+            if registry.namespace == self.namespace:
+                if not origin.module.startswith("bench."):
+                    registry.discover()  # built-ins claim their names first
+                registry._refuse_if_taken(name, origin)
+        self._entries[name] = entry
+        self._origins[name] = origin
+
+    def _refuse_if_taken(self, name: str, new: Origin) -> None:
+        """Running a file or a cell again may replace an entry, and so may a script's loop."""
+        old = self._origins.get(name)
+        if not old:
+            return
+        if file_of(old.module) != file_of(new.module):
+            raise InputError(
+                f"The {self.kind} {name!r} is already registered by {file_of(old.module)}. "
+                "Give yours another name."
+            )
+        if old.execution is new.execution and (old.line != new.line or is_loading()):
+            raise InputError(
+                f"The {self.kind} {name!r} is already registered by {old.line[0]}, line "
+                f"{old.line[1]}, and again on line {new.line[1]}. Give each its own name."
+            )
+
+    def remove(self, name: str) -> None:
+        self._entries.pop(name, None)
+        self._origins.pop(name, None)
+
+    def get(self, name: str) -> Entry:
+        if name not in self.names():
+            raise unknown(self.kind, name, self.names())
+        return self._entries[name]
+
+    def origin(self, name: str) -> Origin:
+        self.get(name)
+        return self._origins[name]
+
+    def names(self) -> list[str]:
+        self.discover()
+        return sorted(self._entries)
+
+    def discover(self) -> None:
+        if self._discovered:
+            return
+        self._discovered = True
+        package = importlib.import_module(f"bench.{self.package}")
+        for module in pkgutil.iter_modules(package.__path__):
+            import_plugin(f"{package.__name__}.{module.name}", f"{self.package}/{module.name}.py")
+        for point in entry_points(group=f"clockwise.{self.package}"):
+            import_plugin(point.module, point.value)
+
+
+REGISTRIES: list[Registry[Any]] = []
+
+
+def summary(plugin: object) -> str:
+    """The first line of a class's or a function's own docstring."""
+    return (plugin.__doc__ or "").strip().partition("\n")[0]

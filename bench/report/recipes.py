@@ -1,0 +1,138 @@
+"""A table's recipe: a configuration file that asks for its very runs, from any working folder."""
+
+import shlex
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import tomli_w
+
+from bench.analysis.ablation import Ablation
+from bench.analysis.leaderboard import Leaderboard
+from bench.analysis.rows import Asked, Row
+from bench.analysis.tables import Tables
+from bench.analysis.tuning import Tuning
+from bench.defaults import DEFAULT_BASELINE
+from bench.report.names import file_stem
+from bench.store.settings import SEARCHED
+from bench.store.setup import SetUp
+
+
+@dataclass(frozen=True)
+class Recipe:
+    title: str
+    id: str
+    command: str
+    options: dict[str, Any]
+    stem: str
+
+    @property
+    def path(self) -> str:
+        """Within the output folder."""
+        return f"recipes/{file_stem(self.stem, self.id)}.toml"
+
+    @property
+    def command_line(self) -> str:
+        return shlex.join(["python", "-m", "bench", self.command, "--config", self.path])
+
+    @property
+    def text(self) -> str:
+        title = "".join(letter if letter.isprintable() else " " for letter in self.title)
+        heading = f"# {title}\n# {self.command_line} --out NEW\n\n"
+        return heading + tomli_w.dumps(self.options, multiline_strings=True)
+
+
+def recipes(tables: Tables) -> Iterator[Recipe]:
+    """A table has one from when its first encoding has a result."""
+    boards = [board for board in tables.leaderboards if board.encodings]
+    yield from map(leaderboard_recipe, boards)
+    yield from (ablation_recipe(each) for each in tables.ablations if each.first.encodings)
+    tuned = [board for board in boards if board.setup.trials]
+    repeated = {board.setup.before_tuning() for board in tuned}
+    yield from (tuning_recipe(each) for each in tables.tunings if each.setup not in repeated)
+
+
+def leaderboard_recipe(board: Leaderboard) -> Recipe:
+    setup = board.setup
+    options = _data(board.asked) | _rows(board.rows, board.baseline) | {"trials": setup.trials}
+    options |= {"set": _settings(setup, is_searched=setup.trials > 0)}
+    options |= _code(board.asked, board.rows)
+    return Recipe(board.name.title, setup.id, "run", options, setup.stem)
+
+
+def tuning_recipe(tuning: Tuning) -> Recipe:
+    trials = max(len(search.trials) for search in tuning.searches.values())
+    options = _data(tuning.asked) | {"encodings": list(tuning.searches), "trials": trials}
+    options |= {"set": _settings(tuning.setup, is_searched=True)} | _code(tuning.asked, [])
+    return Recipe(tuning.title, tuning.setup.id, "tune", options, f"tuning {tuning.setup.stem}")
+
+
+def ablation_recipe(ablation: Ablation) -> Recipe:
+    first = ablation.first
+    arms = {arm: _settings(board.setup, False) for arm, board in ablation.arms.items()}
+    shared = {
+        key: value
+        for key, value in arms[ablation.first_arm].items()
+        if all(arm.get(key) == value for arm in arms.values())
+    }
+    own = {name: {k: v for k, v in arm.items() if k not in shared} for name, arm in arms.items()}
+    study = {key: value for key, value in asdict(ablation.study).items() if value}
+    options = _data(first.asked) | _rows(first.rows, first.baseline)
+    options |= {"set": shared, "study": study | {"arms": own}} | _code(first.asked, first.rows)
+    stem = f"study {ablation.study.name} {first.setup.stem}"
+    return Recipe(ablation.title, ablation.id, "ablate", options, stem)
+
+
+def _data(asked: list[Asked]) -> dict[str, Any]:
+    """The fingerprint makes sure that no other events, or other columns, pass for these."""
+    listings = [each.listing for each in asked]
+    known = [each for each in listings if each.source.location and each.source.is_known]
+    listing = (known or listings)[-1]
+    setup, source = listing.setup, listing.source
+    options: dict[str, Any] = {}
+    if source.location:
+        options["datasets"] = {setup.data.name: source.location}
+    if source.columns:
+        options["columns"] = source.columns
+    return options | {
+        "fingerprint": setup.data.fingerprint,
+        "tasks": [setup.task],
+        "profile": setup.profile,
+    }
+
+
+def _rows(rows: list[Row], baseline: str) -> dict[str, Any]:
+    rows = sorted(rows, key=lambda row: row.method)
+    encodings = [row for row in rows if not row.is_rival]
+    seeds = {row.method: row.records[-1].spec.seed + 1 for row in encodings}
+    counts = set(seeds.values())
+    options: dict[str, Any] = {
+        "encodings": list(seeds),
+        "rivals": [row.method for row in rows if row.is_rival],
+        "seeds": seeds if len(counts) > 1 else counts.pop(),
+        "device": encodings[0].records[0].spec.device,
+    }
+    if baseline != DEFAULT_BASELINE and any(row.method == baseline for row in rows):
+        options["baseline"] = baseline
+    return options
+
+
+def _settings(setup: SetUp, is_searched: bool) -> dict[str, Any]:
+    """All of them, since a later profile may have others. To name one is to fix it in tuning."""
+    searched = set(SEARCHED) - set(setup.fixed) if is_searched else ()
+    settings = {key: value for key, value in vars(setup.settings).items() if key not in searched}
+    return settings | dict(setup.reading) | dict(setup.options)
+
+
+def _code(asked: list[Asked], rows: list[Row]) -> dict[str, Any]:
+    """The latest text of each plug-in, and the identities by which a change is noticed."""
+    modules = {module.name: module for each in asked for module in each.request.plugins}
+    identities = {
+        former: now for each in asked for now, former in each.request.former_codes.items()
+    }
+    stored = {row.method: row.records[0].spec.code for row in rows if not row.is_rival}
+    options = {
+        "code": {name: identities.get(stored[name], stored[name]) for name in sorted(stored)},
+        "sources": [asdict(module) for module in modules.values()],
+    }
+    return {key: value for key, value in options.items() if value}

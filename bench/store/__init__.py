@@ -1,0 +1,1 @@
+"""What is stored: settings, set-ups, results and requests, and their file format."""

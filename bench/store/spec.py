@@ -1,0 +1,89 @@
+"""All that decides a result, and the keys that are made from it."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from bench.storage import digest
+from bench.store.settings import Settings
+
+PROTOCOL_VERSION = 1
+"""Goes up whenever a change to the harness changes results."""
+
+_DEFAULTS = Settings()
+
+
+@dataclass(frozen=True)
+class Trial:
+    search: str
+    """The id of the search that it belongs to: one encoding's tuning on one data set and task."""
+    number: int
+    parameters: dict[str, Any] = field(default_factory=dict)
+    """What was proposed, under the names of the search space; also in settings and options."""
+
+
+@dataclass(frozen=True)
+class RunSpec:
+    """It holds no name that is only for display, so one result serves every table that needs it."""
+
+    fingerprint: str
+    task: str
+    method: str
+    """The name of an encoding or a rival."""
+    code: str
+    """The method's identity."""
+    is_rival: bool = False
+    seed: int = 0
+    settings: Settings = field(default_factory=Settings)
+    options: dict[str, Any] = field(default_factory=dict)
+    backbone_code: str = ""
+    metrics_code: str = ""
+    device: str = "cpu"
+    """Only its kind."""
+    trial: Trial | None = None
+    """None for a final run, which alone reads test data."""
+    protocol: int = PROTOCOL_VERSION
+
+    @cached_property
+    def variant(self) -> str:
+        """Equal for runs that differ only in their seed or device, and so may be pooled."""
+        decisive = (
+            self.protocol,
+            self.fingerprint,
+            self.task,
+            self.method,
+            self.options,
+            self.code,
+        )
+        # Like a setting at its default, an empty part is left out, so that older keys still hold.
+        other_code = filter(None, (self.backbone_code, self.metrics_code))
+        return digest(*decisive, self.settings.departures(_DEFAULTS), *other_code)
+
+    @cached_property
+    def run_id(self) -> str:
+        """The key under which the result is stored."""
+        search = [self.trial.search] if self.trial else []
+        device = [self.device] if self.device != "cpu" else []
+        return digest(self.variant, self.seed, self.trial is None, *search, *device)
+
+    @cached_property
+    def model_key(self) -> str:
+        """Equal for runs that train the same model, however they then test it."""
+        training = replace(self.settings, test_length=0, metrics="")
+        variant = replace(self, settings=training, metrics_code="").variant
+        return digest(variant, self.seed, self.trial is None)
+
+    def search_id(self, fixed: tuple[str, ...]) -> str:
+        """Of the search that starts from this run, and leaves the settings `fixed` as they are."""
+        return digest(self.without_test_settings().variant, sorted(fixed))
+
+    def without_test_settings(self) -> "RunSpec":
+        """More metrics are nothing to a trial, which has no test."""
+        return replace(self, settings=replace(self.settings, metrics=""), metrics_code="")
+
+    @property
+    def title(self) -> str:
+        if self.is_rival:
+            return self.method
+        which = f"trial {self.trial.number}" if self.trial else f"seed {self.seed}"
+        return f"{self.method} {which}"

@@ -1,0 +1,104 @@
+"""What a rival is, and the registry of them. A rival is a predictor with no transformer."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar, TypeVar
+
+import numpy as np
+
+from bench.data.split import Split
+from bench.errors import InputError, unknown
+from bench.plugins.registry import ROWS, Registry
+from bench.tasks.catalogue import TASKS
+
+
+@dataclass(frozen=True, eq=False)
+class Events:
+    """The whole log as NumPy arrays sorted by user and time. Events are named by their index.
+
+    A prediction for event e may use the training events, and its user's `first[e]:visible[e]`.
+    """
+
+    user: np.ndarray
+    item: np.ndarray
+    """From 1 to `items`; 0 for an item that training has not seen."""
+    time: np.ndarray
+    """int64 Unix seconds."""
+    local_time: np.ndarray
+    request_time: np.ndarray
+    """The time that a next-item prediction of each event may know."""
+    labels: np.ndarray
+    """`[events, labels]`, 0 or 1."""
+    first: np.ndarray
+    visible: np.ndarray
+    train: np.ndarray
+    """The training events."""
+    valid: np.ndarray
+    """The validation targets, on which settings may be chosen."""
+    items: int
+    excludes_seen: bool = False
+    """Whether next-item leaves a user's earlier items out of the ranking."""
+
+    @classmethod
+    def of(
+        cls, split: Split, valid: np.ndarray, knows_request_time: bool, excludes_seen: bool
+    ) -> "Events":
+        """Copies, so that a rival cannot change what later runs see."""
+        log = split.log
+        every = np.arange(len(log))
+        user = np.arange(log.users).repeat(np.diff(log.offsets))
+        first = log.offsets[user]
+        return cls(
+            user=user,
+            item=split.item(every),
+            time=log.time[every],
+            local_time=log.local_time(every),
+            request_time=log.time[every if knows_request_time else np.maximum(every - 1, first)],
+            labels=log.labels[every],
+            first=first,
+            visible=every,
+            train=split.events("train"),
+            valid=valid.copy(),
+            items=split.items,
+            excludes_seen=excludes_seen,
+        )
+
+
+class Rival(ABC):
+    """Fit in `__init__`, or raise `NotApplicable` there to stay out of a table."""
+
+    task: ClassVar[str]
+
+    def __init__(self, events: Events) -> None:
+        self.events = events
+
+    @abstractmethod
+    def predict(self, targets: np.ndarray) -> np.ndarray:
+        """`[targets, labels]` logits at engagement. At next-item, `[targets, items]` scores, in
+        which column i is item i + 1."""
+
+
+RIVALS: Registry[type[Rival]] = Registry("rival", "rivals", namespace=ROWS)
+
+RivalClass = TypeVar("RivalClass", bound=type[Rival])
+
+
+def register_rival(name: str) -> Callable[[RivalClass], RivalClass]:
+    """Class decorator that puts a rival into every table of its task."""
+    if not isinstance(name, str):
+        raise InputError('register_rival needs a name: write @register_rival("my-name").')
+
+    def register(cls: RivalClass) -> RivalClass:
+        if not (isinstance(cls, type) and issubclass(cls, Rival)):
+            raise InputError(f"The rival {name!r} must be a subclass of bench.Rival.")
+        if (task := getattr(cls, "task", "")) not in TASKS:
+            raise unknown(f"task of the rival {name!r}:", task, TASKS)
+        RIVALS.add(name, cls)
+        return cls
+
+    return register
+
+
+def rivals_for(task: str) -> list[str]:
+    return [name for name in RIVALS.names() if RIVALS.get(name).task == task]

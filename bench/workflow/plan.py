@@ -1,0 +1,218 @@
+"""Plan: the runs still to do, as a pure function of a request and the stored results."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from bench.analysis.tuning import SearchResult
+from bench.defaults import CORE_ENCODINGS
+from bench.experiment.tuning import Search, with_parameters
+from bench.grouping import grouped
+from bench.store.records import Listing, RequestRecord
+from bench.store.setup import SetUp
+from bench.store.spec import RunSpec
+from bench.store.store import Store
+from bench.workflow.request import Method, Request, TableRequest
+
+
+@dataclass(frozen=True)
+class Run:
+    table: TableRequest
+    method: Method
+    spec: RunSpec
+
+    @property
+    def title(self) -> str:
+        return _title(self.table, self.spec.title)
+
+    @property
+    def work(self) -> int:
+        """The training events, as a measure of its time."""
+        return 0 if self.method.is_rival else self.table.split.size("train")
+
+
+@dataclass(frozen=True)
+class PlannedSearch:
+    untuned: Run
+    search: Search
+    numbers_left: list[int]
+
+    @property
+    def titles(self) -> list[str]:
+        table, name = self.untuned.table, self.untuned.method.name
+        return [_title(table, f"{name} trial {number}") for number in self.numbers_left]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The final runs depend on the trials, so it is made again once those have ended."""
+
+    searches: list[PlannedSearch]
+    finals: list[Run]
+    """Every one that the request stands for, each once."""
+    finals_left: list[Run]
+    tuning_record: RequestRecord
+    finals_record: RequestRecord
+    notices: list[str]
+
+    @property
+    def trials_left(self) -> int:
+        return sum(len(search.numbers_left) for search in self.searches)
+
+
+def adapted(request: Request, store: Store) -> Request:
+    """The request, with the names and hashes under which this folder knows its data and code."""
+    versions = store.data_versions()
+    stored_codes = {record.spec.code for record in store.results()}
+    claimed: dict[str, str] = {}
+    for earlier in store.requests():
+        claimed |= earlier.former_codes
+
+    def as_stored(method: Method) -> Method:
+        # A hash of format 1 cannot tell an edited helper, so only one identity ever gets it.
+        is_free = method.former_code in stored_codes and method.former_code not in claimed.values()
+        code = claimed.get(method.code.identity) or (method.former_code if is_free else "")
+        return replace(method, stored_code=code or method.stored_code)
+
+    tables = []
+    for table in request.tables:
+        data = table.setup.data.named_apart(versions)
+        versions.append(data)
+        encodings = tuple(map(as_stored, table.encodings))
+        tables.append(replace(table, setup=replace(table.setup, data=data), encodings=encodings))
+    return replace(request, tables=tuple(tables))
+
+
+def plan(request: Request, store: Store, after_tuning: bool = False) -> Plan:
+    """`after_tuning`, a trial that has failed is over, and the final runs wait for nothing."""
+    searches = [_planned_search(request, store, *entry) for entry in _entries(request)]
+    listed: list[tuple[SetUp, Run]] = []
+    waiting: set[str] = set()
+    for planned in searches:
+        is_over = after_tuning or not planned.numbers_left
+        setup, runs = _final_runs(request, store, planned)
+        listed += [(setup, run) for run in runs]
+        waiting |= set() if is_over else {run.spec.run_id for run in runs}
+    places = dict.fromkeys((setup, run.table) for setup, run in listed)
+    rivals = [
+        (setup, _run(request, table, rival)) for setup, table in places for rival in table.rivals
+    ]
+    listed = rivals + listed if request.has_finals else []
+
+    finals = list({run.spec.run_id: run for _, run in reversed(listed)}.values())[::-1]
+    return Plan(
+        searches=searches if request.trials else [],
+        finals=finals,
+        finals_left=[r for r in finals if r.spec.run_id in waiting or not store.settled(r.spec)],
+        tuning_record=_record(request, _search_listings(searches)),
+        finals_record=_record(request, _row_listings(request, listed)),
+        notices=list(_notices(request, store, listed)),
+    )
+
+
+def _title(table: TableRequest, run: str) -> str:
+    arm = f", {table.arm}" if table.arm else ""
+    return f"{table.setup.data.name} {table.setup.task} {run}{arm}"
+
+
+def _entries(request: Request) -> list[tuple[TableRequest, Method]]:
+    """The core encodings everywhere, and only then the rest."""
+    entries = [(table, method) for table in request.tables for method in table.encodings]
+    return sorted(entries, key=lambda entry: entry[1].name not in CORE_ENCODINGS)
+
+
+def _run(request: Request, table: TableRequest, method: Method) -> Run:
+    """Untuned, at seed 0."""
+    setup = table.setup
+    spec = RunSpec(
+        fingerprint=setup.data.fingerprint,
+        task=setup.task,
+        method=method.name,
+        code=method.stored_code,
+        is_rival=method.is_rival,
+        settings=setup.settings.without_the_model(),
+        metrics_code=setup.metrics_code,
+    )
+    if not method.is_rival:
+        spec = replace(
+            spec,
+            settings=setup.settings,
+            options=dict(method.options),
+            backbone_code=setup.backbone_code,
+            device=request.device_kind,
+        )
+    return Run(table, method, spec)
+
+
+def _planned_search(
+    request: Request, store: Store, table: TableRequest, method: Method
+) -> PlannedSearch:
+    untuned = _run(request, table, method)
+    search = Search(untuned.spec, table.setup.fixed, method.search_space, method.default_options)
+    trials = store.trials(search.id)
+    left = [n for n in range(request.trials) if n >= len(trials) or not trials[n].is_settled]
+    return PlannedSearch(untuned, search, left)
+
+
+def _final_runs(request: Request, store: Store, planned: PlannedSearch) -> tuple[SetUp, list[Run]]:
+    """An encoding's seeds with its winning trial's parameters, in the set-up of its own budget."""
+    untuned = planned.untuned
+    trials = store.trials(planned.search.id)[: request.trial_limit]
+    budget = max(len(trials), request.trials)
+    setup = untuned.table.setup
+    setup = replace(setup, trials=budget) if budget else replace(setup, fixed=())
+    spec = with_parameters(untuned.spec, SearchResult(trials).winning_parameters)
+    seeds = range(untuned.method.seeds)
+    return setup, [replace(untuned, spec=replace(spec, seed=seed)) for seed in seeds]
+
+
+def _search_listings(searches: list[PlannedSearch]) -> list[Listing]:
+    listings = []
+    for table, own in grouped(searches, lambda planned: planned.untuned.table).items():
+        ids = {planned.untuned.method.name: planned.search.id for planned in own}
+        listings.append(Listing(table.setup, table.source, searches=ids))
+    return listings
+
+
+def _row_listings(request: Request, listed: list[tuple[SetUp, Run]]) -> list[Listing]:
+    listings = []
+    in_order = sorted(listed, key=lambda pair: request.tables.index(pair[1].table))
+    for (setup, table), pairs in grouped(in_order, lambda pair: (pair[0], pair[1].table)).items():
+        by_method = grouped((run for _, run in pairs), lambda run: run.method.name)
+        rows = {name: [run.spec.run_id for run in runs] for name, runs in by_method.items()}
+        rivals = tuple(rival.name for rival in table.rivals)
+        listings.append(Listing(setup, table.source, rows, rivals, arm=table.arm))
+    return listings
+
+
+def _record(request: Request, listings: list[Listing]) -> RequestRecord:
+    former_codes = {
+        method.code.identity: method.stored_code
+        for table in request.tables
+        for method in table.encodings
+        if method.stored_code == method.former_code
+    }
+    return RequestRecord(listings, request.study, list(request.plugins), former_codes, requested=0)
+
+
+def _notices(request: Request, store: Store, listed: list[tuple[SetUp, Run]]) -> Iterator[str]:
+    """Of encodings that run untuned where their user may expect otherwise."""
+    if request.trial_limit == 0:
+        return
+    tuned_tables = {run.table for setup, run in listed if setup.trials}
+    searched = {
+        (listing.setup.data, listing.setup.task, name): listing.setup
+        for earlier in store.requests()
+        for listing in earlier.listings
+        for name in listing.searches
+    }
+    for setup, run in listed:
+        if setup.trials or run.method.is_rival or run.spec.seed:
+            continue
+        title = _title(run.table, run.method.name)
+        if other := searched.get((setup.data, setup.task, run.method.name)):
+            yield (
+                f"{title} runs untuned: its trials here (set-up {other.name}) had other settings "
+                "or code. Run `tune` with this command's options."
+            )
+        elif run.table in tuned_tables:
+            yield f"{title} has no trials, so it is in another table than the tuned encodings."
