@@ -28,6 +28,7 @@ DEFAULT_PROFILE = next(iter(PROFILES))
 DEFAULT_OUT = "results/local"
 DEFAULT_BASELINE: str = _SUITE["baseline"]
 CORE_ENCODINGS: tuple[str, ...] = tuple(_SUITE["core"])
+LATER_NAMES: tuple[str, ...] = tuple(_SUITE["later_names"])
 PROBED_SCALAR: str = _SUITE["probe"]["scalar"]
 PROBE_CONTROL_OPTION: str = _SUITE["probe"]["control_option"]
 

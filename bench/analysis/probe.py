@@ -61,8 +61,7 @@ def scores(encoding: Encoding, gaps: np.ndarray, distance: int = 1) -> np.ndarra
     ones = torch.ones(len(gaps), 2, dims.heads, dims.head)
     with torch.no_grad():
         attention = Attention(encoding, tokens, tokens, strict=False)
-        q, k = (each.transpose(1, 2) for each in attention.rotated(ones, ones))
-        logits = attention.logits(0, q, k)
+        logits = attention.logits(0, ones, ones)
     values: np.ndarray = logits[:, :, 1, 0].mean(dim=1).double().numpy() / dims.head**0.5
     return values
 

@@ -74,7 +74,9 @@ def rows_of(listings: Iterable[Listing], store: Store) -> list[Row]:
         for method, run_ids in listing.rows.items():
             stored = [record for record in map(store.result, run_ids) if record]
             results.setdefault(method, []).extend(stored)
-    return [_latest_version(method, own) for method, own in sorted(results.items()) if own]
+    rows = [_latest_version(method, own) for method, own in sorted(results.items()) if own]
+    # A rival that has nothing to say about this data is left out.
+    return [row for row in rows if not (row.is_rival and row.records[0].status == "not applicable")]
 
 
 def _latest_version(method: str, records: list[RunRecord]) -> Row:

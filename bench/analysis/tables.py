@@ -55,7 +55,8 @@ class Tables:
     def leaderboards(self) -> list[Leaderboard]:
         with_rows = (each for each in self._asked if each.listing.rows)
         by_setup = grouped(with_rows, lambda each: each.listing.setup)
-        return sorted(map(self._board, by_setup.values()), key=lambda board: _order(board.name))
+        boards = (board for board in map(self._board, by_setup.values()) if board.rows)
+        return sorted(boards, key=lambda board: _order(board.name))
 
     def leaderboards_of(self, request: RequestRecord) -> list[Leaderboard]:
         setups = {listing.setup for listing in request.listings}

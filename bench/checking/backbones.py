@@ -1,15 +1,15 @@
 """What must hold of every backbone: no state depends on what its event may not see."""
 
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor
 
-from bench.checking.toy_model import DIMS, Sample, differ
+from bench.checking.toy_model import DIMS, Sample, differ, in_pages, sees_own_page
 from bench.model.attention import Attention
 from bench.model.backbone import Architecture, Backbone
 from bench.model.encoding import Encoding
-from bench.model.tokens import Tokens
 
 _LENGTH, _KEPT = 8, 4
 
@@ -20,19 +20,19 @@ def backbone_fault(cls: type[Backbone], shape: Architecture) -> str:
     kept = min(_KEPT, length)
     dims = replace(DIMS, model=shape.width, heads=shape.heads, head=0, layers=shape.layers)
     sample, other = (Sample.random(dims, length, seed) for seed in (0, 1))
-    tokens = Tokens.from_times(sample.times[:, :-1], dims)
+    tokens, visible = in_pages(sample, dims)
     backbone = cls(shape)
     for parameter in backbone.parameters():
         parameter.detach().add_(torch.randn_like(parameter), alpha=0.2)
 
     def states(x: Tensor, actions: Tensor) -> Tensor:
         torch.manual_seed(0)  # the same dropout
-        attention = Attention(Encoding(dims), tokens, tokens, strict=shape.has_actions)
+        strict = shape.has_actions
+        attention = Attention(
+            Encoding(dims), tokens, tokens, strict, visible=visible if strict else None
+        )
         out: Tensor = backbone(x.clone(), attention, actions.clone() if shape.has_actions else None)
         return out
-
-    def changed_from(step: int, values: Tensor) -> Tensor:
-        return torch.cat([values[:, :step], other.x[:, step:]], dim=1)
 
     actions = sample.x.flip(-1)
     usual = states(sample.x, actions)
@@ -40,8 +40,9 @@ def backbone_fault(cls: type[Backbone], shape: Architecture) -> str:
         return f"`forward` returns {list(usual.shape)}. Return the shape of x, [B, S, width]."
     if not usual.isfinite().all():
         return "`forward` returns NaN or infinity."
-    if differ(usual[:, :kept], states(changed_from(kept, sample.x), actions)[:, :kept]):
+    later_changed = torch.cat([sample.x[:, :kept], other.x[:, kept:]], dim=1)
+    if differ(usual[:, :kept], states(later_changed, actions)[:, :kept]):
         return "a state depends on later events. Let events meet only through `attention`."
-    if differ(usual[:, :kept], states(sample.x, changed_from(kept - 1, actions))[:, :kept]):
-        return "a state depends on its own event's labels. Put `actions` into the values only."
+    if shape.has_actions and sees_own_page(partial(states, sample.x), actions, visible):
+        return "a state depends on labels of its own timestamp. Put `actions` into the values only."
     return ""

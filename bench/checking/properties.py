@@ -8,11 +8,21 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from bench.checking.toy_model import TODAY, MakeEncoding, Sample, ToyModel, differ
+from bench.checking.toy_model import (
+    TODAY,
+    MakeEncoding,
+    Sample,
+    ToyModel,
+    differ,
+    in_pages,
+    sees_own_page,
+)
 from bench.data.clock import DAY
+from bench.model.attention import Attention
 from bench.model.encoding import Choice, Range
 from bench.model.registry import default_options
 from bench.model.tokens import Dims
+from bench.model.transformer import Transformer
 
 
 class Broken(Exception):
@@ -105,6 +115,25 @@ def causality(make: MakeEncoding, dims: Dims) -> None:
                             "a mean, a maximum or the last timestamp of the window: use the "
                             "query's own time, a cumulative statistic, or dims.time_origin."
                         )
+
+
+def tied_labels(make: MakeEncoding, dims: Dims) -> None:
+    toy, sample = ToyModel(make, dims), _usual(dims)
+    tokens, visible = in_pages(sample, dims)
+    backbone = Transformer(replace(toy.backbone.shape, has_actions=True))
+
+    def states(actions: Tensor) -> Tensor:
+        attention = Attention(toy.encoding, tokens, tokens, strict=True, visible=visible)
+        out: Tensor = backbone(
+            toy.encoding.embed(sample.x.clone(), tokens, tokens), attention, actions
+        )
+        return out
+
+    if sees_own_page(states, sample.x.flip(-1), visible):
+        raise Broken(
+            "an event's output depends on the labels of its own timestamp, so it would predict "
+            "coin tosses. In `logits` and `values`, let each query use only its own row."
+        )
 
 
 def batch_independence(make: MakeEncoding, dims: Dims) -> None:
@@ -257,6 +286,7 @@ PREREQUISITES: dict[str, Check] = {
 """If one of these is broken, the others cannot be told."""
 QUICK: dict[str, Check] = {
     "causality": causality,
+    "tied labels": tied_labels,
     "batch independence": batch_independence,
     "padding independence": padding_independence,
     "search space": search_space,

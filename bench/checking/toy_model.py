@@ -19,6 +19,8 @@ TODAY = 2900 * 7 * DAY
 """In 2025, and a whole number of weeks after 1970, so that calendar phases are the same."""
 DIMS = Dims(32, 2, layers=2, max_length=50, categories=5, time_origin=TODAY, time_span=400 * DAY)
 
+_PAGE = 3
+
 MakeEncoding = Callable[[Dims], Encoding]
 
 
@@ -117,6 +119,22 @@ def _rhythmic_events(dims: Dims, period: int) -> TrainingEvents:
         time=dims.time_origin + elapsed.ravel(),
         labels=labels.reshape(-1, 1).astype(np.uint8),
     )
+
+
+def in_pages(sample: Sample, dims: Dims) -> tuple[Tokens, Tensor]:
+    """Its events with one timestamp for every three, and how many events each may then see."""
+    first = (torch.arange(sample.x.shape[1]) // _PAGE * _PAGE).expand(len(sample.x), -1)
+    return Tokens.from_times(sample.times.gather(1, first), dims, category=sample.category), first
+
+
+def sees_own_page(states: Callable[[Tensor], Tensor], actions: Tensor, visible: Tensor) -> bool:
+    """Whether a state changes with the actions of its own page, or of a later one."""
+    usual = states(actions)
+    for start in visible[0].unique().tolist():
+        flipped = torch.where(visible[..., None] >= start, -actions, actions)
+        if differ(usual[:, : start + _PAGE], states(flipped)[:, : start + _PAGE]):
+            return True
+    return False
 
 
 def differ(a: Tensor, b: Tensor, tolerance: float = 2e-5) -> bool:

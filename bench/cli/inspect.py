@@ -59,8 +59,8 @@ def data(source: str, as_json: bool, **given: Any) -> None:
     """
     from bench.data.load import load
     from bench.data.options import ReadOptions, parse_columns
-    from bench.data.split import Split
     from bench.report.audit_text import audit_table
+    from bench.store.settings import Settings
     from bench.workflow.auditing import audit_of
     from bench.workflow.overrides import Overrides
 
@@ -68,7 +68,7 @@ def data(source: str, as_json: bool, **given: Any) -> None:
     load_plugins(options.plugins, options.plugin_texts)
     overrides = Overrides.parse(options.settings)
     loaded = load(source, ReadOptions(parse_columns(options.columns), **overrides.reading))
-    audit = audit_of(loaded, Split.of(loaded.log, overrides.settings.get("split", "time")))
+    audit = audit_of(loaded, Settings(**overrides.settings).splits_of(loaded.log)[-1])
     show(json.dumps(audit) if as_json else audit_table(audit).text())
     if given["out"] or not as_json:
         from bench.report.pictures import audit_picture

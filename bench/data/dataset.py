@@ -20,6 +20,8 @@ class Download:
     url: str
     checksum: str = ""
     """Like `md5:0e33…`, where one is published."""
+    other_urls: tuple[str, ...] = ()
+    """Tried in turn if `url` fails. Each gives the same file, or an archive that holds it."""
 
     @property
     def name(self) -> str:
@@ -62,6 +64,8 @@ class Dataset:
     wheel_copy: WheelCopy | None = None
     synthetic: bool = False
     """If so, a column `oracle` in the events may hold the first label's true probability."""
+    unfit_for: Mapping[str, str] = field(default_factory=dict)
+    """Tasks that make no sense on it, with why. One runs only if it is asked for by name."""
     self_contained: bool = False
     """Says that `make` and `categories` read only the files that they are given. Their events are
     then cached; otherwise both are called by every command."""

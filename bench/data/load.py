@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
     from bench.data.reading.events import RawEvents
 
-PREPARATION_VERSION = 1
+PREPARATION_VERSION = 2
 """Goes up when the same file and options would give another log."""
 
 NAMED_MIN_EVENTS = 5

@@ -20,20 +20,7 @@ def with_placebo(split: Split, placebo: Placebo, keep_span: bool = True) -> Spli
     firsts, counts = log.offsets[:-1], np.diff(log.offsets)
     user = np.arange(log.users).repeat(counts)
     if placebo == "order":
-        group = user * len(PARTS)
-        for number, part in enumerate(PARTS):
-            group[split.events(part)] += number
-        order = np.lexsort((rng.random(len(log)), group))
-        return replace(
-            split,
-            log=replace(
-                log,
-                item=log.item[order],
-                labels=log.labels[order],
-                category=None if log.category is None else log.category[order],
-                oracle=None if log.oracle is None else log.oracle[order],
-            ),
-        )
+        return _shuffled(split, user, rng)
     if placebo == "offset":
         weeks = -(-split.span[1] // WEEK)  # whole weeks, so that every phase is equally likely
         time = log.time + rng.integers(weeks * WEEK, size=log.users)[user]
@@ -44,3 +31,29 @@ def with_placebo(split: Split, placebo: Placebo, keep_span: bool = True) -> Spli
         time = elapsed + (log.time[firsts] - elapsed[firsts])[user]
     span = split.span if keep_span else None
     return replace(split, log=replace(log, time=time), true_time=log.time, true_span=span)
+
+
+def _shuffled(split: Split, user: np.ndarray, rng: np.random.Generator) -> Split:
+    """Where ties are hidden a page moves whole, or its events would see each other's labels."""
+    log = split.log
+    part = np.full(len(log), len(PARTS))  # what follows a rolling origin's test part
+    for number, name in enumerate(PARTS):
+        part[split.events(name)] = number
+    place = rng.random(len(log))
+    if split.hides_ties:
+        index = np.arange(len(log))
+        place = place[split.visible_end(index)]
+        # Leave-one-out can cut a page in two. The halves stay next to each other, at the cut.
+        page = split.starts_page.cumsum()
+        is_cut = ~split.starts_page & (part != np.roll(part, 1))
+        place[np.isin(page, page[is_cut])] = 2
+        place[part != part[split.visible_end(index)]] = -1
+    order = np.lexsort((place, part, user))
+    moved = replace(
+        log,
+        item=log.item[order],
+        labels=log.labels[order],
+        category=None if log.category is None else log.category[order],
+        oracle=None if log.oracle is None else log.oracle[order],
+    )
+    return replace(split, log=moved, page_time=log.time[order])

@@ -7,11 +7,12 @@ from typing import Literal
 import numpy as np
 
 from bench.data.clock import DAY
+from bench.data.cuts import DEFAULT_CUTS, cut_times, rolling_cuts
 from bench.data.events import EventLog, ranges
 from bench.data.training_events import TrainingEvents
 
 Part = Literal["train", "valid", "test"]
-SplitKind = Literal["time", "leave-one-out"]
+SplitKind = Literal["time", "leave-one-out", "rolling"]
 PARTS: tuple[Part, ...] = ("train", "valid", "test")
 
 MAX_CATEGORIES = 255
@@ -25,29 +26,55 @@ class Split:
     train_end: np.ndarray
     """Per user, the index after the last training event."""
     valid_end: np.ndarray
+    test_end: np.ndarray
+    hides_ties: bool = False
+    """Whether an event is kept from seeing the others of its page: its user's, in its second."""
     true_time: np.ndarray | None = None
     """Where the log's own times are a placebo."""
     true_span: tuple[int, int] | None = None
     """Likewise, so that a placebo changes an encoding's input and not its scale."""
+    page_time: np.ndarray | None = None
+    """Where a placebo has moved the events: the time that each one truly had."""
 
     @classmethod
-    def of(cls, log: EventLog, kind: SplitKind = "time") -> "Split":
+    def of(cls, log: EventLog, kind: SplitKind = "time", cuts: str = DEFAULT_CUTS) -> "Split":
         starts, ends = log.offsets[:-1], log.offsets[1:]
         if kind == "leave-one-out":
             held_out = ends - starts >= 3
-            return cls(log, kind, ends - 2 * held_out, ends - held_out)
-        ranks = [len(log) * 8 // 10, len(log) * 9 // 10]
-        cut_offs = np.partition(log.time, ranks)[ranks]
-        train_end, valid_end = (
-            starts + np.add.reduceat(log.time < cut_off, starts, dtype=np.int32)
-            for cut_off in cut_offs
-        )
-        return cls(log, kind, train_end, valid_end)
+            return cls(log, kind, ends - 2 * held_out, ends - held_out, ends)
+        train_end, valid_end = (_ends_before(log, time) for time in cut_times(log, cuts))
+        return cls(log, kind, train_end, valid_end, ends)
+
+    @classmethod
+    def rolling(cls, log: EventLog, origins: int, horizon: float) -> "list[Split]":
+        """One per origin, oldest first. No event is a target of two."""
+        ends = [_ends_before(log, time) for time in rolling_cuts(log, origins, horizon)]
+        ends.append(log.offsets[1:])
+        triples = zip(ends[0::2], ends[1::2], ends[2::2], strict=False)
+        return [cls(log, "rolling", train, valid, test) for train, valid, test in triples]
 
     def bounds(self, part: Part) -> tuple[np.ndarray, np.ndarray]:
         """Per user, the first event of the part and the one after its last."""
-        edges = (self.log.offsets[:-1], self.train_end, self.valid_end, self.log.offsets[1:])
+        edges = (self.log.offsets[:-1], self.train_end, self.valid_end, self.test_end)
         return edges[PARTS.index(part)], edges[PARTS.index(part) + 1]
+
+    @cached_property
+    def starts_page(self) -> np.ndarray:
+        """For each event, whether it is the first of its page. The true times decide."""
+        times = (self.page_time, self.true_time, self.log.time)
+        time = next(each for each in times if each is not None)
+        starts = np.append(True, time[1:] != time[:-1])
+        starts[self.log.offsets[:-1]] = True
+        return starts
+
+    @cached_property
+    def _page_start(self) -> np.ndarray:
+        index = np.arange(len(self.log), dtype=np.int32)
+        return np.maximum.accumulate(index * self.starts_page)
+
+    def visible_end(self, events: np.ndarray) -> np.ndarray:
+        """For each event, the index after the last one of its user whose labels it may see."""
+        return self._page_start[events] if self.hides_ties else events
 
     def events(self, part: Part) -> np.ndarray:
         return ranges(*self.bounds(part))
@@ -122,3 +149,10 @@ class Split:
             time=self.in_training(self.log.time),
             labels=self.in_training(self.log.labels),
         )
+
+
+def _ends_before(log: EventLog, time: int) -> np.ndarray:
+    """Per user, the index after the last event before `time`."""
+    starts = log.offsets[:-1]
+    ends: np.ndarray = starts + np.add.reduceat(log.time < time, starts, dtype=np.int32)
+    return ends

@@ -58,6 +58,23 @@ def _refuse_web_page(response: Any, **_: object) -> None:
         raise TransferError("the server sent a web page")
 
 
+def download_member(url: str, target: Path, checksum: str) -> None:
+    """Take the file of `target`'s name out of an archive. The checksum is that file's."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        download(url, folder / "archive")
+        unpack(folder / "archive", [target.name], folder)
+        if not (folder / target.name).exists():
+            raise TransferError(f"it holds no {target.name}")
+        _keep_if_sound(folder / target.name, target, checksum)
+
+
+def _keep_if_sound(file: Path, target: Path, checksum: str) -> None:
+    verify(file, checksum)
+    with file.open("rb") as stream:
+        _copy(stream, target)
+
+
 def download_wheel(requirement: str, target: Path, checksum: str) -> None:
     """Fetch a wheel through pip, which knows this machine's package index. It is not installed."""
     with tempfile.TemporaryDirectory() as folder:
@@ -67,10 +84,7 @@ def download_wheel(requirement: str, target: Path, checksum: str) -> None:
             subprocess.run(command, capture_output=True, timeout=300, check=True)
         except subprocess.SubprocessError as error:
             raise TransferError("pip could not download it") from error
-        wheel = next(Path(folder).glob("*.whl"))
-        verify(wheel, checksum)
-        with wheel.open("rb") as stream:
-            _copy(stream, target)
+        _keep_if_sound(next(Path(folder).glob("*.whl")), target, checksum)
 
 
 def verify(path: Path, checksum: str) -> None:

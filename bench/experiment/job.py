@@ -6,18 +6,19 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
 from functools import lru_cache, partial
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
+import numpy as np
 import torch
 
 from bench.data.events import EventLog
-from bench.data.placebo import with_placebo
-from bench.data.split import Split
 from bench.errors import NotApplicable, describe
 from bench.experiment.environment import describe_environment
+from bench.experiment.origins import tasks_for
 from bench.experiment.screening import screen
-from bench.experiment.training import TASK_CLASSES, Trainer
-from bench.model.encoding import count_parameters
+from bench.experiment.training import Trainer
+from bench.model.encoding import Encoding, count_parameters
 from bench.model.registry import ENCODINGS
 from bench.model.torch_state import torch_state
 from bench.plugins.identity import Code
@@ -27,7 +28,7 @@ from bench.plugins.watchdog import SLOW, watched
 from bench.store.records import RunRecord
 from bench.store.settings import Settings
 from bench.store.spec import RunSpec
-from bench.tasks.metrics import Metric, metric_named
+from bench.tasks.metrics import metric_named
 from bench.tasks.rival import RIVALS
 from bench.tasks.task import Task
 
@@ -72,17 +73,17 @@ def run_job(
         if load_code:
             load_texts(job.modules)
         record = replace(record, environment=describe_environment(torch.device(device)))
-        task = open_task(job.data, spec.task, spec.settings.without_the_model())
-        size = max(1, len(task.split.log) / _EVENTS_PER_LIMIT)
+        tasks = open_tasks(job.data, spec.task, spec.settings.without_the_model())
+        size = max(1, len(tasks[0].split.log) / _EVENTS_PER_LIMIT)
         files = [file for code in (job.method_code, *job.other_code) for file in code.files]
         with torch_state(spec.settings.threads), watched(files, SLOW * size):
             if spec.is_rival:
-                record = _run_rival(record, task)
-            elif fault := screen(spec, task, job.given_options):
+                record = _run_rival(record, tasks)
+            elif fault := screen(spec, tasks[-1], job.given_options):
                 record = record.failed(fault)
             else:
                 with watched(job.method_code.files, size, slow_calls=["fit"]):
-                    record = _train(record, job, task, torch.device(device), on_epoch)
+                    record = _train(record, job, tasks, torch.device(device), on_epoch)
     except NotApplicable as reason:
         record = replace(record, status="not applicable", reason=str(reason))
     except BaseException as error:  # a plug-in's `sys.exit` too; Ctrl-C reaches only the driver
@@ -90,65 +91,93 @@ def run_job(
     return replace(record, seconds=time.perf_counter() - started)
 
 
-def split_for(log: EventLog, settings: Settings) -> Split:
-    split = Split.of(log, settings.split)
-    return with_placebo(split, settings.placebo, keep_span=settings.placebo_span == "true")
-
-
 @lru_cache(maxsize=2)
-def open_task(folder: Path, task: str, settings: Settings) -> Task:
+def open_tasks(folder: Path, task: str, settings: Settings) -> list[Task]:
     """Cached, so that a worker prepares a task once for all its runs."""
-    return TASK_CLASSES[task](split_for(EventLog.open(folder), settings))
+    return tasks_for(EventLog.open(folder), task, settings)
 
 
-def _more_metrics(settings: Settings) -> list[Metric]:
-    return [metric_named(name) for name in settings.metrics.split(",") if name]
+def checkpoints_of(path: Path, origins: int) -> list[Path]:
+    """A rolling split has a model, and so a checkpoint, for each origin."""
+    later = (path.with_stem(f"{path.stem}-{origin}") for origin in range(1, origins))
+    return [path, *later]
 
 
-def _run_rival(record: RunRecord, task: Task) -> RunRecord:
-    settings = record.spec.settings
-    rival = task.fit_rival(RIVALS.get(record.spec.method), settings.query_time == "request")
-    valid, test = task.targets("valid"), task.targets("test")
-    validation = task.measure(valid, task.predict_by_rival(rival, valid))[task.metrics[0].name]
-    scores = task.score(test, task.predict_by_rival(rival, test), _more_metrics(settings))
-    return replace(record, validation=validation.value if validation else None, **vars(scores))
+def _scored(record: RunRecord, tasks: list[Task], predictions: list[np.ndarray]) -> RunRecord:
+    """All origins' targets together, so that one user's noise is counted once."""
+    names = record.spec.settings.metrics.split(",")
+    events = np.concatenate([task.targets("test") for task in tasks])
+    more_metrics = [metric_named(name) for name in names if name]
+    scores = tasks[-1].score(events, np.concatenate(predictions), more_metrics, tasks)
+    return replace(record, **vars(scores))
+
+
+def _run_rival(record: RunRecord, tasks: list[Task]) -> RunRecord:
+    cls, settings = RIVALS.get(record.spec.method), record.spec.settings
+    validations, predictions = [], []
+    for task in tasks:
+        rival = task.fit_rival(cls, settings.query_time == "request")
+        valid = task.targets("valid")
+        primary = task.measure(valid, task.predict_by_rival(rival, valid))[task.metrics[0].name]
+        validations += [primary.value] if primary else []
+        predictions.append(task.predict_by_rival(rival, task.targets("test")))
+    record = replace(record, validation=fmean(validations), clockless=cls.clockless)
+    return _scored(record, tasks, predictions)
 
 
 def _train(
-    record: RunRecord, job: Job, task: Task, device: torch.device, on_epoch: OnEpoch | None
+    record: RunRecord, job: Job, tasks: list[Task], device: torch.device, on_epoch: OnEpoch | None
 ) -> RunRecord:
+    """The curves, weights and sizes on record are those of the last origin."""
     spec = job.spec
     make_encoding = partial(ENCODINGS.get(spec.method), **spec.options)
-    trainer = Trainer(task, make_encoding, spec.settings, spec.seed, device)
-    trainer.fit(job.checkpoint, on_epoch)
-    if job.checkpoint and job.keep_model:
-        trainer.save(job.checkpoint)
-    progress = trainer.progress
+    checkpoints = checkpoints_of(job.checkpoint, len(tasks)) if job.checkpoint else None
+    progresses, predictions, undertrained = [], [], False
+    for origin, task in enumerate(tasks):
+        checkpoint = checkpoints[origin] if checkpoints else None
+        trainer = Trainer(task, make_encoding, spec.settings, spec.seed, device)
+        trainer.fit(checkpoint, on_epoch)
+        if checkpoint and (job.keep_model or task is not tasks[-1]):
+            trainer.save(checkpoint)
+        progresses.append(trainer.progress)
+        undertrained |= trainer.is_undertrained
+        if not spec.trial:
+            record = replace(record, encoding_state=_state_of(trainer.model.encoding))
+            predictions.append(_test(trainer))
+
+    encoding = trainer.model.encoding
     record = replace(
         record,
-        validation=progress.best,
-        curves=progress.curves,
-        best_epoch=progress.best_epoch,
-        undertrained=not trainer.ran_out_of_patience and progress.epoch - progress.best_epoch <= 1,
-        dims=asdict(trainer.model.encoding.dims),
+        validation=fmean(progress.best for progress in progresses),
+        curves=trainer.progress.curves,
+        best_epoch=trainer.progress.best_epoch,
+        undertrained=undertrained,
+        dims=asdict(encoding.dims),
+        is_control=encoding.is_control,
     )
-    return record if spec.trial else _test(record, trainer)
+    if spec.trial:
+        return record
+    record = _scored(record, tasks, predictions)
+    seconds = sum(progress.training_seconds for progress in progresses)
+    costs = {
+        "parameters": count_parameters(trainer.model),
+        "encoding_parameters": count_parameters(encoding),
+        "train_targets_per_s": sum(progress.targets for progress in progresses) / seconds,
+    }
+    return replace(record, metrics=record.metrics | costs)
 
 
-def _test(record: RunRecord, trainer: Trainer) -> RunRecord:
-    settings, progress, encoding = trainer.settings, trainer.progress, trainer.model.encoding
-    state = {
+def _state_of(encoding: Encoding) -> dict[str, np.ndarray]:
+    return {
         name: (value.float() if value.dtype == torch.bfloat16 else value).cpu().numpy().copy()
         for name, value in encoding.state_dict().items()
         if isinstance(value, torch.Tensor)
     }
+
+
+def _test(trainer: Trainer) -> np.ndarray:
+    settings = trainer.settings
     length = settings.test_length or settings.max_length
     if length > settings.max_length:
-        encoding.stretch(length / settings.max_length)
-    scores = trainer.task.score(*trainer.predict("test", length), _more_metrics(settings))
-    scores.metrics |= {
-        "parameters": count_parameters(trainer.model),
-        "encoding_parameters": count_parameters(encoding),
-        "train_targets_per_s": progress.targets / progress.training_seconds,
-    }
-    return replace(record, encoding_state=state, **vars(scores))
+        trainer.model.encoding.stretch(length / settings.max_length)
+    return trainer.predict("test", length)[1]

@@ -86,6 +86,7 @@ class Progress:
     curves: dict[str, list[float | None]] = field(default_factory=dict)
     training_seconds: float = 0.0
     targets: int = 0
+    steps: int = 0
 
 
 class Trainer:
@@ -101,11 +102,12 @@ class Trainer:
     ) -> None:
         self.task, self.settings, self.seed, self.device = task, settings, seed, device
         reseed(self.seed, "encoding")
-        encoding = make_encoding(dims_for(task.split, settings, task.extra_passes))
+        backbone = BACKBONES.get(settings.backbone)
+        extra_passes = task.model_class(backbone).extra_passes(task)
+        encoding = make_encoding(dims_for(task.split, settings, extra_passes))
         if encoding.overrides("fit"):
             encoding.fit(task.split.training_events.copy())
         reseed(self.seed, "backbone")
-        backbone = BACKBONES.get(settings.backbone)
         self.model = task.model(architecture(settings), backbone, encoding, settings.negatives)
         self.model.to(device)
         # Decay would pull an encoding's frequencies and gates to zero, so it is spared.
@@ -132,7 +134,10 @@ class Trainer:
 
     def batch(self, windows: Windows) -> Batch:
         request_time = self.settings.query_time == "request"
-        return make_batch(self.task.split, windows, self.task.ahead, request_time, self.device)
+        task = self.task
+        return make_batch(
+            task.split, windows, task.ahead, request_time, self.device, self.model.counted(task)
+        )
 
     def step(self, batch: Batch, usual_targets: float) -> Tensor:
         """Dividing by the usual count, not this batch's, weighs short and long windows alike."""
@@ -178,6 +183,7 @@ class Trainer:
         for step, (loss, count) in enumerate(self.steps(), start=1):
             total += loss
             targets += count
+            self.progress.steps += 1
             torch._foreach_lerp_(means, weights, 1 / step)
         mean_loss = total.item() / targets
         self.progress.epoch += 1
@@ -216,7 +222,18 @@ class Trainer:
 
     @property
     def ran_out_of_patience(self) -> bool:
-        return 0 < self.settings.patience <= self.progress.epoch - self.progress.best_epoch
+        progress = self.progress
+        epochs_waited = progress.epoch - progress.best_epoch
+        steps_waited = epochs_waited * progress.steps / max(1, progress.epoch)
+        return (
+            0 < self.settings.patience <= epochs_waited
+            and steps_waited >= self.model.backbone.patience_steps
+        )
+
+    @property
+    def is_undertrained(self) -> bool:
+        """Whether it met the epoch limit while still improving."""
+        return not self.ran_out_of_patience and self.progress.epoch - self.progress.best_epoch <= 1
 
     def fit(
         self, checkpoint: Path | None = None, on_epoch: Callable[[int], None] | None = None

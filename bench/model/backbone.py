@@ -37,6 +37,9 @@ class Backbone(nn.Module):
     task_models: ClassVar[Mapping[str, Any]] = {}
     """For built-in backbones: by task, the model to stand in, in place of the task's own."""
 
+    patience_steps: ClassVar[int] = 0
+    """Training waits at least this many steps for an improvement, however short an epoch is."""
+
     def __init__(self, shape: Architecture) -> None:
         super().__init__()
         self.shape = shape

@@ -49,6 +49,9 @@ class Encoding(nn.Module):
     search_space: ClassVar[SearchSpace] = {}
     """The options that `tune` varies."""
 
+    is_control: ClassVar[bool] = False
+    """Whether it adds nothing but noise. A table says so where a winner is not ahead of it."""
+
     logit_scale: float = 1.0
     """Multiplies every query-key product, as YaRN needs."""
 

@@ -51,10 +51,17 @@ class Block(nn.Module):
         state = self.attention_norm(x)
         q, k = self.query(state), self.key(state)
         v = self.value(state if actions is None else state + actions)
-        mixed = attend(attention, self.layer, self.heads, q, k, v, self.no_history)
-        x = self.dropout(self.output(mixed), x)
+        x = self.dropout(self.output(self.attend(attention, q, k, v)), x)
         out: Tensor = self.dropout(self.feed_forward(x), x)
         return out
+
+    def attend(self, attention: Attention, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        return attend(attention, self.layer, self.heads, q, k, v, self.no_history)
+
+
+def split_heads(heads: int, *tensors: Tensor) -> list[Tensor]:
+    """Each `[B, S, width]` as `[B, S, heads, head]`, in the first one's precision."""
+    return [each.to(tensors[0].dtype).unflatten(-1, (heads, -1)) for each in tensors]
 
 
 def attend(
@@ -66,20 +73,23 @@ def attend(
     v: Tensor,
     no_history: Tensor | None = None,
 ) -> Tensor:
-    """Attention over `[B, S, width]`; `no_history` fills the first step where that is empty."""
-    q, k, v = (each.unflatten(-1, (heads, -1)) for each in (q, k, v.to(q.dtype)))
-    mixed = attention(layer, q, k, v).flatten(2)
+    """Attention over `[B, S, width]`; `no_history` is what an event gets that sees none."""
+    mixed = attention(layer, *split_heads(heads, q, k, v)).flatten(2)
     if no_history is None:
         return mixed
-    return mixed + nn.functional.pad(no_history[None], (0, 0, 0, mixed.shape[1] - 1))
+    return mixed + attention.is_blind[..., None] * no_history
 
 
 class Transformer(Backbone):
     def __init__(self, shape: Architecture) -> None:
         super().__init__(shape)
         self.dropout = Dropout(shape.dropout)
-        self.blocks = nn.ModuleList(Block(shape, layer) for layer in range(shape.layers))
+        self.blocks = nn.ModuleList(self.block(shape, layer) for layer in range(shape.layers))
         self.norm = nn.LayerNorm(shape.width)
+
+    @staticmethod
+    def block(shape: Architecture, layer: int) -> nn.Module:
+        return Block(shape, layer)
 
     def forward(self, x: Tensor, attention: Attention, actions: Tensor | None = None) -> Tensor:
         x = self.dropout(x)

@@ -9,9 +9,11 @@ from importlib.metadata import entry_points
 from types import CodeType
 from typing import Any, Generic, TypeVar
 
+from bench.defaults import LATER_NAMES
 from bench.errors import InputError, unknown
 from bench.plugins.loading import import_plugin, is_loading
 from bench.plugins.modules import file_of, is_harness, source_of
+from bench.terminal import say
 
 Entry = TypeVar("Entry")
 
@@ -68,6 +70,8 @@ class Registry(Generic[Entry]):
                 f"{name!r} cannot name {self.kind}s: use letters, digits, '-' and '_'."
             )
         origin = Origin.of_caller()
+        if name in LATER_NAMES and not origin.module.startswith("bench."):
+            self._give_way(name)
         if self.namespace == ROWS:  # both kinds must be known, whichever the program has used
             importlib.import_module("bench.model.registry")
             importlib.import_module("bench.tasks.rival")
@@ -78,6 +82,11 @@ class Registry(Generic[Entry]):
                 registry._refuse_if_taken(name, origin)
         self._entries[name] = entry
         self._origins[name] = origin
+
+    def _give_way(self, name: str) -> None:
+        if name in self.names() and self._origins[name].module.startswith("bench."):
+            say(f"Your {self.kind} {name!r} takes the place of the built-in one of that name.")
+            self.remove(name)
 
     def _refuse_if_taken(self, name: str, new: Origin) -> None:
         """Running a file or a cell again may replace an entry, and so may a script's loop."""

@@ -4,11 +4,11 @@ A thread looks at the watched thread's stack now and then, so the calls themselv
 """
 
 import ctypes
+import gc
 import math
 import os
 import sys
 import threading
-import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,6 +20,7 @@ DEFAULT_SECONDS = 60.0
 SLOW = 30
 """How many times as long a call may take that works through the whole log."""
 _GRACE_SECONDS = 3.0
+_LOOKING = threading.Lock()
 
 last_resort: Callable[[str], object] | None = None
 """Given the fault, ends the process. It is for a call that sleeps, or swallows the interruption."""
@@ -62,25 +63,29 @@ class _Watch(threading.Thread):
         self.seconds = seconds
         self.slow_calls = slow_calls
         self.watched_thread = threading.get_ident()
-        self.callers = set(_stack(self.watched_thread))
+        self.callers = set(_stack(sys._getframe()))
         self.ended = threading.Event()
         self.fault = ""
 
     def run(self) -> None:
-        call, since = None, 0.0
-        while not self.ended.wait(min(1.0, self.seconds / 4)):
+        """Time is counted in looks, so that a suspended process does not seem to have hung."""
+        call, waited = None, 0.0
+        pause = min(1.0, self.seconds / 4)
+        while not self.ended.wait(pause):
+            waited += pause
             frames = self._plugin_frames()
             if not frames or frames[-1] is not call:
-                call, since = frames[-1] if frames else None, time.monotonic()
+                call, waited = frames[-1] if frames else None, 0.0
                 continue
             name = frames[-1].f_code.co_name
             limit = self.seconds * (SLOW if name in self.slow_calls else 1)
-            if time.monotonic() - since > limit:
+            if waited > limit:
                 self._interrupt(name, limit, innermost=frames[0])
                 return
 
     def _plugin_frames(self) -> list[FrameType]:
-        frames = (frame for frame in _stack(self.watched_thread) if frame not in self.callers)
+        stack = _stack(_current_frame(self.watched_thread))
+        frames = (frame for frame in stack if frame not in self.callers)
         return [frame for frame in frames if frame.f_code.co_filename in self.files]
 
     def _interrupt(self, call: str, limit: float, innermost: FrameType) -> None:
@@ -95,9 +100,20 @@ class _Watch(threading.Thread):
             last_resort(self.fault)
 
 
-def _stack(thread: int) -> Iterator[FrameType]:
+def _current_frame(thread: int) -> FrameType | None:
+    """In Python 3.11, a garbage collection within `_current_frames` can deadlock the process."""
+    with _LOOKING:
+        was_collecting = gc.isenabled()
+        gc.disable()
+        try:
+            return sys._current_frames().get(thread)
+        finally:
+            if was_collecting:
+                gc.enable()
+
+
+def _stack(frame: FrameType | None) -> Iterator[FrameType]:
     """Innermost first."""
-    frame: FrameType | None = sys._current_frames().get(thread)
     while frame:
         yield frame
         frame = frame.f_back

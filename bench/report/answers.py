@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from bench.analysis.ablation import Ablation
 from bench.analysis.comparison import Comparison
 from bench.analysis.leaderboard import Cell, Leaderboard
+from bench.report.caveats import caveat_sentences, headroom_sentences
 from bench.report.table import interval
 
 _FIRST_LOOK = "One seed is a first look, and decides nothing."
@@ -17,15 +18,12 @@ def board_answer(board: Leaderboard) -> str:
     name, best = next(iter(cells.items()))
     metric = f"the best {board.primary.title}," if len(cells) > 1 else board.primary.title
     words = [f"{name} has {metric} {best.value.mean:.4f}."]
-    leader = next(iter(board.cells))
-    if leader != name:
-        words.append(f"The rival {leader} is ahead of every encoding.")
     compared = {name: cell for name, cell in cells.items() if cell.delta}
     if _has_one_seed(board):
         words.append(_FIRST_LOOK)
     elif compared:
         words.append(_verdicts(compared, board.baseline))
-    return " ".join(words)
+    return " ".join([*words, *caveat_sentences(board), *headroom_sentences(board)])
 
 
 def ablation_answer(ablation: Ablation) -> str:

@@ -44,6 +44,7 @@ def _leaderboard_files(tables: Tables) -> dict[str, str]:
         "runs.csv": csv_text(frames.RUNS_COLUMNS, frames.run_lines(boards)),
         "leaderboard.csv": csv_text(frames.LEADERBOARD_COLUMNS, frames.leaderboard_lines(boards)),
         "slices.csv": csv_text(frames.SLICES_COLUMNS, frames.slice_lines(boards)),
+        "headroom.csv": csv_text(frames.HEADROOM_COLUMNS, frames.headroom_lines(boards)),
         **pages("leaderboard", [*shown, *summary_tables(boards)], tables.skipped),
     }
 

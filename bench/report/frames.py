@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from bench.analysis.ablation import Ablation
+from bench.analysis.controls import headrooms
 from bench.analysis.leaderboard import Cell, Leaderboard
 from bench.analysis.naming import TableName
 from bench.analysis.statistics import Estimate
@@ -14,7 +15,7 @@ from bench.store.setup import SetUp
 Line = dict[str, Any]
 
 _PLACE = ("dataset", "task", "setup")
-_SETUP = ("profile", "backbone")
+_SETUP = ("profile", "backbone", "tied_labels")
 RUNS_COLUMNS = ("run_id", *_PLACE, "encoding", "seed", "metric", "value", *_SETUP)
 _STATISTICS = (
     *_PLACE,
@@ -31,6 +32,13 @@ TUNING_COLUMNS = (
     *_SETUP,
 )
 
+HEADROOM_COLUMNS = (
+    *_PLACE,
+    *("rival", "metric", "without_clock", "with_clock"),
+    *("delta", "delta_low", "delta_high", "p_value", "verdict"),
+    *_SETUP,
+)
+
 _UNDEFINED = Estimate(math.nan)
 
 
@@ -42,6 +50,7 @@ def place_of(name: TableName, setup: SetUp) -> Line:
         "synthetic": name.synthetic,
         "profile": setup.profile,
         "backbone": setup.settings.backbone,
+        "tied_labels": setup.settings.tied_labels,
     }
 
 
@@ -65,6 +74,22 @@ def slice_lines(boards: Iterable[Leaderboard]) -> Iterator[Line]:
         for name, targets in board.slices.items():
             about = {"metric": board.primary.name, "slice": name, "targets": targets}
             yield from (line | about for line in _column_lines(board, name) if line["seeds"])
+
+
+def headroom_lines(boards: Iterable[Leaderboard]) -> Iterator[Line]:
+    for board in boards:
+        for headroom in headrooms(board):
+            yield place_of(board.name, board.setup) | {
+                "rival": headroom.reference.method,
+                "metric": headroom.metric,
+                "without_clock": headroom.reference_mean,
+                "with_clock": headroom.row.mean(headroom.metric),
+                "delta": headroom.delta.mean,
+                "delta_low": headroom.delta.interval[0],
+                "delta_high": headroom.delta.interval[1],
+                "p_value": headroom.p_value,
+                "verdict": headroom.verdict,
+            }
 
 
 def ablation_lines(ablations: Iterable[Ablation]) -> Iterator[Line]:

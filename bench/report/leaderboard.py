@@ -3,23 +3,26 @@
 from collections.abc import Iterator
 from typing import Any
 
+from bench.analysis.controls import Caveat, caveats
 from bench.analysis.leaderboard import Cell, Leaderboard, standings
 from bench.analysis.rows import Row
 from bench.grouping import grouped
+from bench.report.caveats import caveat_sentences, caveat_words, headroom_sentences
 from bench.report.table import Table, interval, number
 
 FIRST_LOOK = "One seed is a first look: it gives no interval and no verdict. Use --seeds 5."
 
 
 def leaderboard_table(board: Leaderboard, audit: dict[str, Any] | None = None) -> Table:
-    lines = [_line(board, row) for row in board.rows]
+    found = caveats(board)
+    lines = [_line(board, row, found.get(row.method)) for row in board.rows]
     notes = _notes(board) + ([f"Time audit: {audit['conclusion']}"] if audit else [])
     columns = [heading for heading, _ in lines[0]]
     rows = [[text for _, text in line] for line in lines]
     return Table(board.name.title, columns, rows, notes).without_empty_columns()
 
 
-def _line(board: Leaderboard, row: Row) -> list[tuple[str, str]]:
+def _line(board: Leaderboard, row: Row, caveat: Caveat | None) -> list[tuple[str, str]]:
     """Each cell with its column's heading."""
 
     def mean(metric: str, style: str) -> str:
@@ -50,7 +53,7 @@ def _line(board: Leaderboard, row: Row) -> list[tuple[str, str]]:
         ("targets/s", mean("train_targets_per_s", ",.0f")),
         ("seeds", str(len(row.finished)) if is_trained else ""),
         ("trials", str(board.setup.trials) if board.setup.trials and not row.is_rival else ""),
-        ("note", row_note(row)),
+        ("note", row_note(row, caveat)),
     ]
 
 
@@ -62,10 +65,12 @@ def p_value_text(p_value: float) -> str:
     return "<0.001" if p_value < 0.001 else number(p_value, ".3f")
 
 
-def row_note(row: Row) -> str:
+def row_note(row: Row, caveat: Caveat | None = None) -> str:
     failures = sum(record.status == "failed" for record in row.records)
     notes = {
         "rival": row.is_rival,
+        "control": any(record.is_control for record in row.records),
+        caveat_words(caveat): caveat,
         "undertrained": row.undertrained,
         f"{failures} failed": failures,
         "not applicable": any(record.status == "not applicable" for record in row.records),
@@ -81,6 +86,7 @@ def _notes(board: Leaderboard) -> list[str]:
             f"{board.name.dataset},{board.setup.data.name}` sets it beside the latest."
         )
     notes += board.finished[0].notes if board.finished else []
+    notes += [*caveat_sentences(board), *headroom_sentences(board)]
     seed_counts = {len(row.finished) for row in board.encodings if row.finished}
     if 1 in seed_counts:
         notes.append(FIRST_LOOK)

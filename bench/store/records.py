@@ -32,6 +32,10 @@ class RunRecord:
     best_epoch: int = 0
     undertrained: bool = False
     """It met the epoch limit while still improving."""
+    is_control: bool = False
+    """Its encoding knows nothing that the baseline does not, so a winner should be ahead of it."""
+    clockless: str = ""
+    """For a rival that reads the clock, the same one without."""
     slices: dict[str, float] = field(default_factory=dict)
     slice_targets: dict[str, int] = field(default_factory=dict)
     influence: Mapping[str, np.ndarray] = field(default_factory=dict)

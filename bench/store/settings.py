@@ -3,13 +3,26 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from bench.data.cuts import DEFAULT_CUTS
+from bench.data.events import EventLog
 from bench.data.placebo import Placebo
+from bench.data.split import Split, SplitKind
 from bench.defaults import PROFILES
 from bench.errors import InputError
 
 SEARCHED = ("lr", "dropout", "weight_decay")
 """What tuning varies for every encoding, unless `--set` has fixed it."""
-_OF_THE_TASK = ("split", "query_time", "placebo", "placebo_span", "metrics")
+_OF_THE_TASK = (
+    "split",
+    "query_time",
+    "placebo",
+    "placebo_span",
+    "metrics",
+    "tied_labels",
+    "cuts",
+    "origins",
+    "horizon",
+)
 
 
 @dataclass(frozen=True)
@@ -17,7 +30,8 @@ class Settings:
     """All that decides a run, beyond its data, task, encoding and seed.
 
     Run ids hash only departures from these defaults, so that a new setting leaves old ids as they
-    are. A default therefore never changes; a profile may.
+    are. A default therefore never changes; a profile may, and the profiles do have another
+    `backbone` and `tied_labels`.
     """
 
     d_model: int = 32
@@ -43,7 +57,7 @@ class Settings:
     """Sampled items per batch for next-item training; 0 for the full softmax."""
     precision: Literal["float32", "bfloat16"] = "float32"
     threads: int = 1
-    split: Literal["time", "leave-one-out"] = "time"
+    split: SplitKind = "time"
     query_time: Literal["request", "last-event"] = "request"
     placebo: Placebo = "none"
     test_length: int = 0
@@ -53,6 +67,12 @@ class Settings:
     """More than the task's usual ones, with commas between."""
     placebo_span: Literal["true", "own"] = "true"
     """Whether fake times are scaled by the true times' training span, or by their own."""
+    tied_labels: Literal["hidden", "visible"] = "visible"
+    """Whether an event sees the labels of its user's others with the same timestamp."""
+    cuts: str = DEFAULT_CUTS
+    origins: int = 5
+    horizon: float = 0.01
+    """The share of the events in each rolling origin's validation part, and in its test part."""
 
     def __post_init__(self) -> None:
         may_be_zero = (
@@ -69,6 +89,11 @@ class Settings:
                 raise InputError(f"{name} is {value}, but must be {least}.")
         if self.dropout > 0.99:
             raise InputError(f"dropout is {self.dropout}, but must be at most 0.99.")
+        if 2 * self.origins * self.horizon >= 1:
+            raise InputError(
+                f"origins={self.origins} with horizon={self.horizon} leave nothing to train on. "
+                "Each origin takes two horizons, so lower either."
+            )
         if self.d_model % self.heads or self.d_model < 2 * self.heads:
             raise InputError(
                 f"d_model={self.d_model} does not divide into heads={self.heads} of width 2 or "
@@ -84,6 +109,12 @@ class Settings:
 
     def departures(self, other: "Settings") -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if value != getattr(other, key)}
+
+    def splits_of(self, log: EventLog) -> list[Split]:
+        """One, or one for each rolling origin; always made on the true times."""
+        if self.split == "rolling":
+            return Split.rolling(log, self.origins, self.horizon)
+        return [Split.of(log, self.split, self.cuts)]
 
     def without_the_model(self) -> "Settings":
         """Those that decide a rival's result."""

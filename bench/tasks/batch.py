@@ -26,6 +26,16 @@ class Batch:
     """`[T]`."""
     events: np.ndarray
     """`[T]`: the events that those steps predict."""
+    counted: Tensor | None = None
+    """`[B, S, features]`: what the model has had counted for each event, beyond any window."""
+    visible: Tensor | None = None
+    """`[B, S]`: how many of the window's events each sees, where ties make that fewer than all
+    the earlier ones."""
+
+    @property
+    def window_items(self) -> Tensor:
+        """`[T, S]`: the items of each target's window."""
+        return self.item[self.scored // self.item.shape[1]]
 
     def at_targets(self, x: Tensor) -> Tensor:
         """`[B, S, ...]` to `[T, ...]`."""
@@ -34,7 +44,12 @@ class Batch:
 
 
 def make_batch(
-    split: Split, windows: Windows, ahead: int, request_time: bool, device: torch.device
+    split: Split,
+    windows: Windows,
+    ahead: int,
+    request_time: bool,
+    device: torch.device,
+    counted: np.ndarray | None = None,
 ) -> Batch:
     """Padding repeats a window's last event, so that it holds nothing from the future."""
     log = split.log
@@ -63,6 +78,7 @@ def make_batch(
     if ahead and request_time:
         # The request's time is known when serving; its category would give the answer away.
         query = replace(key, time=tensor(time[:, 1:]), clock=tensor(clock[:, 1:]), one_ahead=True)
+    visible = None if ahead else _visible(split, windows, events)
     return Batch(
         item=tensor(item[:, :length]),
         labels=tensor(log.labels[events[:, :length]].astype(np.float32)),
@@ -71,4 +87,15 @@ def make_batch(
         scored=tensor(np.flatnonzero(scored)),
         target_item=tensor(item[:, ahead:][scored]),
         events=events[:, ahead:][scored],
+        counted=None if counted is None else tensor(counted[events[:, :length]]),
+        visible=None if visible is None else tensor(visible),
     )
+
+
+def _visible(split: Split, windows: Windows, events: np.ndarray) -> np.ndarray | None:
+    """A window that starts within a page has nothing to show to the rest of that page."""
+    ends = split.visible_end(events)
+    if (ends == events).all():
+        return None
+    counts: np.ndarray = (ends - windows.start[:, None]).clip(min=0)
+    return counts

@@ -1,24 +1,40 @@
 """The paper's task: predict each action on an item, from the actions on earlier ones."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import pairwise
+from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from bench.data.split import Part
-from bench.model.attention import Attention
 from bench.model.backbone import Architecture, Backbone
 from bench.model.encoding import Encoding
 from bench.model.transformer import attend
 from bench.tasks.batch import Batch
+from bench.tasks.histories import PAIR_PRIOR, USER_PRIOR, Histories
 from bench.tasks.metrics import Measure, Metric, mean_of, require_finite
-from bench.tasks.rival import Rival
+from bench.tasks.rival import Events, Rival
 from bench.tasks.task import Model, Task
 
 UNKNOWN_ITEM_RATE = 0.1
 """Items are hidden this often in training, so that the unknown item's embedding is learned."""
+
+
+def hide_items(item: Tensor, share: float) -> Tensor:
+    return item * (torch.rand(item.shape, device=item.device) >= share)
+
+
+def head_of(shape: Architecture, labels: int) -> nn.Module:
+    """From an event's state and its pooled history to a logit per label."""
+    widths = (2 * shape.width, *shape.head_widths)
+    layers: list[nn.Module] = []
+    for inputs, outputs in pairwise(widths):
+        layers += [nn.Linear(inputs, outputs), nn.ReLU()]
+    return nn.Sequential(*layers, nn.Linear(widths[-1], labels))
 
 
 class EngagementModel(Model):
@@ -29,27 +45,25 @@ class EngagementModel(Model):
     ) -> None:
         super().__init__()
         rates = torch.tensor(task.training_rates(), dtype=torch.float32)
-        self.shape = shape
         self.items = nn.Embedding(task.split.items + 1, shape.width)
         nn.init.normal_(self.items.weight, std=0.05)
         self.actions = nn.Linear(len(rates), shape.width, bias=False)
         self.backbone = backbone(shape)
         self.similarity = nn.Linear(shape.width, shape.width)
         self.no_history = nn.Parameter(torch.zeros(shape.width))
-        widths = (2 * shape.width, *shape.head_widths)
-        self.head = nn.Sequential(
-            *(each for a, b in pairwise(widths) for each in (nn.Linear(a, b), nn.ReLU())),
-            nn.Linear(widths[-1], len(rates)),
-        )
+        self.head = head_of(shape, len(rates))
         self.rates = nn.Buffer(rates)
         self.encoding = encoding
 
+    @classmethod
+    def extra_passes(cls, task: Task) -> int:
+        return 1
+
     def forward(self, batch: Batch) -> Tensor:
         """`[T, labels]` logits."""
-        shape, item = self.shape, batch.item
-        if self.training:
-            item = item * (torch.rand(item.shape, device=item.device) >= UNKNOWN_ITEM_RATE)
-        attention = Attention(self.encoding, batch.query, batch.key, True, shape.attention_scale)
+        shape = self.backbone.shape
+        item = hide_items(batch.item, UNKNOWN_ITEM_RATE) if self.training else batch.item
+        attention = self.attention(batch)
         actions = self.actions(2 * (batch.labels - self.rates))
         x = self.encoding.embed(self.items(item), batch.query, batch.key)
         state = self.backbone(x, attention, actions)
@@ -59,15 +73,19 @@ class EngagementModel(Model):
         return logits.float() + self.rates.logit()
 
     def loss(self, batch: Batch) -> Tensor:
-        labels = batch.at_targets(batch.labels)
-        total = nn.functional.binary_cross_entropy_with_logits(self(batch), labels, reduction="sum")
-        return total / labels.shape[1]
+        return Engagement.loss_of(self(batch), batch)
 
 
 class Engagement(Task):
     name = "engagement"
     ahead = 0
-    extra_passes = 1
+    plain_model = EngagementModel
+
+    @staticmethod
+    def loss_of(logits: Tensor, batch: Batch) -> Tensor:
+        labels = batch.at_targets(batch.labels)
+        total = nn.functional.binary_cross_entropy_with_logits(logits, labels, reduction="sum")
+        return total / labels.shape[1]
 
     def obstacle(self) -> str | None:
         labels = self.split.log.labels
@@ -88,11 +106,27 @@ class Engagement(Task):
         rates: np.ndarray = (labels.sum(axis=0) + 0.5) / (len(labels) + 1)
         return rates
 
+    @cached_property
+    def counts(self) -> np.ndarray:
+        """`[events, 2 + 3 · labels]`: the logit of the item's rate, and then, for the user and for
+        the pair of both, the events so far and how far their labels were above their items' rates."""
+        events = Events.of(self.split, self.targets("valid"), True, False)
+        rate = events.item_rate
+        histories = Histories(events, np.arange(len(rate)))
+        columns = [np.log(rate / (1 - rate))]
+        for runs, prior in ((histories.of_user, USER_PRIOR), (histories.of_pair, PAIR_PRIOR)):
+            columns += [
+                np.log1p(runs.count) / 4,
+                4 * runs.sum(events.labels - rate) / (runs.count + prior),
+            ]
+        return np.hstack(columns, dtype=np.float32)
+
     def model(
         self, shape: Architecture, backbone: type[Backbone], encoding: Encoding, negatives: int = 0
     ) -> Model:
-        cls: type[EngagementModel] = backbone.task_models.get(self.name, EngagementModel)
-        return cls(self, replace(shape, has_actions=True), backbone, encoding)
+        shape = replace(shape, has_actions=True)
+        model: Model = self.model_class(backbone)(self, shape, backbone, encoding)
+        return model
 
     def predict(self, model: Model, batch: Batch) -> np.ndarray:
         logits: np.ndarray = model(batch).cpu().numpy()
@@ -127,9 +161,10 @@ class Engagement(Task):
         logits = np.log(true / (1 - true))
         return {"oracle_ne": self.metrics[0].measure(log.labels[events, 0], logits)}
 
-    def notes(self, events: np.ndarray) -> list[str]:
+    def notes(self, origins: Sequence[Self]) -> list[str]:
         log = self.split.log
-        unseen = int((self.split.item(events) == 0).sum())
+        events = np.concatenate([task.targets("test") for task in origins])
+        unseen = sum(int((task.split.item(task.targets("test")) == 0).sum()) for task in origins)
         return [f"{len(events):,} test targets, {unseen:,} with an item unseen in training."] + [
             f"The label {name!r} has one class in the test part, so its metrics are undefined "
             "and left out of the means."

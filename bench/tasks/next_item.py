@@ -1,7 +1,8 @@
 """The field's task: rank the whole catalogue for the next event."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import torch
@@ -35,7 +36,6 @@ class NextItemModel(Model):
     ) -> None:
         super().__init__()
         counts = torch.from_numpy(task.counts)
-        self.shape = shape
         self.negatives = negatives
         self.items = nn.Embedding(len(counts) + 1, shape.width)
         nn.init.normal_(self.items.weight, std=0.02)
@@ -50,24 +50,37 @@ class NextItemModel(Model):
         """Row i is item i + 1."""
         return self.items.weight[1:]
 
+    def states(self, batch: Batch, attention: Attention) -> Tensor:
+        """`[B, S, width]`, whose products with the catalogue are the scores."""
+        x = self.items(batch.item) * self.backbone.shape.width**0.5
+        states: Tensor = self.backbone(self.encoding.embed(x, batch.query, batch.key), attention)
+        return states
+
     def forward(self, batch: Batch) -> Tensor:
-        """`[T, width]` states, whose products with the catalogue are the scores."""
-        shape = self.shape
-        attention = Attention(self.encoding, batch.query, batch.key, False, shape.attention_scale)
-        x = self.encoding.embed(self.items(batch.item) * shape.width**0.5, batch.query, batch.key)
-        return batch.at_targets(self.backbone(x, attention))
+        """`[T, width]`: the targets' states."""
+        return batch.at_targets(self.states(batch, self.attention(batch)))
 
     def loss(self, batch: Batch) -> Tensor:
-        state, target = self(batch), batch.target_item - 1
+        return self.cross_entropy(self(batch), batch)
+
+    def cross_entropy(self, state: Tensor, batch: Batch, also: Tensor | None = None) -> Tensor:
+        """`also` is the logarithm of a probability to add to each target's."""
+        target = batch.target_item - 1
         if not self.negatives:
-            return full_cross_entropy(state, self.catalogue, target)
+            return full_cross_entropy(state, self.catalogue, target, also)
         sample = torch.multinomial(self.proposal, self.negatives, replacement=True)
-        return sampled_cross_entropy(state, self.catalogue, target, sample, self.proposal)
+        return sampled_cross_entropy(state, self.catalogue, target, sample, self.proposal, also)
+
+    def scorer(self, batch: Batch) -> Callable[[slice], Tensor]:
+        """A function that gives some of the targets' `[rows, items]` scores."""
+        state, catalogue = self(batch).float(), self.catalogue
+        return lambda rows: state[rows] @ catalogue.T
 
 
 class NextItem(Task):
     name = "next-item"
     ahead = 1
+    plain_model = NextItemModel
 
     def targets(self, part: Part) -> np.ndarray:
         starts, ends = self.split.bounds(part)
@@ -87,16 +100,14 @@ class NextItem(Task):
     def model(
         self, shape: Architecture, backbone: type[Backbone], encoding: Encoding, negatives: int = 0
     ) -> Model:
-        cls: type[NextItemModel] = backbone.task_models.get(self.name, NextItemModel)
-        return cls(self, shape, backbone, encoding, negatives)
+        model: Model = self.model_class(backbone)(self, shape, backbone, encoding, negatives)
+        return model
 
     def predict(self, model: Model, batch: Batch) -> np.ndarray:
         assert isinstance(model, NextItemModel)
-        state = model(batch).float()
-        with torch.autocast(state.device.type, enabled=False):  # bfloat16 scores would tie
-            return self.ranks(
-                lambda rows: state[rows] @ model.catalogue.T, batch.events, state.device
-            )
+        scores_of, device = model.scorer(batch), batch.item.device
+        with torch.autocast(device.type, enabled=False):  # bfloat16 scores would tie
+            return self.ranks(scores_of, batch.events, device)
 
     def ranks(
         self, scores_of: Callable[[slice], Tensor], events: np.ndarray, device: torch.device
@@ -135,12 +146,12 @@ class NextItem(Task):
     ) -> dict[str, Measure | None]:
         return {metric.name: metric.measure(predictions)}
 
-    def notes(self, events: np.ndarray) -> list[str]:
-        total = self.split.size("test")
-        dropped = total - len(events)
+    def notes(self, origins: Sequence[Self]) -> list[str]:
+        kept = sum(len(task.targets("test")) for task in origins)
+        total = sum(task.split.size("test") for task in origins)
         seen = "excluded" if self.excludes_seen else "ranked too, since users repeat items"
         return [
-            f"{len(events):,} test targets among {self.split.items:,} items; {dropped:,} "
-            f"({dropped / total:.0%}) dropped as unseen in training or without history. "
+            f"{kept:,} test targets among {self.split.items:,} items; {total - kept:,} "
+            f"({1 - kept / total:.0%}) dropped as unseen in training or without history. "
             f"Seen items are {seen}."
         ]

@@ -3,10 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar, TypeVar
 
 import numpy as np
 
+from bench.data.item_rates import FOLDS, item_rates
 from bench.data.split import Split
 from bench.errors import InputError, unknown
 from bench.plugins.registry import ROWS, Registry
@@ -40,6 +42,17 @@ class Events:
     excludes_seen: bool = False
     """Whether next-item leaves a user's earlier items out of the ranking."""
 
+    @cached_property
+    def item_rate(self) -> np.ndarray:
+        """`[events, labels]`: the item's smoothed rate in training. For a training event it leaves
+        out a fifth of the users, the event's own among them."""
+        train = self.train
+        fold = np.full(len(self.user), FOLDS)
+        fold[train] = self.user[train] % FOLDS
+        rates = item_rates(self.item[train], self.labels[train], fold[train], self.items)
+        rate: np.ndarray = rates[fold, self.item]
+        return rate
+
     @classmethod
     def of(
         cls, split: Split, valid: np.ndarray, knows_request_time: bool, excludes_seen: bool
@@ -57,7 +70,7 @@ class Events:
             request_time=log.time[every if knows_request_time else np.maximum(every - 1, first)],
             labels=log.labels[every],
             first=first,
-            visible=every,
+            visible=split.visible_end(every).astype(np.int64),
             train=split.events("train"),
             valid=valid.copy(),
             items=split.items,
@@ -69,6 +82,9 @@ class Rival(ABC):
     """Fit in `__init__`, or raise `NotApplicable` there to stay out of a table."""
 
     task: ClassVar[str]
+    clockless: ClassVar[str] = ""
+    """For one that reads the clock, the name of the same rival without. Their difference is the
+    log's time headroom."""
 
     def __init__(self, events: Events) -> None:
         self.events = events

@@ -38,7 +38,9 @@ class _ChunkedCrossEntropy(torch.autograd.Function):
     """The loss is the graph's last step, so each chunk's gradient is taken while it is at hand."""
 
     @staticmethod
-    def forward(ctx: Any, state: Tensor, table: Tensor, target: Tensor) -> Tensor:
+    def forward(
+        ctx: Any, state: Tensor, table: Tensor, target: Tensor, also: Tensor | None
+    ) -> Tensor:
         grad_state, grad_table = torch.empty_like(state), torch.zeros_like(table)
         losses = state.new_empty(len(state))
         step = rows_per_chunk(len(table), state.device)
@@ -46,27 +48,47 @@ class _ChunkedCrossEntropy(torch.autograd.Function):
         for rows in (slice(start, start + step) for start in range(0, len(state), step)):
             logits = (state[rows] @ columns).to(state.dtype)
             error = _softmax_error(logits, target[rows], losses[rows])
-            grad_state[rows] = error @ table
-            grad_table += error.T @ state[rows]
-        ctx.save_for_backward(grad_state, grad_table)
-        return losses.sum()
+            grad_state[rows], weighted = error @ table, state[rows]
+            if also is not None:  # the gradient counts by the softmax's share of the probability
+                share = (-losses[rows] - also[rows]).sigmoid()[:, None]
+                grad_state[rows] *= share
+                weighted = weighted * share
+            grad_table += error.T @ weighted
+        grad_also = None if also is None else -(also + losses).sigmoid()
+        ctx.save_for_backward(grad_state, grad_table, grad_also)
+        return _total(-losses, also)
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:
-        grad_state, grad_table = ctx.saved_tensors
-        return grad * grad_state, grad * grad_table, None
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None, Tensor | None]:
+        grad_state, grad_table, grad_also = ctx.saved_tensors
+        grad_also = None if grad_also is None else grad * grad_also
+        return grad * grad_state, grad * grad_table, None, grad_also
+
+
+def _total(log_p: Tensor, also: Tensor | None) -> Tensor:
+    return -(log_p if also is None else torch.logaddexp(log_p, also)).sum()
 
 
 _chunked: Callable[..., Tensor] = _ChunkedCrossEntropy.apply
 
 
-def full_cross_entropy(state: Tensor, table: Tensor, target: Tensor) -> Tensor:
-    """`cross_entropy(state @ table.T, target, reduction="sum")`."""
-    return _chunked(state.to(table.dtype), table, target.contiguous())
+def full_cross_entropy(
+    state: Tensor, table: Tensor, target: Tensor, also: Tensor | None = None
+) -> Tensor:
+    """`cross_entropy(state @ table.T, target, reduction="sum")`.
+
+    `also` is the logarithm of a probability to add to each target's, for a mixture.
+    """
+    return _chunked(state.to(table.dtype), table, target.contiguous(), also)
 
 
 def sampled_cross_entropy(
-    state: Tensor, table: Tensor, target: Tensor, sample: Tensor, q: Tensor
+    state: Tensor,
+    table: Tensor,
+    target: Tensor,
+    sample: Tensor,
+    q: Tensor,
+    also: Tensor | None = None,
 ) -> Tensor:
     """The same, estimated from `sample`, which was drawn with probabilities `q`.
 
@@ -76,4 +98,4 @@ def sampled_cross_entropy(
     own = (state * table[target]).sum(1, keepdim=True).float()
     others = (state @ table[sample].T).float() - (len(sample) * q[sample]).log()
     others = others.masked_fill(sample == target[:, None], -torch.inf)
-    return -torch.cat([own, others], dim=1).log_softmax(1)[:, 0].sum()
+    return _total(torch.cat([own, others], dim=1).log_softmax(1)[:, 0], also)

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from torch import Tensor, nn
@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from bench.data.clock import DAY, HOUR, MINUTE
 from bench.data.events import USER_BUCKETS
 from bench.data.split import PARTS, Part, Split
+from bench.model.attention import Attention
 from bench.model.backbone import Architecture, Backbone
 from bench.model.encoding import Encoding
 from bench.tasks.batch import Batch
@@ -40,6 +41,29 @@ class Scores:
 
 class Model(nn.Module, ABC):
     encoding: Encoding
+    backbone: Backbone
+
+    @classmethod
+    def extra_passes(cls, task: "Task") -> int:
+        """Attention passes beyond the backbone's blocks."""
+        return 0
+
+    @classmethod
+    def counted(cls, task: Any) -> np.ndarray | None:
+        """`[events, features]` for `Batch.counted`."""
+        return None
+
+    def attention(self, batch: Batch) -> Attention:
+        shape = self.backbone.shape
+        return Attention(
+            self.encoding,
+            batch.query,
+            batch.key,
+            strict=shape.has_actions,
+            scale=shape.attention_scale,
+            visible=batch.visible,
+            item=batch.item,
+        )
 
     @abstractmethod
     def loss(self, batch: Batch) -> Tensor:
@@ -50,8 +74,7 @@ class Task(ABC):
     name: ClassVar[str]
     ahead: ClassVar[int]
     """0 where a step predicts its own event, 1 where it predicts the next."""
-    extra_passes: ClassVar[int] = 0
-    """Attention passes beyond the backbone's blocks."""
+    plain_model: ClassVar[type[Model]]
 
     def __init__(self, split: Split) -> None:
         self.split = split
@@ -60,6 +83,9 @@ class Task(ABC):
     def metrics(self) -> list[Metric]:
         """Those that every run gets, the primary one first."""
         return [metric_named(name) for name in TASKS[self.name].metrics]
+
+    def model_class(self, backbone: type[Backbone]) -> Any:
+        return backbone.task_models.get(self.name, self.plain_model)
 
     @property
     def excludes_seen(self) -> bool:
@@ -113,15 +139,20 @@ class Task(ABC):
         return {}
 
     @abstractmethod
-    def notes(self, events: np.ndarray) -> list[str]:
-        """What a reader of results on these test targets should know."""
+    def notes(self, origins: Sequence[Self]) -> list[str]:
+        """What a reader of results on these origins' test targets should know."""
 
     def score(
-        self, events: np.ndarray, predictions: np.ndarray, more_metrics: Sequence[Metric] = ()
+        self,
+        events: np.ndarray,
+        predictions: np.ndarray,
+        more_metrics: Sequence[Metric] = (),
+        origins: Sequence[Self] = (),
     ) -> Scores:
+        """`origins` are the tasks of a rolling split, whose targets and predictions these pool."""
         log = self.split.log
         bucket = log.user_bucket[log.user_of(events)]
-        scores = Scores(notes=self.notes(events))
+        scores = Scores(notes=self.notes(origins or [self]))
         whole: dict[str, Measure | None] = {}
         parts: dict[str, Measure | None] = {}
         for metric in (*self.metrics, *more_metrics):

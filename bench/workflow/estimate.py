@@ -54,6 +54,7 @@ def _timed(run: Run, device: torch.device) -> float:
         synchronise(device)
     # Counting every event allows for validation.
     epoch = (time.perf_counter() - started) * len(table.data.log) / targets
+    epoch *= settings.origins if settings.split == "rolling" else 1
     if not settings.patience:
         return epoch * settings.epochs
     return epoch * min(settings.epochs, USUAL_EPOCHS + settings.patience)

@@ -9,7 +9,7 @@ from pathlib import Path
 from bench.errors import describe
 from bench.experiment.environment import devices_for
 from bench.experiment.executors import Executor, LocalExecutor
-from bench.experiment.job import Job
+from bench.experiment.job import Job, checkpoints_of
 from bench.experiment.scheduling import Chain, drive
 from bench.grouping import grouped
 from bench.store.records import RequestRecord, RunRecord
@@ -157,7 +157,8 @@ class _Sweep:
             self._stalled[method.code.identity] = record.reason
         self.folder.add_result(record)
         if record.is_settled and not keep_model:  # after a failure, the next try goes on from it
-            checkpoint.unlink(missing_ok=True)
+            for path in checkpoints_of(checkpoint, run.spec.settings.origins):
+                path.unlink(missing_ok=True)
         self.progress.finish(run.title, record, run.work)
         return record
 

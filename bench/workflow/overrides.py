@@ -7,6 +7,7 @@ from difflib import get_close_matches
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 from zoneinfo import ZoneInfo, available_timezones
 
+from bench.data.cuts import parse_cuts
 from bench.data.options import ReadOptions
 from bench.errors import InputError, unknown
 from bench.store.settings import Settings
@@ -37,6 +38,8 @@ class Overrides:
                 raise unknown("setting", key, [*settings, *reading])
         if parsed.reading.get("min_events", 0) < 0:
             raise InputError("min_events must be 0 or more.")
+        if "cuts" in parsed.settings:
+            parse_cuts(parsed.settings["cuts"])
         if zone := parsed.reading.get("timezone"):
             _check_zone(zone)
         return parsed

@@ -40,6 +40,7 @@ class TableRequest:
     source: Source
     data: Data
     split: Split
+    """Of a rolling split, the last origin."""
     encodings: tuple[Method, ...]
     rivals: tuple[Method, ...]
     other_code: tuple[Code, ...]

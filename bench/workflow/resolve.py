@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from bench.data.cuts import canonical_cuts
 from bench.data.dataset import DATASETS
 from bench.data.load import Data, load
 from bench.data.options import ReadOptions, parse_columns
@@ -26,6 +27,7 @@ from bench.tasks.catalogue import TASKS
 from bench.tasks.metrics import METRICS, Metric, metric_named
 from bench.tasks.rival import RIVALS
 from bench.terminal import say
+from bench.workflow.dropped_targets import dropped_targets_warning
 from bench.workflow.methods import encodings_for, rivals_in, settings_for, stored_code, tasks_for
 from bench.workflow.options import Options, split_names
 from bench.workflow.overrides import Overrides
@@ -52,6 +54,8 @@ def resolve(options: Options, only_tuning: bool = False) -> Request:
     arms = [_Arm(name, own) for name, own in _arms(options).items()]
     skipped: dict[str, str] = {}
     tables = [table for arm in arms for table in arm.tables(skipped)]
+    for warning in dict.fromkeys(warning for arm in arms for warning in arm.warnings):
+        say(warning)
     if not tables:
         raise InputError(" ".join(skipped.values()))
     _say_what_was_read(tables, skipped)
@@ -104,6 +108,7 @@ class _Arm:
     def __init__(self, name: str, options: Options) -> None:
         self.name = name
         self.options = options
+        self.warnings: list[str] = []
         self.overrides = Overrides.parse(options.settings)
         self.settings = settings_for(options, self.overrides)
         self.reading = ReadOptions(parse_columns(options.columns), **self.overrides.reading)
@@ -121,14 +126,24 @@ class _Arm:
     def tables(self, skipped: dict[str, str]) -> Iterator[TableRequest]:
         """What cannot run goes into `skipped`, with the reason."""
         for source, data in self._data(skipped):
-            split = Split.of(data.log, self.settings.split)
+            splits = self.settings.splits_of(data.log)
             for task in self.tasks:
-                if obstacle := TASK_CLASSES[task](split).obstacle():
+                if obstacle := self._obstacle(data, splits, task):
                     skipped[f"{data.name} {task}"] = (
                         f"{task} cannot run on {data.name}: {obstacle}."
                     )
                 else:
-                    yield self._table(source, data, split, task)
+                    yield self._table(source, data, splits[-1], task)
+
+    def _obstacle(self, data: Data, splits: list[Split], task: str) -> str | None:
+        """A task that a data set is unfit for runs only if both were asked for by name."""
+        unfit_for = data.dataset.unfit_for if data.dataset else {}
+        if task in unfit_for and not (self.options.tasks and self.options.datasets):
+            return unfit_for[task]
+        if warning := dropped_targets_warning(data, task, self.settings):
+            self.warnings.append(warning)
+        obstacles = (TASK_CLASSES[task](split).obstacle() for split in splits)
+        return next(filter(None, obstacles), None)
 
     def _data(self, skipped: dict[str, str]) -> Iterator[tuple[Source, Data]]:
         options = self.options
@@ -198,7 +213,11 @@ def _in_effect(settings: Settings, metrics: list[Metric]) -> Settings:
     """Without what makes no difference here, so that it makes no second table."""
     if settings.placebo not in ("gaps", "offset"):
         settings = replace(settings, placebo_span="true")
-    return replace(settings, metrics=",".join(metric.name for metric in metrics))
+    usual = Settings()
+    cuts = canonical_cuts(settings.cuts) if settings.split == "time" else usual.cuts
+    if settings.split != "rolling":
+        settings = replace(settings, origins=usual.origins, horizon=usual.horizon)
+    return replace(settings, cuts=cuts, metrics=",".join(metric.name for metric in metrics))
 
 
 def _say_what_was_read(tables: list[TableRequest], skipped: dict[str, str]) -> None:

@@ -44,6 +44,10 @@ class Results:
         """Like `ablations.csv`."""
         return data_frame(frames.ABLATIONS_COLUMNS, frames.ablation_lines(self._tables.ablations))
 
+    def headroom(self) -> pd.DataFrame:
+        """Like `headroom.csv`."""
+        return data_frame(frames.HEADROOM_COLUMNS, frames.headroom_lines(self._tables.leaderboards))
+
     def tuning(self) -> pd.DataFrame:
         """A row per search, with its winner's parameters."""
         return data_frame(frames.TUNING_COLUMNS, frames.tuning_lines(self._tables.tunings))

@@ -7,14 +7,18 @@ import click
 
 from bench.errors import InputError
 from benchmarks.reference import REFERENCE
-from benchmarks.reference.plan import PIECES, PROTOCOL
+from benchmarks.reference.plan import PIECES, PROTOCOL, RIVALS
 
 _pieces = click.argument("pieces", nargs=-1, type=click.Choice(list(PIECES)), metavar="[PIECE]...")
 
 
 def _plan(pieces: tuple[str, ...]) -> list[str]:
     shared = "".join(f" --set {key}={value}" for key, value in PROTOCOL.items())
-    return [command + shared for piece in pieces or PIECES for command in PIECES[piece]]
+    commands = (command for piece in pieces or PIECES for command in PIECES[piece])
+    return [
+        command if command.startswith("probe") else f"{command}{shared} --rivals {RIVALS}"
+        for command in commands
+    ]
 
 
 @click.group()

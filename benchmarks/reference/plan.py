@@ -9,8 +9,9 @@ RHYTHM, NULL, HIDDEN = "rhythm", "rhythm-null", "rhythm-hidden"
 PROBED = (RHYTHM, NULL, FOURSQUARE, KUAIRAND)
 SEEDS = 5
 
-PROTOCOL = {"placebo_span": "own"}
+PROTOCOL = {"backbone": "plain", "tied_labels": "visible", "placebo_span": "own"}
 """What every command sets, since the committed results were made so."""
+RIVALS = "smoothed-rates,popularity,markov"
 
 _CORE = ",".join(CORE_ENCODINGS)
 _FIVE = f"--seeds {SEEDS}"

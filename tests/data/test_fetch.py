@@ -10,9 +10,10 @@ import zipfile
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import pandas as pd
 import pytest
 
-from bench import Download, InputError, WheelCopy, register_dataset
+from bench import Dataset, Download, InputError, WheelCopy, register_dataset
 from bench.data import transfer
 from bench.data.dataset import DATASETS
 from bench.errors import UnavailableError
@@ -215,3 +216,34 @@ def test_foursquare_layout(server):
     log = read("mine")
     assert log.time.tolist() == read(FRAME).time.tolist()
     assert (set(log.utc_offset), set(log.category), log.label_names) == ({-4 * 3600}, {1, 2}, [])
+
+
+def test_other_addresses_are_tried_in_turn_and_held_to_one_checksum(server):
+    text = FRAME.to_csv(index=False)
+    server.files["/stale/log.csv"] = text.replace("u1,", "u2,").encode()
+    server.files["/package.tar.gz"] = archive({"log.csv": text}, "tar")
+    others = (f"{server.url}/stale/log.csv", f"{server.url}/package.tar.gz")
+    checksum = f"sha256:{hashlib.sha256(text.encode()).hexdigest()}"
+    download = Download(f"{server.url}/gone/log.csv", checksum, others)
+    register_dataset(Dataset("mine", "", download=download, events=("log.csv",)))
+    assert read("mine").fingerprint == read(FRAME).fingerprint
+    assert server.asked == ["/gone/log.csv", "/stale/log.csv", "/package.tar.gz"]
+
+
+def test_memphis_layout_and_its_one_task(server, tmp_path, cli):
+    import rdata
+
+    outcome = FRAME.rating.map({1: "STUDY", 2: "INCORRECT"}).fillna("CORRECT")
+    table = {
+        "Anon.Student.Id": FRAME.user,
+        "Problem.Name": FRAME.item,
+        "Time": pd.to_datetime(FRAME.time, unit="s").astype(str),
+        "Outcome": outcome,
+    }
+    rdata.write_rda(tmp_path / "sample.rda", {"largerawsample": pd.DataFrame(table).astype(object)})
+    like("memphis-cloze", server, (tmp_path / "sample.rda").read_bytes(), counts=(None, 60, 40))
+    log = read("mine")
+    assert (log.label_names, log.labels.sum()) == (["correct"], (outcome == "CORRECT").sum())
+    assert len(log) == (outcome != "STUDY").sum()
+    planned = cli("run", "--datasets", "mine", "--encodings", "rope", "--dry-run").out
+    assert "next-item cannot run on mine: the tutor picks the items" in planned

@@ -15,6 +15,7 @@ from tests.records import trained_in
 HERE = Path(__file__).parent
 PINNED = json.loads((HERE / "metrics.json").read_text())
 OWN = ("--datasets", "synthetic.csv", "--plugin", "recency.py", *SMALL, *AS_RELEASED)
+OWN += ("--rivals", "smoothed-rates,popularity,markov")
 GRID = ("--encodings", "rope,siren-rope,recency-bias", "--seeds", 2, "--trials", 0)
 
 

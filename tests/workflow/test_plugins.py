@@ -9,7 +9,7 @@ import pytest
 
 import bench
 from bench.experiment import training
-from bench.experiment.job import open_task
+from bench.experiment.job import open_tasks
 from tests.logs import ROOT, SMALL, event_frame, metrics_in, readme_example
 from tests.records import finals_in, trained_in
 
@@ -126,7 +126,7 @@ def test_a_plug_in_that_meddles_changes_no_later_run(cli, tmp_path, request, in_
     assert cli("run", *common, "--encodings", "meddles,time-rope", "--out", "after").status == 0
     request.getfixturevalue("quickly")
     assert cli("run", *common, "--encodings", "spectral-rope", "--out", "after").status == 0
-    open_task.cache_clear()
+    open_tasks.cache_clear()
     assert (
         cli("run", *common, "--encodings", "time-rope,spectral-rope", "--out", "alone").status == 0
     )
@@ -231,8 +231,15 @@ def test_a_backbone_that_shows_an_event_its_own_label_fails_before_training(tmp_
         def forward(self, x, attention, actions=None):
             return super().forward(x + actions, attention, actions)
 
-    with pytest.raises(bench.RunsFailed, match="depends on its own event's labels"):
-        bench.run(event_frame(), "rope", "engagement", out=tmp_path, settings={"backbone": "peeks"})
+    with pytest.raises(bench.RunsFailed, match="labels of its own timestamp"):
+        bench.run(
+            event_frame(),
+            "rope",
+            "engagement",
+            out=tmp_path,
+            settings={"backbone": "peeks"},
+            rivals=[],
+        )
 
 
 def test_a_metric_declares_its_own_direction(tmp_path, quickly):
@@ -244,3 +251,11 @@ def test_a_metric_declares_its_own_direction(tmp_path, quickly):
     board = bench.run(event_frame(), "none", "next-item", settings=settings, **options)
     verdicts = board.query("encoding == 'markov'").set_index("metric").verdict
     assert (verdicts["rank"], verdicts["ne_like"]) == ("better", "worse")
+
+
+def test_a_users_plug_in_keeps_a_name_that_a_later_release_has_built_in(tmp_path):
+    (tmp_path / "mine.py").write_text(EXAMPLE.replace("recency-bias", "noise-rope"))
+    command = [sys.executable, "-m", "bench", "list", "--plugin", tmp_path / "mine.py"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True)
+    assert "takes the place of the built-in" in done.stderr
+    assert "Each head learns how fast" in done.stdout

@@ -33,9 +33,10 @@ def test_the_readmes_encoding_runs_once_and_the_same_on_any_number_of_jobs(cli, 
         "unseen in training",
         "undertrained",
         "markov",
+        "Time headroom",
     ):
         assert words in first.out
-    assert "[7/7]" in first.err
+    assert "[11/11]" in first.err
 
     runs, board = metrics_in("results/local"), pd.read_csv("results/local/leaderboard.csv")
     assert list(runs)[:8] == RELEASED_COLUMNS.split()
@@ -47,8 +48,8 @@ def test_the_readmes_encoding_runs_once_and_the_same_on_any_number_of_jobs(cli, 
     assert (ne.verdict["rope"], ne.verdict["recency-bias"]) == ("baseline", "unclear")
 
     again = cli(*command)
-    assert (again.out, "skipped: 7" in again.err) == (first.out, True)
-    assert "0 runs to do, 7 already finished" in cli(*command, "--dry-run").out
+    assert (again.out, "skipped: 11" in again.err) == (first.out, True)
+    assert "0 runs to do, 11 already finished" in cli(*command, "--dry-run").out
     assert cli(*command, "--jobs", 1, "--out", "alone").status == 0
     assert metrics_in("alone").equals(runs)
 
@@ -124,7 +125,7 @@ def test_python_api_takes_frames_and_classes_and_keeps_namesakes_apart(tmp_path,
         bench.run(
             event_frame(), "copy-of-rope", **options | {"settings": {"lr": 1e30, "epochs": 2}}
         )
-    assert set(failure.value.leaderboard.encoding) == {"smoothed-rates"}
+    assert set(failure.value.leaderboard.encoding) == {"smoothed-rates", "trees", "trees-clock"}
 
 
 def test_report_merges_folders_and_rebuilds_from_records_alone(cli, tmp_path, quickly):
@@ -153,5 +154,5 @@ def test_a_config_file_holds_any_option_and_the_command_line_wins(cli, log_file,
         "[columns]\nlabel = ['rating>=4']\n[set]\nepochs = 2\nrope.base = 500\n"
     )
     ended = cli("run", "--config", "mine.toml", "--seeds", 2, "--tasks", "engagement", "--dry-run")
-    assert "log.csv engagement none seed 1\n5 runs to do" in ended.out
+    assert "log.csv engagement none seed 1\n7 runs to do" in ended.out
     assert not (tmp_path / "results").exists()

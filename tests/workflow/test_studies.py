@@ -61,6 +61,7 @@ def test_the_probe_reads_clock_ropes_known_score_and_names_its_periods():
 def test_ablate_compares_arms_and_probe_draws_the_control(cli, log_file, tmp_path):
     (tmp_path / "mine.toml").write_text(readme_example("Your own study", "docs/studies.md", "toml"))
     common = ("--datasets", log_file, "--tasks", "engagement", "--seeds", 2, *SMALL)
+    common += ("--rivals", "none")
     common += ("--encodings", "rope,siren-rope")
     outputs = {study: cli("ablate", study, *common) for study in ("mine.toml", "gate", "paper")}
     assert [ended.status for ended in outputs.values()] == [0, 0, 0]

@@ -95,7 +95,18 @@ def test_a_full_disk_is_named_and_loses_no_finished_run(
             raise OSError(errno.ENOSPC, "No space left on device")
         write(path, text)
 
-    command = ("run", "--datasets", log_file, "--encodings", "none", "--jobs", 1, *SMALL)
+    command = (
+        "run",
+        "--datasets",
+        log_file,
+        "--encodings",
+        "none",
+        "--jobs",
+        1,
+        "--tasks",
+        "engagement",
+        *SMALL,
+    )
     with monkeypatch.context() as patch:
         patch.setattr(store, "write_text", write_until_full)
         ended = cli(*command)

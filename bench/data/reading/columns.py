@@ -28,7 +28,7 @@ USUAL_NAMES = {
 }
 USUAL_LABELS = (
     "rating ratings overall stars label click clicked isclick like liked islike longview "
-    "purchase purchased bought converted conversion"
+    "purchase purchased bought converted conversion correct"
 )
 REQUIRED = ("user", "item", "time")
 

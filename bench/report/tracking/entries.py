@@ -7,6 +7,7 @@ from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from bench.analysis.controls import Caveat, caveats
 from bench.analysis.leaderboard import Leaderboard, usual_metrics
 from bench.analysis.rows import Row
 from bench.analysis.tables import Tables
@@ -97,7 +98,10 @@ def table_entries(tables: Tables, boards: Iterable[Leaderboard], out: Path) -> I
     """The rows of these leaderboards, and each as a whole."""
     for board in boards:
         suffix = _suffix(board, tables.leaderboards)
-        yield from (_summary(board, row, suffix) for row in board.rows if row.finished)
+        found = caveats(board)
+        for row in board.rows:
+            if row.finished:
+                yield _summary(board, row, suffix, found.get(row.method))
         table = leaderboard_table(board, tables.audit_of(board.setup))
         yield Entry(
             _experiment(board.setup),
@@ -172,7 +176,7 @@ def _suffix(board: Leaderboard, boards: list[Leaderboard]) -> str:
     return f" ({_label(board).removeprefix(_label(plainest) + '+')})"
 
 
-def _summary(board: Leaderboard, row: Row, suffix: str) -> Entry:
+def _summary(board: Leaderboard, row: Row, suffix: str, caveat: Caveat | None) -> Entry:
     metrics = {name: row.mean(name) for name in board.metrics}
     cell = board.cells.get(row.method)
     if cell:
@@ -192,7 +196,7 @@ def _summary(board: Leaderboard, row: Row, suffix: str) -> Entry:
             "verdict": cell.verdict if cell else "",
             "seeds": len(row.finished),
             "trials": 0 if row.is_rival else board.setup.trials,
-            "note": row_note(row),
+            "note": row_note(row, caveat),
         },
         params=_parameters(row.records[0]),
         # The run table clips long numbers.

@@ -1,0 +1,173 @@
+"""The plain transformer, with what it needs to match plain counting.
+
+An encoding can then no longer win by making up for the backbone. docs/protocol.md has each part.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from bench.model.attention import Attention
+from bench.model.backbone import Architecture, Backbone, register_backbone
+from bench.model.encoding import Encoding
+from bench.model.transformer import Block, Transformer, split_heads
+from bench.tasks.batch import Batch
+from bench.tasks.engagement import Engagement, head_of, hide_items
+from bench.tasks.next_item import NextItem, NextItemModel
+from bench.tasks.task import Model, Task
+
+HIDDEN_ITEM_SHARE = 0.5
+MIN_EVENTS_FOR_EMBEDDING = 100
+"""A rarer item is known by its rate alone; an embedding would only learn its labels by heart."""
+
+
+class EvidenceAttention(nn.Module):
+    """Attention that may attend to nothing, and may favour the keys of the query's own item."""
+
+    def __init__(self, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.nothing = nn.Parameter(torch.ones(heads))
+        self.same_item = nn.Parameter(torch.linspace(3.0, 0.0, heads))
+
+    def forward(self, attention: Attention, layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        q, k, v = split_heads(self.heads, q, k, v)
+        return attention.or_nothing(layer, q, k, v, self.nothing, self.same_item).flatten(2)
+
+
+class EvidenceBlock(Block):
+    def __init__(self, shape: Architecture, layer: int) -> None:
+        super().__init__(shape, layer)
+        self.no_history = None
+        self.evidence = EvidenceAttention(shape.heads)
+
+    def attend(self, attention: Attention, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        mixed: Tensor = self.evidence(attention, self.layer, q, k, v)
+        return mixed
+
+
+class ResidualEngagementModel(Model):
+    """Starts from the item's training rate, and learns what the user's history adds to it."""
+
+    def __init__(
+        self, task: Engagement, shape: Architecture, backbone: type[Backbone], encoding: Encoding
+    ) -> None:
+        super().__init__()
+        rates = torch.tensor(task.training_rates(), dtype=torch.float32)
+        labels, features = len(rates), task.counts.shape[1]
+        self.items = nn.Embedding(task.split.items + 1, shape.width)
+        nn.init.normal_(self.items.weight, std=0.05)
+        counts = torch.from_numpy(task.split.training_events.item).bincount()
+        self.has_embedding = nn.Buffer(counts >= MIN_EVENTS_FOR_EMBEDDING)
+        self.count_input = nn.Linear(features, shape.width, bias=False)
+        self.actions = nn.Linear(labels, shape.width)  # by its bias, events can be counted
+        self.backbone = backbone(shape)
+        self.similarity = nn.Linear(shape.width, shape.width)
+        self.pooling = EvidenceAttention(shape.heads)
+        self.head = head_of(shape, labels)
+        self.centre = nn.Buffer(nn.functional.pad(rates.logit(), (0, features - labels)))
+        self.encoding = encoding
+
+    @classmethod
+    def extra_passes(cls, task: Task) -> int:
+        return 1
+
+    @classmethod
+    def counted(cls, task: Engagement) -> np.ndarray:
+        return task.counts
+
+    def forward(self, batch: Batch) -> Tensor:
+        """`[T, labels]` logits."""
+        assert batch.counted is not None
+        offset = batch.counted[..., : batch.labels.shape[-1]]
+        item = batch.item * self.has_embedding[batch.item]
+        item = hide_items(item, HIDDEN_ITEM_SHARE) if self.training else item
+        x = self.items(item) + self.count_input(batch.counted - self.centre)
+        actions = self.actions(2 * (batch.labels - offset.sigmoid()))
+
+        attention = self.attention(batch)
+        state = self.backbone(self.encoding.embed(x, batch.query, batch.key), attention, actions)
+        q = k = self.similarity(state)
+        pooled = self.pooling(attention, self.backbone.shape.layers, q, k, actions)
+        change: Tensor = self.head(batch.at_targets(torch.cat([state, pooled], dim=-1)))
+        return change.float() + batch.at_targets(offset)
+
+    def loss(self, batch: Batch) -> Tensor:
+        return Engagement.loss_of(self(batch), batch)
+
+
+class PointerModel(NextItemModel):
+    """Mixes the softmax over the catalogue with a pointer at the window's own events.
+
+    Where seen items are excluded there is nothing to point at, and it is the plain model.
+    """
+
+    def __init__(
+        self,
+        task: NextItem,
+        shape: Architecture,
+        backbone: type[Backbone],
+        encoding: Encoding,
+        negatives: int,
+    ) -> None:
+        super().__init__(task, shape, backbone, encoding, negatives)
+        self.points = not task.excludes_seen
+        if self.points:
+            self.query_key = nn.Linear(shape.width, 2 * shape.width)
+            self.gates = nn.Linear(shape.width, 1 + shape.heads)  # the catalogue, then each head
+
+    @classmethod
+    def extra_passes(cls, task: Task) -> int:
+        return int(not task.excludes_seen)
+
+    def mixture(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+        """For each target: its state, the catalogue's log share, and `[T, S]` pointer weights."""
+        shape, attention = self.backbone.shape, self.attention(batch)
+        states = self.states(batch, attention)
+        q, k = split_heads(shape.heads, *self.query_key(states).chunk(2, dim=-1))
+        weights = attention.logits(shape.layers, q, k).float().softmax(-1)  # [B, H, S, S]
+        log_shares = self.gates(states).float().log_softmax(-1)  # [B, S, 1 + H]
+        pointer = (weights * log_shares[..., 1:].exp().transpose(1, 2)[..., None]).sum(1)
+        state, log_share, pointer = map(batch.at_targets, (states, log_shares[..., 0], pointer))
+        return state, log_share, pointer
+
+    def loss(self, batch: Batch) -> Tensor:
+        if not self.points:
+            return super().loss(batch)
+        state, log_share, pointer = self.mixture(batch)
+        is_target = batch.window_items == batch.target_item[:, None]
+        pointed = (pointer * is_target).sum(1).clamp(min=1e-30).log()
+        # −log(share · softmax + pointed), with the share taken out of the sum.
+        return self.cross_entropy(state, batch, also=pointed - log_share) - log_share.sum()
+
+    def scorer(self, batch: Batch) -> Callable[[slice], Tensor]:
+        if not self.points:
+            return super().scorer(batch)
+        state, log_share, pointer = self.mixture(batch)
+        items, catalogue = batch.window_items, self.catalogue
+        pointer = pointer * (items > 0)
+
+        def scores_of(rows: slice) -> Tensor:
+            scores = (state[rows].float() @ catalogue.T).softmax(1)
+            scores *= log_share[rows, None].exp()
+            return scores.scatter_add_(1, (items[rows] - 1).clamp(min=0), pointer[rows])
+
+        return scores_of
+
+
+@register_backbone("strong")
+class Strong(Transformer):
+    """The plain transformer, with item rates, evidence that can be counted, and a pointer."""
+
+    task_models: ClassVar[Mapping[str, Any]] = {
+        "engagement": ResidualEngagementModel,
+        "next-item": PointerModel,
+    }
+    patience_steps = 150
+
+    @staticmethod
+    def block(shape: Architecture, layer: int) -> nn.Module:
+        return EvidenceBlock(shape, layer) if shape.has_actions else Block(shape, layer)
