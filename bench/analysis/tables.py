@@ -107,10 +107,14 @@ class Tables:
 
     @property
     def probes(self) -> list[Finding]:
-        """Of two of one run, the later."""
-        return list(
-            {each.content["run_id"]: each for each in self.store.findings("probe")}.values()
-        )
+        """Of two of one run, the later; each under the name that its table now has."""
+        probes = {each.content["run_id"]: each for each in self.store.findings("probe")}
+        for board in reversed(self.leaderboards):
+            for record in (record for record in board.records if record.id in probes):
+                probe = probes[record.id]
+                title = f"Probe of {record.spec.method}: {board.name.title}"
+                probes[record.id] = replace(probe, content=probe.content | {"title": title})
+        return list(probes.values())
 
     @cached_property
     def _audits(self) -> dict[str, dict[str, Any]]:

@@ -108,8 +108,8 @@ class Engagement(Task):
 
     @cached_property
     def counts(self) -> np.ndarray:
-        """`[events, 2 + 3 · labels]`: the logit of the item's rate, and then, for the user and for
-        the pair of both, the events so far and how far their labels were above their items' rates."""
+        """`[events, 2 + 3 · labels]`: the logit of the item's rate; then, for the user and for
+        the pair of both, the events so far and their labels' excess over their items' rates."""
         events = Events.of(self.split, self.targets("valid"), True, False)
         rate = events.item_rate
         histories = Histories(events, np.arange(len(rate)))

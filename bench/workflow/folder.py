@@ -5,6 +5,7 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import filelock
@@ -55,6 +56,11 @@ class OutputFolder:
         return self.path.resolve() / "checkpoints" / f"{model_key}.pt"
 
     def add_request(self, request: RequestRecord) -> None:
+        """It may replace a migrated record of the same request, whose former names it keeps."""
+        listings = (each for earlier in self.store.requests() for each in earlier.listings)
+        former = {each.setup: each.former_name for each in listings if each.former_name}
+        named = [replace(each, former_name=former.get(each.setup, "")) for each in request.listings]
+        request = replace(request, listings=named)
         self.store.add(request)
         self._own_requests.append(request)
 

@@ -3,7 +3,7 @@ from bench.experiment.scheduling import drive
 
 
 class Echo(Executor):
-    slots = 2
+    slots, device_kind = 2, "cpu"
 
     def run(self, job, on_epoch):
         return job
