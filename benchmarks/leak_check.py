@@ -61,7 +61,7 @@ def as_rectools(split: Split, settings: Settings) -> Trainer:
 
 if __name__ == "__main__":
     command = next(each for each in PIECES["calibration"] if MOVIES in each)
-    (table,) = resolve(parse(command)).tables
+    (table,) = resolve(parse(command, "--set", "backbone=plain")).tables
     for name, train in (("test items erased", blind), ("RecTools' schedule", as_rectools)):
         with torch_state(threads=1):
             trainer = train(table.split, table.setup.settings)

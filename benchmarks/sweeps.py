@@ -1,4 +1,4 @@
-"""Whole sweeps, killed and timed: python -m benchmarks.sweeps kills|jobs|report|added"""
+"""Whole sweeps, killed and timed: python -m benchmarks.sweeps kills|jobs|added"""
 
 import random
 import shutil
@@ -19,6 +19,7 @@ from bench.store.records import Listing, RequestRecord, RunRecord
 from bench.store.store import Store
 
 KILLS, RECORDS, COPIES = 20, 2000, 25
+PLAIN = ("--set", "backbone=plain", "--rivals", "smoothed-rates,popularity,markov")
 SMALL_DATA = "amazon-2014-musical-instruments"
 
 
@@ -40,7 +41,7 @@ def metrics(out: Path) -> pd.DataFrame:
 
 def kills(folder: Path) -> None:
     grid = ("--datasets", "ml-100k", "--tasks", "engagement", "--encodings", "rope,siren-rope")
-    sweep = ("run", *grid, "--trials", 4, "--seeds", 3)
+    sweep = ("run", *grid, "--trials", 4, "--seeds", 3, *PLAIN)
     timed(*sweep, "--out", folder / "calm")
     rng, killed = random.Random(0), 0
     for _ in range(KILLS):
@@ -63,7 +64,7 @@ def kills(folder: Path) -> None:
 
 
 def jobs(folder: Path) -> None:
-    sweep = ("run", "--datasets", "ml-100k", "--encodings", "rope", "--seeds", 6)
+    sweep = ("run", "--datasets", "ml-100k", "--encodings", "rope", "--seeds", 6, *PLAIN)
     one, two = (timed(*sweep, "--jobs", n, "--out", folder / str(n)) for n in (1, 2))
     same = metrics(folder / "1").equals(metrics(folder / "2"))
     print(f"1 job {one:.0f} s, 2 jobs {two:.0f} s: {one / two:.2f}x; same metrics: {same}")
@@ -80,7 +81,16 @@ def training_pace(record: RunRecord) -> float:
 
 def fill(folder: Path) -> Path:
     """Real records, copied under other names and seeds until there are enough."""
-    sweep = ("--datasets", SMALL_DATA, "--encodings", "siren-rope", "--seeds", 5)
+    sweep = (
+        "--datasets",
+        SMALL_DATA,
+        "--encodings",
+        "siren-rope",
+        "--seeds",
+        5,
+        "--rivals",
+        "none",
+    )
     timed("run", *sweep, "--out", folder / "real")
     real, store = Store(folder / "real"), Store(folder / "many")
     listings = real.requests()[0].listings
@@ -119,7 +129,7 @@ def added(folder: Path) -> None:
     )
     one_run += ("--rivals", "none")
     empty_times, full_times = [], []
-    for repeat in range(5):
+    for repeat in range(3):
         copy = shutil.copytree(full, folder / f"full-{repeat}")
         empty_times.append(timed(*one_run, "--out", folder / f"empty-{repeat}"))
         full_times.append(timed(*one_run, "--out", copy))
@@ -127,17 +137,6 @@ def added(folder: Path) -> None:
     print(f"one run: {alone:.1f} s in an empty folder, {among:.1f} s among {RECORDS:,} results")
 
 
-def report(folder: Path) -> None:
-    out = fill(folder)
-    print(f"report, with every plot to draw: {timed('report', '--out', out):.0f} s")
-    started, ui = time.perf_counter(), start("ui", "--out", out, "--port", 5917)
-    assert ui.stdout and ui.stdout.readline()
-    print(f"ui shows its links after {time.perf_counter() - started:.0f} s")
-    ui.kill()
-    ui.communicate()
-    print(f"report --wait, with MLflow's import: {timed('report', '--wait', '--out', out):.0f} s")
-
-
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name:
-        {"kills": kills, "jobs": jobs, "report": report, "added": added}[sys.argv[1]](Path(name))
+        {"kills": kills, "jobs": jobs, "added": added}[sys.argv[1]](Path(name))

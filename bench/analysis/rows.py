@@ -81,6 +81,9 @@ def rows_of(listings: Iterable[Listing], store: Store) -> list[Row]:
 
 def _latest_version(method: str, records: list[RunRecord]) -> Row:
     variant = records[-1].spec.variant
-    by_seed = {record.spec.seed: record for record in records if record.spec.variant == variant}
+    own = (record for record in records if record.spec.variant == variant)
+    # A seed that has failed on one kind of device may have finished on another.
+    failed_first = sorted(own, key=lambda record: record.status != "failed")
+    by_seed = {record.spec.seed: record for record in failed_first}
     shown = [by_seed[seed] for seed in sorted(by_seed)]
     return Row(method, shown, superseded=len({record.id for record in records}) - len(shown))

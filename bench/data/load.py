@@ -2,6 +2,7 @@
 
 import hashlib
 import shutil
+import zlib
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -47,7 +48,7 @@ class Data:
 
 def load(source: "str | Path | pd.DataFrame", options: ReadOptions, name: str = "") -> Data:
     if not isinstance(source, str | Path):
-        return _load_frame(source, options, name or "dataframe")
+        return _load_frame(source, options, name)
     if isinstance(source, str) and source in DATASETS.names():
         return _load_named(DATASETS.get(source), options)
     path = Path(source).expanduser()
@@ -72,9 +73,13 @@ def _load_frame(frame: "pd.DataFrame", options: ReadOptions, name: str) -> Data:
         raise InputError(
             f"A data set is a name, a path or a DataFrame, not {type(frame).__name__}."
         )
-    folder = _prepared(_read(frame, "The DataFrame", options), name, options)
-    log = EventLog.open(folder)
-    return Data(name, log, folder, log.fingerprint)
+    raw = _read(frame, "The DataFrame", options)
+    # Like a path, a name stands for a log that may grow. Without one, only the rows tell.
+    rows = [zlib.crc32(np.ascontiguousarray(ids.codes).data) for ids in (raw.user, raw.item)]
+    origin = digest(name or rows, options.columns)
+    name = name or "dataframe"
+    folder = _prepared(raw, name, options)
+    return Data(name, EventLog.open(folder), folder, origin)
 
 
 def _prepared(raw: "RawEvents", name: str, options: ReadOptions) -> Path:

@@ -39,15 +39,7 @@ def _shuffled(split: Split, user: np.ndarray, rng: np.random.Generator) -> Split
     part = np.full(len(log), len(PARTS))  # what follows a rolling origin's test part
     for number, name in enumerate(PARTS):
         part[split.events(name)] = number
-    place = rng.random(len(log))
-    if split.hides_ties:
-        index = np.arange(len(log))
-        place = place[split.visible_end(index)]
-        # Leave-one-out can cut a page in two. The halves stay next to each other, at the cut.
-        page = split.starts_page.cumsum()
-        is_cut = ~split.starts_page & (part != np.roll(part, 1))
-        place[np.isin(page, page[is_cut])] = 2
-        place[part != part[split.visible_end(index)]] = -1
+    place = rng.random(len(log))[split.visible_end(np.arange(len(log)))]
     order = np.lexsort((place, part, user))
     moved = replace(
         log,

@@ -1,6 +1,6 @@
 """Training, validation and test parts, and all that is fitted on the training part."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
@@ -52,6 +52,18 @@ class Split:
         ends.append(log.offsets[1:])
         triples = zip(ends[0::2], ends[1::2], ends[2::2], strict=False)
         return [cls(log, "rolling", train, valid, test) for train, valid, test in triples]
+
+    def hiding_ties(self) -> "Split":
+        """Leave-one-out then holds out whole pages, or training would see a target's page."""
+        split = replace(self, hides_ties=True)
+        if self.kind != "leave-one-out":
+            return split
+        starts, ends = self.log.offsets[:-1], self.log.offsets[1:]
+        last_page = split.visible_end(ends - 1)
+        page_before = split.visible_end(np.maximum(starts, last_page - 1))
+        held_out = page_before > starts
+        train_end, valid_end = (np.where(held_out, cut, ends) for cut in (page_before, last_page))
+        return replace(split, train_end=train_end, valid_end=valid_end)
 
     def bounds(self, part: Part) -> tuple[np.ndarray, np.ndarray]:
         """Per user, the first event of the part and the one after its last."""

@@ -15,7 +15,7 @@ import torch
 from bench.data.events import EventLog
 from bench.errors import NotApplicable, describe
 from bench.experiment.environment import describe_environment
-from bench.experiment.origins import tasks_for
+from bench.experiment.origins import origin_tasks, pooled
 from bench.experiment.screening import screen
 from bench.experiment.training import Trainer
 from bench.model.encoding import Encoding, count_parameters
@@ -94,7 +94,7 @@ def run_job(
 @lru_cache(maxsize=2)
 def open_tasks(folder: Path, task: str, settings: Settings) -> list[Task]:
     """Cached, so that a worker prepares a task once for all its runs."""
-    return tasks_for(EventLog.open(folder), task, settings)
+    return origin_tasks(EventLog.open(folder), task, settings)
 
 
 def checkpoints_of(path: Path, origins: int) -> list[Path]:
@@ -108,7 +108,7 @@ def _scored(record: RunRecord, tasks: list[Task], predictions: list[np.ndarray])
     names = record.spec.settings.metrics.split(",")
     events = np.concatenate([task.targets("test") for task in tasks])
     more_metrics = [metric_named(name) for name in names if name]
-    scores = tasks[-1].score(events, np.concatenate(predictions), more_metrics, tasks)
+    scores = pooled(tasks).score(events, np.concatenate(predictions), more_metrics, tasks)
     return replace(record, **vars(scores))
 
 

@@ -14,6 +14,7 @@ from bench.analysis.tables import Tables
 from bench.analysis.tuning import Tuning
 from bench.defaults import DEFAULT_BASELINE
 from bench.report.names import file_stem
+from bench.report.recipe_parts import Part, parts_of
 from bench.store.settings import SEARCHED
 from bench.store.setup import SetUp
 
@@ -25,11 +26,13 @@ class Recipe:
     command: str
     options: dict[str, Any]
     stem: str
+    part: int
 
     @property
     def path(self) -> str:
         """Within the output folder."""
-        return f"recipes/{file_stem(self.stem, self.id)}.toml"
+        later_part = f"-part-{self.part}" if self.part > 1 else ""
+        return f"recipes/{file_stem(self.stem, self.id)}{later_part}.toml"
 
     @property
     def command_line(self) -> str:
@@ -43,31 +46,35 @@ class Recipe:
 
 
 def recipes(tables: Tables) -> Iterator[Recipe]:
-    """A table has one from when its first encoding has a result."""
-    boards = [board for board in tables.leaderboards if board.encodings]
-    yield from map(leaderboard_recipe, boards)
-    yield from (ablation_recipe(each) for each in tables.ablations if each.first.encodings)
-    tuned = [board for board in boards if board.setup.trials]
-    repeated = {board.setup.before_tuning() for board in tuned}
-    yield from (tuning_recipe(each) for each in tables.tunings if each.setup not in repeated)
+    for board in tables.leaderboards:
+        yield from _leaderboard_recipes(board)
+    for ablation in tables.ablations:
+        yield from _ablation_recipes(ablation)
+    repeated = {board.setup.before_tuning() for board in tables.leaderboards if board.setup.trials}
+    for tuning in tables.tunings:
+        if tuning.setup not in repeated:
+            yield from _tuning_recipes(tuning)
 
 
-def leaderboard_recipe(board: Leaderboard) -> Recipe:
+def _leaderboard_recipes(board: Leaderboard) -> Iterator[Recipe]:
     setup = board.setup
-    options = _data(board.asked) | _rows(board.rows, board.baseline) | {"trials": setup.trials}
-    options |= {"set": _settings(setup, is_searched=setup.trials > 0)}
-    options |= _code(board.asked, board.rows)
-    return Recipe(board.name.title, setup.id, "run", options, setup.stem)
+    for part, rows in _row_parts(board):
+        options = _data(board.asked) | _rows(rows, board.baseline) | {"trials": setup.trials}
+        options |= {"set": _settings(setup, is_searched=setup.trials > 0)}
+        options |= _code(board.asked, rows, part)
+        yield Recipe(board.name.title, setup.id, "run", options, setup.stem, part.number)
 
 
-def tuning_recipe(tuning: Tuning) -> Recipe:
+def _tuning_recipes(tuning: Tuning) -> Iterator[Recipe]:
+    setup = tuning.setup
     trials = max(len(search.trials) for search in tuning.searches.values())
-    options = _data(tuning.asked) | {"encodings": list(tuning.searches), "trials": trials}
-    options |= {"set": _settings(tuning.setup, is_searched=True)} | _code(tuning.asked, [])
-    return Recipe(tuning.title, tuning.setup.id, "tune", options, f"tuning {tuning.setup.stem}")
+    for part in parts_of(tuning.asked, tuning.searches):
+        options = _data(tuning.asked) | {"encodings": part.methods, "trials": trials}
+        options |= {"set": _settings(setup, is_searched=True)} | _code(tuning.asked, [], part)
+        yield Recipe(tuning.title, setup.id, "tune", options, f"tuning {setup.stem}", part.number)
 
 
-def ablation_recipe(ablation: Ablation) -> Recipe:
+def _ablation_recipes(ablation: Ablation) -> Iterator[Recipe]:
     first = ablation.first
     arms = {arm: _settings(board.setup, False) for arm, board in ablation.arms.items()}
     shared = {
@@ -77,10 +84,19 @@ def ablation_recipe(ablation: Ablation) -> Recipe:
     }
     own = {name: {k: v for k, v in arm.items() if k not in shared} for name, arm in arms.items()}
     study = {key: value for key, value in asdict(ablation.study).items() if value}
-    options = _data(first.asked) | _rows(first.rows, first.baseline)
-    options |= {"set": shared, "study": study | {"arms": own}} | _code(first.asked, first.rows)
     stem = f"study {ablation.study.name} {first.setup.stem}"
-    return Recipe(ablation.title, ablation.id, "ablate", options, stem)
+    for part, rows in _row_parts(first):
+        options = _data(first.asked) | _rows(rows, first.baseline)
+        options |= {"set": shared, "study": study | {"arms": own}} | _code(first.asked, rows, part)
+        yield Recipe(ablation.title, ablation.id, "ablate", options, stem, part.number)
+
+
+def _row_parts(board: Leaderboard) -> Iterator[tuple[Part, list[Row]]]:
+    """A table has a recipe from when its first encoding has a result."""
+    for part in parts_of(board.asked, [row.method for row in board.rows]):
+        rows = [row for row in board.rows if row.method in part.methods]
+        if not all(row.is_rival for row in rows):
+            yield part, rows
 
 
 def _data(asked: list[Asked]) -> dict[str, Any]:
@@ -124,15 +140,14 @@ def _settings(setup: SetUp, is_searched: bool) -> dict[str, Any]:
     return settings | dict(setup.reading) | dict(setup.options)
 
 
-def _code(asked: list[Asked], rows: list[Row]) -> dict[str, Any]:
-    """The latest text of each plug-in, and the identities by which a change is noticed."""
-    modules = {module.name: module for each in asked for module in each.request.plugins}
+def _code(asked: list[Asked], rows: list[Row], part: Part) -> dict[str, Any]:
+    """The text of each plug-in, and the identities by which a change is noticed."""
     identities = {
         former: now for each in asked for now, former in each.request.former_codes.items()
     }
     stored = {row.method: row.records[0].spec.code for row in rows if not row.is_rival}
     options = {
         "code": {name: identities.get(stored[name], stored[name]) for name in sorted(stored)},
-        "sources": [asdict(module) for module in modules.values()],
+        "sources": [asdict(module) for module in part.modules.values()],
     }
     return {key: value for key, value in options.items() if value}

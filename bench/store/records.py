@@ -88,6 +88,8 @@ class Listing:
     searches: dict[str, str] = field(default_factory=dict)
     """In place of `rows`, for a table of tuning: each encoding's search."""
     arm: str = ""
+    modules: dict[str, list[str]] = field(default_factory=dict)
+    """For each row that is a user's plug-in, which of the request's modules it needs."""
     former_name: str = ""
     """What record format 1 called the set-up."""
 

@@ -54,7 +54,24 @@ def run(
     A data set is a name, a path or a DataFrame; a mapping gives each the name to show.
     `settings` takes the keys of `--set`. Raises `InputError` for bad input, and `RunsFailed`.
     """
-    tables, outcome = _carry_out(_options(**locals()))
+    given = _options(
+        datasets,
+        encodings,
+        tasks,
+        out=out,
+        profile=profile,
+        seeds=seeds,
+        trials=trials,
+        jobs=jobs,
+        device=device,
+        scheduler=scheduler,
+        plugins=plugins,
+        columns=columns,
+        settings=settings,
+        baseline=baseline,
+        rivals=rivals,
+    )
+    tables, outcome = _carry_out(given)
     lines = frames.leaderboard_lines(tables.leaderboards_of(outcome.plan.finals_record))
     return _unless_failed(outcome, data_frame(frames.LEADERBOARD_COLUMNS, lines))
 

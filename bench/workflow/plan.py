@@ -1,6 +1,6 @@
 """Plan: the runs still to do, as a pure function of a request and the stored results."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from bench.analysis.tuning import SearchResult
@@ -11,6 +11,7 @@ from bench.store.records import Listing, RequestRecord
 from bench.store.setup import SetUp
 from bench.store.spec import RunSpec
 from bench.store.store import Store
+from bench.workflow.methods import stored_code
 from bench.workflow.request import Method, Request, TableRequest
 
 
@@ -86,23 +87,23 @@ def plan(request: Request, store: Store, after_tuning: bool = False) -> Plan:
     """`after_tuning`, a trial that has failed is over, and the final runs wait for nothing."""
     searches = [_planned_search(request, store, *entry) for entry in _entries(request)]
     listed: list[tuple[SetUp, Run]] = []
-    waiting: set[str] = set()
-    for planned in searches:
-        is_over = after_tuning or not planned.numbers_left
+    awaiting_trials: set[str] = set()
+    for planned in searches if request.has_finals else ():
         setup, runs = _final_runs(request, store, planned)
         listed += [(setup, run) for run in runs]
-        waiting |= set() if is_over else {run.spec.run_id for run in runs}
-    places = dict.fromkeys((setup, run.table) for setup, run in listed)
-    rivals = [
-        (setup, _run(request, table, rival)) for setup, table in places for rival in table.rivals
-    ]
-    listed = rivals + listed if request.has_finals else []
+        if planned.numbers_left and not after_tuning:
+            awaiting_trials |= {run.spec.run_id for run in runs}
+    listed = _rival_runs(request, listed) + listed
 
-    finals = list({run.spec.run_id: run for _, run in reversed(listed)}.values())[::-1]
+    by_id = grouped((run for _, run in listed), lambda run: run.spec.run_id)
+    finals = [equal_runs[0] for equal_runs in by_id.values()]
+    left = [
+        run for run in finals if run.spec.run_id in awaiting_trials or not store.settled(run.spec)
+    ]
     return Plan(
         searches=searches if request.trials else [],
         finals=finals,
-        finals_left=[r for r in finals if r.spec.run_id in waiting or not store.settled(r.spec)],
+        finals_left=left,
         tuning_record=_record(request, _search_listings(searches)),
         finals_record=_record(request, _row_listings(request, listed)),
         notices=list(_notices(request, store, listed)),
@@ -165,11 +166,20 @@ def _final_runs(request: Request, store: Store, planned: PlannedSearch) -> tuple
     return setup, [replace(untuned, spec=replace(spec, seed=seed)) for seed in seeds]
 
 
+def _rival_runs(request: Request, listed: list[tuple[SetUp, Run]]) -> list[tuple[SetUp, Run]]:
+    """Each set-up that has an encoding gets the rivals too."""
+    runs = []
+    for setup, table in dict.fromkeys((setup, run.table) for setup, run in listed):
+        runs += [(setup, _run(request, table, rival)) for rival in table.rivals]
+    return runs
+
+
 def _search_listings(searches: list[PlannedSearch]) -> list[Listing]:
     listings = []
     for table, own in grouped(searches, lambda planned: planned.untuned.table).items():
         ids = {planned.untuned.method.name: planned.search.id for planned in own}
-        listings.append(Listing(table.setup, table.source, searches=ids))
+        modules = _modules(planned.untuned.method for planned in own)
+        listings.append(Listing(table.setup, table.source, searches=ids, modules=modules))
     return listings
 
 
@@ -180,8 +190,14 @@ def _row_listings(request: Request, listed: list[tuple[SetUp, Run]]) -> list[Lis
         by_method = grouped((run for _, run in pairs), lambda run: run.method.name)
         rows = {name: [run.spec.run_id for run in runs] for name, runs in by_method.items()}
         rivals = tuple(rival.name for rival in table.rivals)
-        listings.append(Listing(setup, table.source, rows, rivals, arm=table.arm))
+        modules = _modules(runs[0].method for runs in by_method.values())
+        listings.append(Listing(setup, table.source, rows, rivals, arm=table.arm, modules=modules))
     return listings
+
+
+def _modules(methods: Iterable[Method]) -> dict[str, list[str]]:
+    own = {m.name: [each.name for each in m.code.modules if not each.is_built_in] for m in methods}
+    return {name: modules for name, modules in own.items() if modules}
 
 
 def _record(request: Request, listings: list[Listing]) -> RequestRecord:
@@ -189,16 +205,22 @@ def _record(request: Request, listings: list[Listing]) -> RequestRecord:
         method.code.identity: method.stored_code
         for table in request.tables
         for method in table.encodings
-        if method.stored_code == method.former_code
+        if method.stored_code != stored_code(method.code)
     }
     return RequestRecord(listings, request.study, list(request.plugins), former_codes, requested=0)
 
 
 def _notices(request: Request, store: Store, listed: list[tuple[SetUp, Run]]) -> Iterator[str]:
-    """Of encodings that run untuned where their user may expect otherwise."""
+    """Of tuning budgets that their user may not expect."""
     if request.trial_limit == 0:
         return
-    tuned_tables = {run.table for setup, run in listed if setup.trials}
+    for table, pairs in grouped(listed, lambda pair: pair[1].table).items():
+        budgets = sorted({setup.trials for setup, _ in pairs})
+        if len(budgets) > 1:
+            yield (
+                f"{_title(table, 'has encodings with')} {' and '.join(map(str, budgets))} trials, "
+                f"and so a table for each. --trials {budgets[-1]} would bring them into one."
+            )
     searched = {
         (listing.setup.data, listing.setup.task, name): listing.setup
         for earlier in store.requests()
@@ -214,5 +236,3 @@ def _notices(request: Request, store: Store, listed: list[tuple[SetUp, Run]]) ->
                 f"{title} runs untuned: its trials here (set-up {other.name}) had other settings "
                 "or code. Run `tune` with this command's options."
             )
-        elif run.table in tuned_tables:
-            yield f"{title} has no trials, so it is in another table than the tuned encodings."

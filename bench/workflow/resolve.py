@@ -5,14 +5,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from bench.data.cuts import canonical_cuts
-from bench.data.dataset import DATASETS
+from bench.data.dataset import DATASETS, LAYOUTS
 from bench.data.load import Data, load
 from bench.data.options import ReadOptions, parse_columns
 from bench.data.split import Split
 from bench.defaults import DEFAULT_BASELINE, profile_named
 from bench.errors import InputError, UnavailableError
 from bench.experiment.environment import devices_for, kind_of
-from bench.experiment.training import TASK_CLASSES
+from bench.experiment.origins import origin_tasks
 from bench.hardware import cores
 from bench.model.backbone import BACKBONES
 from bench.model.registry import ENCODINGS
@@ -26,6 +26,7 @@ from bench.store.setup import DataVersion, MetricInfo, SetUp
 from bench.tasks.catalogue import TASKS
 from bench.tasks.metrics import METRICS, Metric, metric_named
 from bench.tasks.rival import RIVALS
+from bench.tasks.task import Task
 from bench.terminal import say
 from bench.workflow.dropped_targets import dropped_targets_warning
 from bench.workflow.methods import encodings_for, rivals_in, settings_for, stored_code, tasks_for
@@ -126,23 +127,24 @@ class _Arm:
     def tables(self, skipped: dict[str, str]) -> Iterator[TableRequest]:
         """What cannot run goes into `skipped`, with the reason."""
         for source, data in self._data(skipped):
-            splits = self.settings.splits_of(data.log)
+            true_times = replace(self.settings, placebo="none")
             for task in self.tasks:
-                if obstacle := self._obstacle(data, splits, task):
+                origins = origin_tasks(data.log, task, true_times)
+                if obstacle := self._obstacle(data, origins, task):
                     skipped[f"{data.name} {task}"] = (
                         f"{task} cannot run on {data.name}: {obstacle}."
                     )
                 else:
-                    yield self._table(source, data, splits[-1], task)
+                    yield self._table(source, data, origins[-1].split, task)
 
-    def _obstacle(self, data: Data, splits: list[Split], task: str) -> str | None:
+    def _obstacle(self, data: Data, origins: list[Task], task: str) -> str | None:
         """A task that a data set is unfit for runs only if both were asked for by name."""
         unfit_for = data.dataset.unfit_for if data.dataset else {}
         if task in unfit_for and not (self.options.tasks and self.options.datasets):
             return unfit_for[task]
         if warning := dropped_targets_warning(data, task, self.settings):
             self.warnings.append(warning)
-        obstacles = (TASK_CLASSES[task](split).obstacle() for split in splits)
+        obstacles = (origin.obstacle() for origin in origins)
         return next(filter(None, obstacles), None)
 
     def _data(self, skipped: dict[str, str]) -> Iterator[tuple[Source, Data]]:
@@ -249,7 +251,7 @@ def _warn_of_changed_code(options: Options, encodings: tuple[Method, ...]) -> No
 
 def _plugins(tables: list[TableRequest]) -> tuple[Module, ...]:
     """The text of all that is used and does not come with Clockwise."""
-    codes = []
+    codes = [code_of(LAYOUTS, name) for name in LAYOUTS.names()]
     for table in tables:
         codes += [method.code for method in (*table.encodings, *table.rivals)]
         codes += table.other_code

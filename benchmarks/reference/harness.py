@@ -131,7 +131,7 @@ def peer(evidence: Evidence) -> str:
 def sweeps(evidence: Evidence) -> str:
     runs = (
         f"$ python -m benchmarks.sweeps {name}\n{evidence.output(f'{name}.txt')}"
-        for name in ("jobs", "kills", "report")
+        for name in ("jobs", "kills", "added")
     )
     return f"```text\n{''.join(runs)}```"
 

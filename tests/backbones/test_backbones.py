@@ -11,7 +11,7 @@ from bench import Architecture, Attention, Dims, Tokens, backbone_class, create_
 from bench.checking.backbones import backbone_fault
 from bench.data.item_rates import FOLDS, item_rates
 from bench.data.windows import Windows
-from bench.experiment.origins import tasks_for
+from bench.experiment.origins import origin_tasks
 from bench.experiment.training import Trainer
 from bench.model.backbone import BACKBONES
 from bench.model.registry import ENCODINGS
@@ -31,7 +31,7 @@ def repeating_log():
 
 def trainer_for(log, task, encoding="rope", **changes):
     settings = replace(SETTINGS, **changes)
-    (task,) = tasks_for(log, task, settings)
+    (task,) = origin_tasks(log, task, settings)
     return Trainer(task, ENCODINGS.get(encoding), settings, 0, torch.device("cpu"))
 
 

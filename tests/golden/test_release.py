@@ -100,6 +100,7 @@ def test_a_migrated_plug_in_survives_a_comment_but_not_an_edit(cli, old, tmp_pat
     before = pd.read_csv(HERE / "format-1/leaderboard.csv")
     assert_same_numbers(before, pd.read_csv(old / "leaderboard.csv"))
     plugin.write_text("# a comment\n" + plugin.read_text())
+    assert "skipped: 15" in cli(*command).err
     assert cli(*command, "--dry-run").out.startswith("0 runs to do")
     plugin.write_text(plugin.read_text().replace("0.1", "0.2"))
     assert "4 runs to do" in cli(*command, "--dry-run").out

@@ -80,5 +80,5 @@ def test_the_answer_names_only_what_is_clear():
     ]
     words = board_answer(board_of(records))
     assert words.startswith("good has the best NE, 0.")
-    assert words.endswith("Clearly better than rope: good. Clearly worse than rope: bad.")
+    assert "Clearly better than rope: good. Clearly worse than rope: bad. No control" in words
     assert "decides nothing" in board_answer(board_of(records[::5]))

@@ -7,7 +7,7 @@ import pytest
 
 from bench import DAY, NotApplicable
 from bench.data.dataset import DATASETS
-from bench.experiment.origins import tasks_for
+from bench.experiment.origins import origin_tasks
 from bench.rivals.habit import Ballots, Weighting
 from bench.store.settings import Settings
 from bench.tasks.rival import RIVALS
@@ -15,7 +15,7 @@ from tests.logs import START, event_frame, read
 
 
 def fitted(frame, task, name, **settings):
-    (task,) = tasks_for(read(frame), task, Settings(tied_labels="hidden", **settings))
+    (task,) = origin_tasks(read(frame), task, Settings(tied_labels="hidden", **settings))
     return task, task.fit_rival(RIVALS.get(name))
 
 

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from bench.data.windows import Windows
-from bench.experiment.origins import tasks_for
+from bench.experiment.origins import origin_tasks
 from bench.experiment.training import Trainer
 from bench.model.backbone import BACKBONES
 from bench.model.registry import ENCODINGS
@@ -44,7 +44,7 @@ def tosses(shared):
 
 def trainer_for(log, encoding="rope", **changes):
     settings = replace(SETTINGS, **changes)
-    (task,) = tasks_for(log, "engagement", settings)
+    (task,) = origin_tasks(log, "engagement", settings)
     return Trainer(task, ENCODINGS.get(encoding), settings, 0, torch.device("cpu"))
 
 
@@ -71,7 +71,7 @@ def test_no_trained_model_predicts_them(encoding, case):
 
 @pytest.mark.parametrize(("shared", "placebo"), CASES)
 def test_no_rival_predicts_them(shared, placebo):
-    (task,) = tasks_for(tosses(shared), "engagement", replace(SETTINGS, placebo=placebo))
+    (task,) = origin_tasks(tosses(shared), "engagement", replace(SETTINGS, placebo=placebo))
     assert min(rival_ne(task, name) for name in rivals_for("engagement")) >= 0.99
 
 
@@ -99,9 +99,10 @@ def test_an_event_sees_no_label_of_its_page_wherever_a_window_starts(encoding, b
             assert not moved[page <= flipped].any() and moved[page == flipped + 1].any()
 
 
-def test_the_order_placebo_keeps_a_page_together_where_leave_one_out_cuts_it():
+def test_leave_one_out_holds_out_whole_pages_and_the_order_placebo_moves_them_whole():
     settings = replace(SETTINGS, split="leave-one-out", placebo="order")
-    (task,) = tasks_for(tosses(True), "engagement", settings)
+    (task,) = origin_tasks(tosses(True), "engagement", settings)
     split, events = task.split, np.arange(len(tosses(True)))
+    assert split.size("valid") == split.size("test") == 300 * PAGE
     assert not np.array_equal(split.page_time, split.log.time)
     assert np.array_equal(split.visible_end(events), events // PAGE * PAGE)

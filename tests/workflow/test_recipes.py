@@ -75,3 +75,20 @@ def test_the_reports_commands_ask_for_the_very_same_runs(cli, log_file, tmp_path
         ended = cli(*words[3:-1], ".")
         assert "already finished" in ended.err and "[1/" not in ended.err
     assert ((out / "leaderboard.csv").read_text(), (out / "ablations.csv").read_text()) == before
+
+
+def test_rows_keep_the_text_that_made_them_when_a_plug_in_is_edited_or_moved(
+    cli, log_file, tmp_path
+):
+    example = readme_example("Add an encoding")
+    common = ("run", "--datasets", log_file, "--tasks", "engagement", "--rivals", "none", *SMALL)
+    for file, name, rate in (("v1", "a", "0.1"), ("v2", "a", "0.5"), ("v2", "b", "0.9")):
+        text = example.replace("recency-bias", name).replace("0.1", rate)
+        (tmp_path / f"{file}.py").write_text(text)
+        assert cli(*common, "--encodings", name, "--plugin", f"{file}.py").status == 0
+        ENCODINGS.remove(name)
+    recipes = sorted(tmp_path.glob("results/local/recipes/*"))
+    assert len(recipes) == 2
+    for recipe in recipes:
+        assert cli("run", "--config", recipe, "--out", "new").status == 0
+    assert metrics_in("new").equals(metrics_in("results/local"))

@@ -24,7 +24,7 @@ def test_a_tuned_and_an_untuned_row_are_in_different_tables(tmp_path, capsys):
     searches = bench.tune(event_frame(), "alibi", trials=2, **options)
     assert searches[["encoding", "trials"]].values.tolist() == [["alibi", 2]]
     board = bench.run(event_frame(), "rope,alibi", seeds=2, **options).query("metric == 'ne'")
-    assert "rope has no trials" in capsys.readouterr().err
+    assert "with 0 and 2 trials" in capsys.readouterr().err
     rows = board.set_index("encoding")
     assert rows.trials.to_dict() == {"rope": 0, "alibi": 2}
     assert rows.setup.nunique() == 2 and rows.verdict["alibi"] == ""
@@ -110,3 +110,14 @@ def test_different_files_of_one_name_get_a_plot_each(cli, tmp_path):
         event_frame(seed=seed).to_csv(f"{seed}/events.csv", index=False)
         assert cli("data", f"{seed}/events.csv").status == 0
     assert len({path.read_bytes() for path in tmp_path.glob("results/local/plots/*")}) == 2
+
+
+def test_a_data_frames_reading_options_make_arms_and_its_growth_makes_versions(tmp_path):
+    frame = event_frame().assign(time=lambda each: each.time // 200_000 * 200_000)
+    study = {"arms": {"shuffled": {}, "as filed": {"ties": "file"}}}
+    options = {"tasks": "next-item", "out": tmp_path, "settings": TINY, "rivals": []}
+    rows = bench.ablate(study, frame, "rope", **options)
+    assert (set(rows.dataset), rows.arm.nunique()) == ({"dataframe"}, 2)
+    for log in (frame[:-100], frame):
+        assert set(bench.run({"shop": log}, "rope", **options).dataset) == {"shop"}
+    assert bench.open_results(tmp_path).leaderboard().dataset.str.startswith("shop@").any()

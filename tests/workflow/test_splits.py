@@ -76,3 +76,11 @@ def test_rolling_keeps_most_of_a_feeds_targets_and_the_time_split_says_so(cli, t
     rope = bench.open_results("results/local").leaderboard().query("encoding == 'rope'").iloc[0]
     assert rope.ci_low < rope["mean"] < rope.ci_high
     assert not list(tmp_path.glob("results/local/checkpoints/*"))
+
+
+def test_under_the_order_placebo_each_origin_is_scored_against_its_own_labels(tmp_path):
+    frame = event_frame().assign(rating=lambda each: 1 + 4 * (each["item"].str[1:].astype(int) % 2))
+    settings = {"split": "rolling", "origins": 3, "horizon": 0.1, "placebo": "order", "epochs": 1}
+    options = {"out": tmp_path, "rivals": "smoothed-rates", "settings": settings}
+    board = bench.run(frame, "none", "engagement", **options)
+    assert board.query("metric == 'auc'")["mean"].min() > 0.95

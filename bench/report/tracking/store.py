@@ -91,7 +91,7 @@ class Tracking:
                 runs |= self._existing(experiment)
                 self._read_whole.add(name)
             elif entry.key not in runs:
-                runs |= self._existing(experiment, f"tags.`{_KEY}` = '{entry.key}'")
+                runs |= self._existing(experiment, f"tags.`{_KEY}` LIKE '{entry.key}%'")
         held = runs.get(entry.key, _Held("", ""))
         if held.version != entry.version:
             runs[entry.key] = _Held(self._write(entry, experiment, held.run_id), entry.version)
