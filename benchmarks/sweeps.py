@@ -91,7 +91,7 @@ def fill(folder: Path) -> Path:
         "--rivals",
         "none",
     )
-    timed("run", *sweep, "--out", folder / "real")
+    timed("run", *sweep, "--set", "epochs=3", "--out", folder / "real")
     real, store = Store(folder / "real"), Store(folder / "many")
     listings = real.requests()[0].listings
     for number in range(RECORDS // (len(listings) * COPIES * 5)):

@@ -1,8 +1,11 @@
 """Render: an output folder's tables and recipes as files."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
+from bench.analysis.leaderboard import Leaderboard
 from bench.analysis.tables import Tables
 from bench.report import frames
 from bench.report.ablation_tables import ablation_tables
@@ -37,16 +40,43 @@ def write_files(files: dict[str, str], out: Path) -> None:
             write_text(path, text)
 
 
+@dataclass(frozen=True)
+class _Share:
+    """What one leaderboard adds to the folder's files."""
+
+    csv_lines: dict[str, str]
+    table: Table
+
+
+_CSV_FILES = {
+    "runs.csv": (frames.RUNS_COLUMNS, frames.run_lines),
+    "leaderboard.csv": (frames.LEADERBOARD_COLUMNS, frames.leaderboard_lines),
+    "slices.csv": (frames.SLICES_COLUMNS, frames.slice_lines),
+    "headroom.csv": (frames.HEADROOM_COLUMNS, frames.headroom_lines),
+}
+_shares: WeakKeyDictionary[Leaderboard, _Share] = WeakKeyDictionary()
+
+
+def shares_of(tables: Tables) -> list[_Share]:
+    """Each is worked out once, so a table that has not changed costs nothing the next time."""
+    for board in tables.leaderboards:
+        if board not in _shares:
+            lines = {
+                name: csv_text(columns, lines_of([board]), with_header=False)
+                for name, (columns, lines_of) in _CSV_FILES.items()
+            }
+            _shares[board] = _Share(lines, leaderboard_table(board, tables.audit_of(board.setup)))
+    return [_shares[board] for board in tables.leaderboards]
+
+
 def _leaderboard_files(tables: Tables) -> dict[str, str]:
-    boards = tables.leaderboards
-    shown = [leaderboard_table(board, tables.audit_of(board.setup)) for board in boards]
-    return {
-        "runs.csv": csv_text(frames.RUNS_COLUMNS, frames.run_lines(boards)),
-        "leaderboard.csv": csv_text(frames.LEADERBOARD_COLUMNS, frames.leaderboard_lines(boards)),
-        "slices.csv": csv_text(frames.SLICES_COLUMNS, frames.slice_lines(boards)),
-        "headroom.csv": csv_text(frames.HEADROOM_COLUMNS, frames.headroom_lines(boards)),
-        **pages("leaderboard", [*shown, *summary_tables(boards)], tables.skipped),
+    shares = shares_of(tables)
+    files = {
+        name: csv_text(columns, []) + "".join(share.csv_lines[name] for share in shares)
+        for name, (columns, _) in _CSV_FILES.items()
     }
+    shown = [*(share.table for share in shares), *summary_tables(tables.leaderboards)]
+    return files | pages("leaderboard", shown, tables.skipped)
 
 
 def pages(name: str, shown: list[Table], skipped: Sequence[str] = ()) -> dict[str, str]:

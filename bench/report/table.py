@@ -99,10 +99,13 @@ def escape_markdown(text: str) -> str:
     return " ".join(text.split("\n"))
 
 
-def csv_text(columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> str:
+def csv_text(
+    columns: Sequence[str], rows: Iterable[Mapping[str, object]], with_header: bool = True
+) -> str:
     stream = io.StringIO()
     writer = csv.writer(stream, lineterminator="\n")
-    writer.writerow(columns)
+    if with_header:
+        writer.writerow(columns)
     writer.writerows([_csv_cell(row.get(column)) for column in columns] for row in rows)
     return stream.getvalue()
 

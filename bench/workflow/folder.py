@@ -14,7 +14,7 @@ from bench.analysis.leaderboard import Leaderboard
 from bench.analysis.tables import Tables
 from bench.defaults import DEFAULT_BASELINE
 from bench.errors import InputError, unknown
-from bench.report.files import write_tables
+from bench.report.files import shares_of, write_tables
 from bench.report.tracking.background import BackgroundTracker
 from bench.report.tracking.updates import update_after_runs, update_of_everything
 from bench.storage import PARTIAL, write_text
@@ -83,6 +83,9 @@ class OutputFolder:
         write_text(self.path / "folder.json", json.dumps(state, indent=1) + "\n")
 
     def publish_if_due(self) -> None:
+        """Called while runs train. The first time, it works out the tables that are there."""
+        if not self._known_boards:
+            shares_of(self.tables())
         started = time.monotonic()
         if self._has_news and started >= self._next_publication:
             self.publish(with_page=False)

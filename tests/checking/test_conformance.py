@@ -125,7 +125,13 @@ class SearchesNothing(Encoding):
     search_space: ClassVar = {"absent": Range(0, 1)}
 
 
+class ReadsLaterQueries(Encoding):
+    def logits(self, layer, logits, q, relations):
+        return logits + q.roll(-1, 2) @ q.transpose(2, 3)
+
+
 BROKEN = [
+    ("tied labels", ReadsLaterQueries),
     ("shapes", WrongShape),
     ("shapes", LosesTheInput),
     ("shapes", Raises),
@@ -182,11 +188,3 @@ def test_the_checker_uses_one_thread_and_gives_the_callers_back():
         assert check_encoding(Counting, quick=True)
         assert torch.get_num_threads() == 2
     assert seen == {1}
-
-
-def test_a_hook_that_hands_on_later_queries_is_caught_reading_tied_labels():
-    class Peeks(Encoding):
-        def logits(self, layer, logits, q, relations):
-            return logits + q.roll(-1, 2) @ q.transpose(2, 3)
-
-    assert "tied labels" in check_encoding(Peeks, quick=True).broken

@@ -71,6 +71,7 @@ def trend(t):
 
 ANGLES = {
     "rope": rope,
+    "noise-rope": rope,
     "time-features": rope,
     "time-rope": lambda w, h, p, t: by_periods(t, 8),
     "to-rope": lambda w, h, p, t: (p + 0.01 * days(t)) * THETA,
@@ -193,7 +194,7 @@ def naive_attention(name, w, q, k, v, ahead):
 
 def test_every_encoding_has_a_formula_and_a_source():
     assert {*ANGLES, *ADDED, *LOGIT_TERMS} == set(ENCODINGS.names())
-    assert len(ENCODINGS.names()) == 29
+    assert len(ENCODINGS.names()) == 30
     for name in ENCODINGS.names():
         cls = ENCODINGS.get(name)
         assert cls.paper and cls.formula and (cls.search_space or name == "none")
@@ -223,3 +224,12 @@ def test_encoding_matches_its_formula(name, ahead):
     for p in range(S):
         term = ADDED.get(name, ADDED["none"])(w, p, TIMES[p + ahead], TIMES[p])
         np.testing.assert_allclose(added[0, p], term, atol=1e-5)
+
+
+def test_noise_rope_disturbs_ropes_angles_by_its_scale_in_training():
+    dims = Dims(32, 2)
+    tokens = Tokens.from_times(torch.zeros(40, 50, dtype=torch.int64), dims)
+    torch.manual_seed(0)
+    noisy, plain = create_encoding("noise-rope", dims, scale=0.3), create_encoding("rope", dims)
+    noise = noisy.train().angles(tokens) - plain.angles(tokens)
+    assert (noise.mean().item(), noise.std().item()) == pytest.approx((0, 0.3), abs=0.01)

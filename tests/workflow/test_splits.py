@@ -68,7 +68,7 @@ def test_rolling_keeps_most_of_a_feeds_targets_and_the_time_split_says_so(cli, t
     warning = cli(*command, "--dry-run").err
     assert "split=time keeps only 0%" in warning and "split=rolling would keep 7" in warning
 
-    ended = cli(*command, "--set", "split=rolling", "--seeds", 2)
+    ended = cli(*command, "--set", "split=rolling", "--seeds", 2, "--set", "epochs=1")
     assert (ended.status, "Warning" in ended.err) == (0, False)
     for record in finals_in("results/local"):
         history = (count for name, count in record.slice_targets.items() if "history" in name)

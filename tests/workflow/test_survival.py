@@ -48,6 +48,7 @@ def test_a_killed_or_interrupted_sweep_goes_on_to_the_same_metrics(cli, log_file
         "--set",
         "batch_size=4",
     )
+    command += ("--set", "backbone=plain")
     out = tmp_path / "disturbed"
     for how, status in ((signal.SIGKILL, -9), (signal.SIGINT, 130)):
         after = stored(out) + 4
