@@ -204,7 +204,7 @@ def test_every_encoding_has_a_formula_and_a_source():
 @pytest.mark.parametrize("name", ENCODINGS.names())
 def test_encoding_matches_its_formula(name, ahead):
     torch.manual_seed(0)
-    encoding = create_encoding(name, DIMS)
+    encoding = create_encoding(name, DIMS).eval()
     with torch.no_grad():
         for parameter in (each for each in encoding.parameters() if each.requires_grad):
             parameter += (0.02 if "siren" in name else 0.3) * torch.randn_like(parameter)

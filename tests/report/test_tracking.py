@@ -62,14 +62,14 @@ def test_the_run_table_is_the_leaderboard_and_stays_one_row_per_encoding(cli, tm
 
 
 def test_a_moved_folder_keeps_its_tables_and_a_damaged_store_is_rebuilt(cli, tmp_path):
-    cli("report", "--out", fill(tmp_path / "here"))
+    cli("report", "--wait", "--out", fill(tmp_path / "here"))
     moved = (tmp_path / "here").rename(tmp_path / "there")
-    cli("report", "--out", moved)
+    cli("report", "--wait", "--out", moved)
     client, (tables,) = runs_in(moved, "tags.kind = 'tables'")
     assert "leaderboard.md" in [each.path for each in client.list_artifacts(tables.info.run_id)]
     copy = shutil.copytree(moved, tmp_path / "copy")
     (copy / "mlflow.db").write_text("no database " * 99)
-    assert "was damaged" in cli("report", "--out", copy).err
+    assert "was damaged" in cli("report", "--wait", "--out", copy).err
     assert len(runs_in(copy)[1]) == 2
 
 
