@@ -22,7 +22,10 @@ if TYPE_CHECKING:
     from bench.errors import InputError, NotApplicable
     from bench.model.attention import Attention
     from bench.model.backbone import Architecture, Backbone, backbone_class, register_backbone
+    from bench.model.declared_bias import BiasForm, DeclaredBias
     from bench.model.encoding import Choice, Encoding, Range, SearchSpace, rope_frequencies
+    from bench.model.fused.dense import dense
+    from bench.model.layer import Layer
     from bench.model.registry import create_encoding, encoding_class, register_encoding
     from bench.model.rotation import rotate
     from bench.model.tokens import Dims, Tokens
@@ -38,13 +41,16 @@ __all__ = [
     "Architecture",
     "Attention",
     "Backbone",
+    "BiasForm",
     "Choice",
     "Dataset",
+    "DeclaredBias",
     "Dims",
     "Download",
     "Encoding",
     "Events",
     "InputError",
+    "Layer",
     "Measure",
     "NotApplicable",
     "Range",
@@ -59,6 +65,7 @@ __all__ = [
     "backbone_class",
     "check_encoding",
     "create_encoding",
+    "dense",
     "encoding_class",
     "open_results",
     "register_backbone",
@@ -83,6 +90,9 @@ _HOMES = {
     "model.attention": "Attention",
     "model.backbone": "Architecture Backbone backbone_class register_backbone",
     "model.encoding": "Choice Encoding Range SearchSpace rope_frequencies",
+    "model.declared_bias": "BiasForm DeclaredBias",
+    "model.fused.dense": "dense",
+    "model.layer": "Layer",
     "model.registry": "create_encoding encoding_class register_encoding",
     "model.rotation": "rotate",
     "model.tokens": "Dims Tokens",

@@ -19,24 +19,36 @@ from bench import (
     rope_frequencies,
 )
 
+SHARE_SPACE: SearchSpace = {"share": Choice(0.25, 0.5, 0.75)}
+
 
 @register_encoding("clock-rope")
 class ClockRope(Encoding):
-    """RoPE whose slowest planes turn once a day and once a week; it has no parameters."""
+    """RoPE whose slowest planes turn once a day and once a week; it has no parameters.
 
-    paper = "ours"
+    ClockRoPE, known to us only second-hand, draws each plane's harmonic at random. Here a period's
+    planes take the first `harmonics` in turn, and more of them make a narrower peak.
+    """
+
+    paper = "after ClockRoPE 2026, arXiv:2607.26369 (second-hand)"
     formula = "half the planes as rope; a quarter by day phase, a quarter by week phase"
-    search_space: ClassVar[SearchSpace] = {"share": Choice(0.25, 0.5, 0.75)}
+    search_space: ClassVar[SearchSpace] = {**SHARE_SPACE, "harmonics": Choice(1, 2, 3)}
 
-    def __init__(self, dims: Dims, share: float = 0.5, base: float = 10000.0) -> None:
+    def __init__(
+        self, dims: Dims, share: float = 0.5, base: float = 10000.0, harmonics: int = 1
+    ) -> None:
         super().__init__(dims)
+        if harmonics < 1:
+            raise ValueError("harmonics must be 1 or more")
         self.theta = nn.Buffer(rope_frequencies(dims, base), persistent=False)
         self.each = planes_per_period(dims, share, periods=2)
+        multiple = 1 + torch.arange(self.each) % harmonics
+        self.multiple = nn.Buffer(multiple.float(), persistent=False)
 
     def angles(self, tokens: Tokens) -> Tensor:
         by_order = (tokens.position[..., None] * self.theta)[:, :, None]
         day_and_week = torch.atan2(tokens.clock[..., 1:4:2], tokens.clock[..., 0:4:2])
-        by_clock = day_and_week.repeat_interleave(self.each, dim=-1)[:, :, None]
+        by_clock = (day_and_week[..., None] * self.multiple).flatten(2)[:, :, None]
         mixed = torch.cat([by_order[..., : -2 * self.each], by_clock], dim=-1)
         return tokens.if_timed(mixed, by_order)
 
@@ -52,7 +64,7 @@ class SpectralRope(Encoding):
     paper = "ours"
     formula = "clock-rope, with the periodogram's two highest peaks as periods"
     search_space: ClassVar[SearchSpace] = {
-        **ClockRope.search_space,
+        **SHARE_SPACE,
         "threshold": Range(1.2, 3.0, log=True),
     }
 

@@ -11,17 +11,27 @@ from bench import Choice, Dims, Encoding, Range, SearchSpace, Tokens, register_e
 
 @register_encoding("t5-bias")
 class T5Bias(Encoding):
-    """A learned scalar per head and distance bucket, shared by the layers."""
+    """A learned scalar per head and distance bucket, shared by the layers.
+
+    Ours: `fit_window` ends the buckets at the training window's length, in place of
+    `max_distance`. Every bucket is then trained, which matters for tests on longer windows.
+    """
 
     paper = "Raffel et al. 2020, arXiv:1910.10683"
     formula = "logit + W[head, bucket(n)]; exact below 16, logarithmic up to 128"
     search_space: ClassVar[SearchSpace] = {
         "buckets": Choice(8, 16, 32),
         "max_distance": Choice(32, 64, 128),
+        "fit_window": Choice(False, True),
     }
 
-    def __init__(self, dims: Dims, buckets: int = 32, max_distance: int = 128) -> None:
+    def __init__(
+        self, dims: Dims, buckets: int = 32, max_distance: int = 128, fit_window: bool = False
+    ) -> None:
         super().__init__(dims)
+        if fit_window:
+            max_distance = max(2, dims.max_length - 1)
+            buckets = min(buckets, max_distance + 1)
         exact = buckets // 2
         if not 1 <= exact < max_distance:
             raise ValueError("buckets must be at least 2 and below twice max_distance")

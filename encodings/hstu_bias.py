@@ -3,13 +3,13 @@
 from typing import ClassVar
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
-from bench import Dims, Encoding, Range, SearchSpace, Tokens, register_encoding
+from bench import BiasForm, DeclaredBias, Dims, Range, SearchSpace, register_encoding
 
 
 @register_encoding("hstu-bias")
-class HstuBias(Encoding):
+class HstuBias(DeclaredBias):
     """Learned scalars per distance and per logarithmic time gap, in each layer."""
 
     paper = "Zhai et al. 2024, arXiv:2402.17152"
@@ -25,19 +25,5 @@ class HstuBias(Encoding):
         self.by_distance = nn.Parameter(0.02 * torch.randn(dims.layers, dims.max_length))
         self.by_time = nn.Parameter(0.02 * torch.randn(dims.layers, buckets + 1))
 
-    def relations(self, query: Tokens, key: Tokens) -> tuple[Tensor, Tensor]:
-        distance = query.distance(key).clamp(max=self.dims.max_length - 1)
-        bucket = (query.elapsed(key).clamp(min=1).float().log() / self.bucket_width).long()
-        return distance, bucket.clamp(max=self.buckets)
-
-    def logits(
-        self, layer: int, logits: Tensor, q: Tensor, relations: tuple[Tensor, Tensor]
-    ) -> Tensor:
-        distance, bucket = relations
-        bias = _look_up(self.by_distance[layer], distance) + _look_up(self.by_time[layer], bucket)
-        return logits + bias[:, None]
-
-
-def _look_up(table: Tensor, index: Tensor) -> Tensor:
-    """`table[index]`, with a faster backward pass."""
-    return table.gather(0, index.flatten()).view(index.shape)
+    def bias_form(self, layer: int) -> BiasForm:
+        return BiasForm(self.by_distance[layer, None], self.by_time[layer, None], self.bucket_width)

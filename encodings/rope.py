@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from bench import (
+    Choice,
     Dims,
     Encoding,
     Range,
@@ -58,10 +59,19 @@ class Rope(Encoding):
                 dims, self.base * factor ** (dims.planes / max(1, dims.planes - 1))
             )
         elif self.scaling == "yarn":
-            turns = dims.max_length * theta / math.tau
-            theta = torch.lerp(theta / factor, theta, ((turns - 1) / (32 - 1)).clamp(0, 1))
+            theta = torch.lerp(theta, theta / factor, self.yarn_ramp())
             self.logit_scale = (1 + 0.1 * math.log(factor)) ** 2  # once each for query and key
         self.theta.copy_(theta)
+
+    def yarn_ramp(self) -> Tensor:
+        """From 0 at the plane that turns 32 times in a training window to 1 at that of one turn."""
+        dims = self.dims
+
+        def plane(turns: int) -> float:
+            return dims.planes * math.log(dims.max_length / (math.tau * turns), self.base)
+
+        low, high = max(math.floor(plane(32)), 0), min(math.ceil(plane(1)), dims.head - 1)
+        return ((torch.arange(dims.planes) - low) / (high - low or 0.001)).clamp(0, 1)
 
     def angles(self, tokens: Tokens) -> Tensor:
         theta = self.theta if self.gate is None else self.gate * self.theta
@@ -69,6 +79,28 @@ class Rope(Encoding):
 
     def scalars(self) -> dict[str, float]:
         return {} if self.gate is None else {"lambda": self.gate.item()}
+
+
+@register_encoding("p-rope")
+class PartialRope(Encoding):
+    """RoPE whose slowest planes stand still, and so match by content alone.
+
+    Known only second-hand. The default share is that of Gemma's global layers.
+    """
+
+    paper = "Barbero et al. 2024, arXiv:2410.06205 (second-hand)"
+    formula = "angle = p · θₖ for k < ⌊share · d/2⌋, otherwise 0"
+    search_space: ClassVar[SearchSpace] = {**Rope.search_space, "share": Choice(0.25, 0.5, 0.75)}
+
+    def __init__(self, dims: Dims, share: float = 0.25, base: float = 10000.0) -> None:
+        super().__init__(dims)
+        if not 0 <= share <= 1 or base <= 0:
+            raise ValueError("share must lie between 0 and 1, and base above 0")
+        turns = torch.arange(dims.planes) < int(share * dims.head / 2)
+        self.theta = nn.Buffer(rope_frequencies(dims, base) * turns)
+
+    def angles(self, tokens: Tokens) -> Tensor:
+        return tokens.order[..., None, None] * self.theta
 
 
 @register_encoding("time-features")

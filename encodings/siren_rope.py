@@ -18,6 +18,7 @@ from bench import (
     Range,
     SearchSpace,
     Tokens,
+    dense,
     register_encoding,
     rope_frequencies,
 )
@@ -43,19 +44,22 @@ class SineBranch(nn.Module):
         for layer in self.hidden:
             # ω₀ scales the weights, which are far fewer than the activations.
             weight, bias = (self.omega0 * each for each in layer.parameters())
-            x = nn.functional.linear(x, weight, bias).sin()
-        out: Tensor = self.output(x)
-        return out
+            x = dense(x, weight, bias, "sine")
+        return dense(x, self.output.weight, self.output.bias)
 
 
-def relu_branch(inputs: int, width: int, outputs: int) -> nn.Module:
-    return nn.Sequential(
-        nn.Linear(inputs, width),
-        nn.ReLU(inplace=True),
-        nn.Linear(width, width),
-        nn.ReLU(inplace=True),
-        nn.Linear(width, outputs),
-    )
+class ReluBranch(nn.Sequential):
+    """Two ReLU layers and a linear output."""
+
+    def __init__(self, inputs: int, width: int, outputs: int) -> None:
+        hidden = nn.Linear(inputs, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU()
+        super().__init__(*hidden, nn.Linear(width, outputs))
+
+    def forward(self, x: Tensor) -> Tensor:
+        *hidden, output = (layer for layer in self if isinstance(layer, nn.Linear))
+        for layer in hidden:
+            x = dense(x, layer.weight, layer.bias, "relu")
+        return dense(x, output.weight, output.bias)
 
 
 @register_encoding("siren-rope")
@@ -87,7 +91,7 @@ class SirenRope(Encoding):
         self.branches = nn.ModuleList(
             SineBranch(self.inputs, width, outputs, omega0)
             if kind == "sine"
-            else relu_branch(self.inputs, width, outputs)
+            else ReluBranch(self.inputs, width, outputs)
             for kind in self.branch_kinds
         )
         self.omega = nn.Parameter(torch.full((self.heads, dims.planes), math.pi))
@@ -208,6 +212,22 @@ class Category(SirenRope):
         every_category = torch.eye(self.inputs, device=self.omega.device)[None]
         table = self.time_term(every_category)[0, :, 0]
         return nn.functional.embedding(tokens.category, table)[:, :, None] + self.order_term(tokens)
+
+
+@register_encoding("siren-rope-features")
+class Features(SirenRope):
+    """SIREN-RoPE on the event's features instead of its clock: the paper's future work."""
+
+    formula = "siren-rope with f(the event's features)"
+
+    def __init__(self, dims: Dims, **options: Any) -> None:
+        if not dims.features:
+            raise NotApplicable("the data has no features; name some with --columns feature=NAME")
+        self.inputs = dims.features
+        super().__init__(dims, **options)
+
+    def angles(self, tokens: Tokens) -> Tensor:
+        return self.time_term(tokens.features) + self.order_term(tokens)
 
 
 @register_encoding("siren-rope-heads")

@@ -16,6 +16,7 @@ class Time2Vec(Encoding):
     Ours: periods start spread from 6 hours to 180 days. Each frequency is learned per training
     span, as an offset from its start: learned per day, one optimiser step would turn a late
     event's phase by several radians. The event's time and the request's each get a projection.
+    So a period cannot travel far, and `calendar` starts the nearest two at a day and a week.
     """
 
     paper = "Kazemi et al. 2019, arXiv:1907.05321"
@@ -23,12 +24,17 @@ class Time2Vec(Encoding):
     search_space: ClassVar[SearchSpace] = {
         "sines": Choice(7, 15, 31, 63),
         "scale": Range(0.03, 3.0, log=True),
+        "calendar": Choice(False, True),
     }
 
-    def __init__(self, dims: Dims, sines: int = 15, scale: float = 0.3) -> None:
+    def __init__(
+        self, dims: Dims, sines: int = 15, scale: float = 0.3, calendar: bool = False
+    ) -> None:
         super().__init__(dims)
         self.scale = scale
         periods = torch.logspace(math.log10(0.25), math.log10(180), sines)
+        for days in (1, 7) if calendar else ():
+            periods[(periods / days).log().abs().argmin()] = days
         self.initial_frequency = nn.Buffer(torch.cat([torch.zeros(1), math.tau / periods]))
         self.frequency_per_span = nn.Parameter(torch.cat([torch.ones(1), torch.zeros(sines)]))
         self.phase = nn.Parameter(torch.cat([torch.zeros(1), math.tau * torch.rand(sines)]))

@@ -97,11 +97,14 @@ class ToRopeDims(Encoding):
         if not 0 < share < 1:
             raise ValueError("share must lie between 0 and 1")
         self.theta = nn.Buffer(rope_frequencies(dims), persistent=False)
-        self.by_time = nn.Buffer(self.choose(share))  # [heads or 1, planes] bool
-        count = int(self.by_time[-1].sum())
-        periods = torch.ones(dims.planes, dtype=torch.int64)
-        periods[self.by_time[-1]] = spread_periods(count, shortest_days, longest_days)
-        self.periods = nn.Buffer(periods)
+        device = self.theta.device
+        with torch.device("cpu"):  # the meta device has no values to count
+            by_time = self.choose(share)  # [heads or 1, planes] bool
+            periods = torch.ones(dims.planes, dtype=torch.int64)
+            count = int(by_time[-1].sum())
+            periods[by_time[-1]] = spread_periods(count, shortest_days, longest_days)
+        self.by_time = nn.Buffer(by_time.to(device))
+        self.periods = nn.Buffer(periods.to(device))
 
     def choose(self, share: float) -> Tensor:
         return last(share, self.dims.planes, "planes")[None]

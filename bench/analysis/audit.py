@@ -10,7 +10,7 @@ from bench.data.events import sample_events
 from bench.data.spectrum import user_spectrum
 from bench.data.split import PARTS, Split
 
-AUDIT_VERSION = 1
+AUDIT_VERSION = 2
 SAMPLE_USERS, SAMPLE_EVENTS = 30_000, 500_000
 BURSTY = 0.5
 """A log comes in bursts if more than this share of its gaps are a minute or less."""
@@ -41,7 +41,7 @@ def audit(split: Split) -> dict[str, Any]:
     )
     user = np.unique(log.user_of(events), return_inverse=True)[1]
     time, local, labels = log.time[events], log.local_time(events), log.labels[events]
-    gaps = np.diff(time)[np.diff(user) == 0]
+    gaps = (np.diff(time) + np.diff(log.fraction(events)))[np.diff(user) == 0]
     step, span = resolution(time), log.facts["last_time"] - log.facts["first_time"]
     gap_counts = np.bincount(np.searchsorted(list(GAPS.values()), gaps), minlength=len(GAPS))
     spectra = {"activity": user_spectrum(user, time, labels[:, :0])}

@@ -61,7 +61,7 @@ def scores(encoding: Encoding, gaps: np.ndarray, distance: int = 1) -> np.ndarra
     ones = torch.ones(len(gaps), 2, dims.heads, dims.head)
     with torch.no_grad():
         attention = Attention(encoding, tokens, tokens, strict=False)
-        logits = attention.logits(0, ones, ones)
+        logits = attention.logits(0, ones, ones, x=torch.ones(len(gaps), 2, dims.model))
     values: np.ndarray = logits[:, :, 1, 0].mean(dim=1).double().numpy() / dims.head**0.5
     return values
 

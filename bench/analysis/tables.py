@@ -106,6 +106,10 @@ class Tables:
         return self.store.findings("kernels")
 
     @property
+    def capacities(self) -> list[Finding]:
+        return self.store.findings("capacity")
+
+    @property
     def probes(self) -> list[Finding]:
         """Of two of one run, the later; each under the name that its table now has."""
         probes = {each.content["run_id"]: each for each in self.store.findings("probe")}

@@ -43,7 +43,7 @@ class HstuBlock(nn.Module):
         u, q, k = silu(self.gate_query_key(state)).chunk(3, dim=-1)
         v = silu(self.value(state if actions is None else state + actions))
         q, k, v = split_heads(shape.heads, q, k, v)
-        mixed = attention.pointwise(self.layer, q, k, v).flatten(2) / shape.max_length
+        mixed = attention.pointwise(self.layer, q, k, v, state).flatten(2) / shape.max_length
         return x.add(self.output(self.dropout(u * norm(mixed))), alpha=shape.residual_scale)
 
 

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from bench.model.attention import Attention
 from bench.model.backbone import Architecture, Backbone, register_backbone
 from bench.model.encoding import Encoding
+from bench.model.fused.dense import Linear
 from bench.model.transformer import Block, Transformer, split_heads
 from bench.tasks.batch import Batch
 from bench.tasks.engagement import Engagement, head_of, hide_items
@@ -33,9 +34,11 @@ class EvidenceAttention(nn.Module):
         self.nothing = nn.Parameter(torch.ones(heads))
         self.same_item = nn.Parameter(torch.linspace(3.0, 0.0, heads))
 
-    def forward(self, attention: Attention, layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    def forward(
+        self, attention: Attention, layer: int, q: Tensor, k: Tensor, v: Tensor, x: Tensor
+    ) -> Tensor:
         q, k, v = split_heads(self.heads, q, k, v)
-        return attention.or_nothing(layer, q, k, v, self.nothing, self.same_item).flatten(2)
+        return attention.or_nothing(layer, q, k, v, self.nothing, self.same_item, x).flatten(2)
 
 
 class EvidenceBlock(Block):
@@ -44,8 +47,8 @@ class EvidenceBlock(Block):
         self.no_history = None
         self.evidence = EvidenceAttention(shape.heads)
 
-    def attend(self, attention: Attention, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        mixed: Tensor = self.evidence(attention, self.layer, q, k, v)
+    def attend(self, attention: Attention, q: Tensor, k: Tensor, v: Tensor, x: Tensor) -> Tensor:
+        mixed: Tensor = self.evidence(attention, self.layer, q, k, v, x)
         return mixed
 
 
@@ -62,10 +65,10 @@ class ResidualEngagementModel(Model):
         nn.init.normal_(self.items.weight, std=0.05)
         counts = torch.from_numpy(task.split.training_events.item).bincount()
         self.has_embedding = nn.Buffer(counts >= MIN_EVENTS_FOR_EMBEDDING)
-        self.count_input = nn.Linear(features, shape.width, bias=False)
-        self.actions = nn.Linear(labels, shape.width)  # by its bias, events can be counted
+        self.count_input = Linear(features, shape.width, bias=False)
+        self.actions = Linear(labels, shape.width)  # by its bias, events can be counted
         self.backbone = backbone(shape)
-        self.similarity = nn.Linear(shape.width, shape.width)
+        self.similarity = Linear(shape.width, shape.width)
         self.pooling = EvidenceAttention(shape.heads)
         self.head = head_of(shape, labels)
         self.centre = nn.Buffer(nn.functional.pad(rates.logit(), (0, features - labels)))
@@ -91,7 +94,7 @@ class ResidualEngagementModel(Model):
         attention = self.attention(batch)
         state = self.backbone(self.encoding.embed(x, batch.query, batch.key), attention, actions)
         q = k = self.similarity(state)
-        pooled = self.pooling(attention, self.backbone.shape.layers, q, k, actions)
+        pooled = self.pooling(attention, self.backbone.shape.layers, q, k, actions, state)
         change: Tensor = self.head(batch.at_targets(torch.cat([state, pooled], dim=-1)))
         return change.float() + batch.at_targets(offset)
 
@@ -116,20 +119,26 @@ class PointerModel(NextItemModel):
         super().__init__(task, shape, backbone, encoding, negatives)
         self.points = not task.excludes_seen
         if self.points:
-            self.query_key = nn.Linear(shape.width, 2 * shape.width)
-            self.gates = nn.Linear(shape.width, 1 + shape.heads)  # the catalogue, then each head
+            self.query_key = Linear(shape.width, 2 * shape.width)
+            self.gates = Linear(shape.width, 1 + shape.heads)  # the catalogue, then each head
 
     @classmethod
     def extra_passes(cls, task: Task) -> int:
         return int(not task.excludes_seen)
 
+    def pointer_inputs(self, batch: Batch, attention: Attention) -> tuple[Tensor, ...]:
+        """The states, the pointer's queries and keys, and `[B, S, 1 + H]` log shares."""
+        states = self.states(batch, attention)
+        q, k = split_heads(self.backbone.shape.heads, *self.query_key(states).chunk(2, dim=-1))
+        # Along a short last axis, log_softmax is many times slower.
+        log_shares = self.gates(states).float().movedim(-1, 0).log_softmax(0).movedim(0, -1)
+        return states, q, k, log_shares
+
     def mixture(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
         """For each target: its state, the catalogue's log share, and `[T, S]` pointer weights."""
         shape, attention = self.backbone.shape, self.attention(batch)
-        states = self.states(batch, attention)
-        q, k = split_heads(shape.heads, *self.query_key(states).chunk(2, dim=-1))
-        weights = attention.logits(shape.layers, q, k).float().softmax(-1)  # [B, H, S, S]
-        log_shares = self.gates(states).float().log_softmax(-1)  # [B, S, 1 + H]
+        states, q, k, log_shares = self.pointer_inputs(batch, attention)
+        weights = attention.logits(shape.layers, q, k, x=states).float().softmax(-1)  # [B, H, S, S]
         pointer = (weights * log_shares[..., 1:].exp().transpose(1, 2)[..., None]).sum(1)
         state, log_share, pointer = map(batch.at_targets, (states, log_shares[..., 0], pointer))
         return state, log_share, pointer
@@ -137,9 +146,18 @@ class PointerModel(NextItemModel):
     def loss(self, batch: Batch) -> Tensor:
         if not self.points:
             return super().loss(batch)
-        state, log_share, pointer = self.mixture(batch)
-        is_target = batch.window_items == batch.target_item[:, None]
-        pointed = (pointer * is_target).sum(1).clamp(min=1e-30).log()
+        # Only the weight on each target's own item is needed, which spares the S × S weights.
+        attention = self.attention(batch)
+        states, q, k, log_shares = self.pointer_inputs(batch, attention)
+        targets = (
+            torch.zeros_like(batch.item).flatten().index_put_((batch.scored,), batch.target_item)
+        )
+        weights = attention.weight_on(
+            self.backbone.shape.layers, q, k, targets.view_as(batch.item), states
+        )
+        on_target = (weights * log_shares[..., 1:].exp()).sum(-1)
+        state, log_share, on_target = map(batch.at_targets, (states, log_shares[..., 0], on_target))
+        pointed = on_target.clamp(min=1e-30).log()
         # −log(share · softmax + pointed), with the share taken out of the sum.
         return self.cross_entropy(state, batch, also=pointed - log_share) - log_share.sum()
 

@@ -3,6 +3,7 @@
 import inspect
 import traceback
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from bench.checking.facts import measure_facts
 from bench.checking.properties import PREREQUISITES, QUICK, THOROUGH, Broken
 from bench.checking.toy_model import DIMS
 from bench.errors import NotApplicable, describe
-from bench.model.encoding import Encoding
+from bench.model.encoding import HOOKS, Encoding
 from bench.model.registry import ENCODINGS
 from bench.model.tokens import Dims
 from bench.model.torch_state import torch_state
@@ -31,6 +32,7 @@ class CheckReport:
     broken: dict[str, str] = field(default_factory=dict)
     """Each broken property, with how to mend it."""
     facts: dict[str, bool | int] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
 
     def __bool__(self) -> bool:
         return not self.broken
@@ -39,6 +41,7 @@ class CheckReport:
         lines = [f"{self.encoding}: {'sound' if self else 'broken'}"]
         lines += [f"  ok      {name}" for name in self.passed]
         lines += [f"  BROKEN  {name}: {advice}" for name, advice in self.broken.items()]
+        lines += [f"  warning {warning}" for warning in self.warnings]
         lines += [f"  fact    {name}: {show_fact(value)}" for name, value in self.facts.items()]
         return "\n".join(lines)
 
@@ -56,6 +59,7 @@ def check_encoding(
     """
     cls = ENCODINGS.get(encoding) if isinstance(encoding, str) else encoding
     report = CheckReport(encoding if isinstance(encoding, str) else cls.__name__)
+    report.warnings = _unused_class_warnings(cls)
     make = partial(cls, **options)
     files = files_of(cls)
     # On a busy machine, threads that wait for each other at every tiny step cost minutes.
@@ -79,6 +83,16 @@ def check_encoding(
         if report and not quick:
             report.facts = measure_facts(make, dims)
     return report
+
+
+def _unused_class_warnings(cls: type[Encoding]) -> list[str]:
+    if any(getattr(cls, hook) is not getattr(Encoding, hook) for hook in HOOKS):
+        return []
+    warning = "it overrides no hook, so it tells the model nothing."
+    for name, value in vars(cls).items():
+        if inspect.isfunction(value) and (near := get_close_matches(name, HOOKS, n=1)):
+            warning += f" Is `{name}` meant to be `{near[0]}`?"
+    return [warning]
 
 
 def files_of(cls: type[Encoding]) -> set[str]:

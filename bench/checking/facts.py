@@ -27,6 +27,7 @@ def measure_facts(make: MakeEncoding, dims: Dims) -> dict[str, bool | int]:
     return {
         "uses order": _uses_order(toy, sample),
         "uses time": not unchanged(replace(sample, times=other_times)),
+        "uses features": not unchanged(replace(sample, features=-sample.features)),
         "invariant to shifting order": unchanged(replace(sample, start=room)),
         "invariant to shifting time": unchanged(replace(sample, times=sample.times + 10_000_019)),
         "keeps fused attention": _keeps_fused_attention(toy, sample),
@@ -40,7 +41,7 @@ def _uses_order(toy: ToyModel, sample: Sample) -> bool:
     sample = replace(sample, times=sample.times[:, :1].expand_as(sample.times))
     length = sample.x.shape[1]
     order = [*reversed(range(length - 1)), length - 1]
-    reordered = replace(sample, x=sample.x[:, order], category=sample.category[:, order])
+    reordered = sample.with_events(lambda name: getattr(sample, name)[:, order])
 
     def last_output(each: Sample) -> Tensor:
         query, key = toy.tokens(each, ahead=False)

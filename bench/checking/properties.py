@@ -35,6 +35,7 @@ def shapes(make: MakeEncoding, dims: Dims) -> None:
         sample = Sample.random(dims, length)
         rows, heads = (3, 1), (dims.heads, 1)
         angles = [rows, (length,), heads, (dims.planes,)]
+        per_head: list[tuple[int, ...]] = [(3,), (length,), (dims.heads,), (dims.head,)]
         allowed: dict[str, list[tuple[int, ...]]] = {
             "embed": [(3,), (length,), (dims.model,)],
             "angles": angles,
@@ -42,11 +43,18 @@ def shapes(make: MakeEncoding, dims: Dims) -> None:
             "bias": [rows, heads, (length,), (length,)],
             "logits": [(3,), (dims.heads,), (length,), (length,)],
             "values": [(3,), (dims.heads,), (length,), (dims.head,)],
+            "layer_qk[0]": per_head,
+            "layer_qk[1]": per_head,
+            "layer_logits": [(3,), (dims.heads,), (length,), (length,)],
+            "layer_values": per_head,
         }
         outputs = toy.hook_outputs(sample)
         for hook, sizes in allowed.items():
             out = outputs.get(hook)
-            if out is None and hook not in ("embed", "logits"):
+            is_required = hook in ("embed", "logits", "layer_logits") and toy.encoding.overrides(
+                hook
+            )
+            if out is None and not is_required:
                 continue
             found = list(out.shape) if isinstance(out, Tensor) else []
             if len(found) != len(sizes) or any(
@@ -101,13 +109,10 @@ def causality(make: MakeEncoding, dims: Dims) -> None:
                     other = Sample.random(dims, dims.max_length, seed)
                     known = kept + ahead
                     later = stretch * (other.times[:, known:] - other.times[:, known - 1, None])
-                    changed = Sample(
-                        torch.cat([sample.x[:, :kept], other.x[:, kept:]], 1),
-                        torch.cat(
-                            [sample.times[:, :known], sample.times[:, known - 1, None] + later], 1
-                        ),
-                        torch.cat([sample.category[:, :kept], other.category[:, kept:]], 1),
+                    times = torch.cat(
+                        [sample.times[:, :known], sample.times[:, known - 1, None] + later], 1
                     )
+                    changed = replace(sample.continued_by(other, kept), times=times)
                     before, after = (_seeded(toy, s, ahead)[:, :kept] for s in (sample, changed))
                     if differ(before, after):
                         raise Broken(
@@ -132,7 +137,8 @@ def tied_labels(make: MakeEncoding, dims: Dims) -> None:
     if sees_own_page(states, sample.x.flip(-1), visible):
         raise Broken(
             "an event's output depends on the labels of its own timestamp, so it would predict "
-            "coin tosses. In `logits` and `values`, let each query use only its own row."
+            "coin tosses. Let each query use only its own row, and `layer.v` only where "
+            "`layer.visible`."
         )
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,15 +12,27 @@ from bench.data.clock import DAY
 from bench.data.training_events import TrainingEvents
 from bench.model.attention import Attention
 from bench.model.backbone import Architecture
-from bench.model.encoding import Encoding
+from bench.model.encoding import LAYER_HOOKS, Encoding
+from bench.model.layer import Layer
 from bench.model.tokens import Dims, Tokens
 from bench.model.transformer import Transformer
 
 TODAY = 2900 * 7 * DAY
 """In 2025, and a whole number of weeks after 1970, so that calendar phases are the same."""
-DIMS = Dims(32, 2, layers=2, max_length=50, categories=5, time_origin=TODAY, time_span=400 * DAY)
+DIMS = Dims(
+    32,
+    2,
+    layers=2,
+    max_length=50,
+    categories=5,
+    time_origin=TODAY,
+    time_span=400 * DAY,
+    items=51,
+    features=3,
+)
 
 _PAGE = 3
+_CONTENT = ("x", "category", "item", "features")
 
 MakeEncoding = Callable[[Dims], Encoding]
 
@@ -31,6 +44,8 @@ class Sample:
     x: Tensor
     times: Tensor
     category: Tensor
+    item: Tensor
+    features: Tensor
     start: int = 0
 
     @classmethod
@@ -44,11 +59,34 @@ class Sample:
             torch.tensor(rng.normal(size=(rows, length, dims.model)), dtype=torch.float32),
             torch.tensor(first + gaps.astype(np.int64).cumsum(axis=1)),
             torch.tensor(rng.integers(max(1, dims.categories), size=(rows, length))),
+            torch.tensor(rng.integers(max(1, min(8, dims.items)), size=(rows, length))),
+            torch.tensor(rng.normal(size=(rows, length, dims.features)), dtype=torch.float32),
+        )
+
+    def with_events(self, change: Callable[[str], Tensor]) -> "Sample":
+        """With what `change` gives for the name of each field that describes the events."""
+        changed: dict[str, Any] = {name: change(name) for name in _CONTENT}
+        return replace(self, **changed)
+
+    def continued_by(self, other: "Sample", kept: int) -> "Sample":
+        def joined(name: str) -> Tensor:
+            return torch.cat([getattr(self, name)[:, :kept], getattr(other, name)[:, kept:]], 1)
+
+        return self.with_events(joined)
+
+    def tokens(self, times: Tensor, dims: Dims) -> Tokens:
+        return Tokens.from_times(
+            times,
+            dims,
+            start=self.start,
+            category=self.category,
+            item=self.item,
+            features=self.features,
         )
 
     def cut(self, rows: slice, length: int) -> "Sample":
-        x, category = self.x[rows, :length], self.category[rows, :length]
-        return Sample(x, self.times[rows, : length + 1], category)
+        shorter = self.with_events(lambda name: getattr(self, name)[rows, :length])
+        return replace(shorter, times=self.times[rows, : length + 1])
 
 
 class ToyModel:
@@ -74,10 +112,8 @@ class ToyModel:
 
     def tokens(self, sample: Sample, ahead: bool) -> tuple[Tokens, Tokens]:
         """Queries and keys: of next-item with `ahead`, else of engagement."""
-        key, query = (
-            Tokens.from_times(times, self.dims, start=sample.start, category=sample.category)
-            for times in (sample.times[:, :-1], sample.times[:, 1:])
-        )
+        key = sample.tokens(sample.times[:, :-1], self.dims)
+        query = sample.tokens(sample.times[:, 1:], self.dims)
         return (replace(query, one_ahead=True) if ahead else key), key
 
     def forward(self, x: Tensor, query: Tokens, key: Tokens) -> Tensor:
@@ -96,7 +132,8 @@ class ToyModel:
         rows, length, _ = sample.x.shape
         q = sample.x[..., : dims.heads * dims.head].unflatten(-1, (dims.heads, -1)).transpose(1, 2)
         logits = torch.full((length, length), -torch.inf).triu(1).repeat(rows, dims.heads, 1, 1)
-        relations = encoding.relations(query, key)
+        with torch.autocast("cpu", enabled=False):
+            relations = encoding.relations(query, key)
         outputs = {
             "embed": encoding.embed(sample.x.clone(), query, key),
             "angles": encoding.angles(key),
@@ -105,7 +142,23 @@ class ToyModel:
             "logits": encoding.logits(0, logits.clone(), q, relations),
             "values": encoding.values(0, logits.softmax(-1), relations),
         }
+        if any(map(encoding.overrides, LAYER_HOOKS)):
+            heads, prefix = q.transpose(1, 2), torch.arange(1, length + 1)[None]
+            layer = Layer(0, heads, -heads, heads.flip(-1), query, key, relations, prefix, sample.x)
+            outputs |= self._layer_outputs(layer, logits)
         return {name: out for name, out in outputs.items() if out is not None}
+
+    @torch.autocast("cpu", enabled=False)
+    def _layer_outputs(self, layer: Layer, logits: Tensor) -> dict[str, Any]:
+        pair = self.encoding.layer_qk(layer)
+        if not (isinstance(pair, tuple | list) and len(pair) == 2):
+            raise TypeError("`layer_qk` must return the pair (q, k)")
+        return {
+            "layer_qk[0]": pair[0],
+            "layer_qk[1]": pair[1],
+            "layer_logits": self.encoding.layer_logits(layer, logits.clone()),
+            "layer_values": self.encoding.layer_values(layer, logits.softmax(-1)),
+        }
 
 
 def _rhythmic_events(dims: Dims, period: int) -> TrainingEvents:
@@ -115,7 +168,7 @@ def _rhythmic_events(dims: Dims, period: int) -> TrainingEvents:
     labels = np.cos(2 * np.pi * (elapsed / period + rng.uniform(size=(users, 1)))) > 0
     return TrainingEvents(
         user=np.arange(users).repeat(each),
-        item=rng.integers(1, 50, users * each),
+        item=rng.integers(1, dims.items or 50, users * each),
         time=dims.time_origin + elapsed.ravel(),
         labels=labels.reshape(-1, 1).astype(np.uint8),
     )
@@ -124,7 +177,7 @@ def _rhythmic_events(dims: Dims, period: int) -> TrainingEvents:
 def in_pages(sample: Sample, dims: Dims) -> tuple[Tokens, Tensor]:
     """Its events with one timestamp for every three, and how many events each may then see."""
     first = (torch.arange(sample.x.shape[1]) // _PAGE * _PAGE).expand(len(sample.x), -1)
-    return Tokens.from_times(sample.times.gather(1, first), dims, category=sample.category), first
+    return sample.tokens(sample.times.gather(1, first), dims), first
 
 
 def sees_own_page(states: Callable[[Tensor], Tensor], actions: Tensor, visible: Tensor) -> bool:

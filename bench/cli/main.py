@@ -24,7 +24,7 @@ def commands() -> None:
 
 
 for command in (
-    *(train.run, train.tune, train.ablate, measure.kernels, measure.probe),
+    *(train.run, train.tune, train.ablate, measure.kernels, measure.probe, measure.capacity),
     *(inspect.check, inspect.data, inspect.list_everything),
     *(results.report, results.ui),
 ):

@@ -1,4 +1,4 @@
-"""`probe` and `kernels`."""
+"""`probe`, `capacity` and `kernels`."""
 
 from typing import Any
 
@@ -33,6 +33,26 @@ def probe(**given: Any) -> None:
         for finding in findings:
             show(probe_table(finding.content).text())
             say(f"Picture, with its numbers beside it: {probe_picture(finding).path(options.out)}")
+
+
+@click.command(cls=Command)
+@shared_options("encodings", "out", "plugin", "set")
+def capacity(**given: Any) -> int:
+    """Show which shapes of time each encoding's attention score can take."""
+    from bench.report.capacity_table import capacity_table
+    from bench.workflow.capacity import measure_capacity
+    from bench.workflow.folder import open_folder
+    from bench.workflow.methods import encodings_for
+    from bench.workflow.overrides import Overrides
+
+    options = to_options(given)
+    load_plugins(options.plugins, options.plugin_texts)
+    encodings = encodings_for(options, Overrides.parse(options.settings))
+    with open_folder(options.out) as folder:
+        findings, failed = measure_capacity(encodings, folder.store)
+        folder.publish()
+    show(capacity_table(findings).text())
+    return int(failed)
 
 
 @click.command(cls=Command)

@@ -43,7 +43,7 @@ _SHARED: dict[str, dict[str, Any]] = {
     "columns": {
         "multiple": True,
         "metavar": "ROLE=NAME,...",
-        "help": "user, item, time, label, category.",
+        "help": "user, item, time, label, category, feature.",
     },
     "set": {
         "multiple": True,

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+MICRO = 1_000_000
+"""Microseconds in a second."""
 MINUTE = 60
 HOUR = 3600
 DAY = 86400

@@ -2,17 +2,20 @@
 
 import hashlib
 import json
-from dataclasses import dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from bench.data.clock import MICRO
+from bench.data.features import Feature
 from bench.storage import atomic_folder
 
 USER_BUCKETS = 200
 """Users are hashed into this many buckets, over which the noise of test users is estimated."""
+_VOCABULARY = "vocabulary.json"
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,12 @@ class EventLog:
     """Seconds to add for local time."""
     oracle: np.ndarray | None = None
     """The first label's true probability, in synthetic data."""
+    microsecond: np.ndarray | None = None
+    """To add to `time`, where the log has fractions of a second."""
+    features: np.ndarray | None = None
+    """`[events, columns]` float32, not yet scaled."""
     label_names: list[str] = field(default_factory=list)
+    feature_columns: list[Feature] = field(default_factory=list)
     facts: dict[str, Any] = field(default_factory=dict)
     """Counts taken while reading, and `notes` on all that was assumed, changed or dropped."""
 
@@ -50,6 +58,22 @@ class EventLog:
         local: np.ndarray = self.time[events]
         return local if self.utc_offset is None else local + self.utc_offset[events]
 
+    def fraction(self, events: np.ndarray) -> np.ndarray:
+        """Of a second, as float32."""
+        if self.microsecond is None:
+            return np.zeros(events.shape, np.float32)
+        return np.asarray(self.microsecond[events] / MICRO, np.float32)
+
+    @property
+    def ticks(self) -> np.ndarray:
+        """Each event's time in the log's finest unit: seconds, or else microseconds."""
+        return self.time if self.microsecond is None else self.time * MICRO + self.microsecond
+
+    def with_ticks(self, ticks: np.ndarray) -> "EventLog":
+        if self.microsecond is None:
+            return replace(self, time=ticks)
+        return replace(self, time=ticks // MICRO, microsecond=ticks % MICRO)
+
     def _arrays(self) -> dict[str, np.ndarray]:
         values = {each.name: getattr(self, each.name) for each in fields(self)}
         return {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
@@ -58,22 +82,26 @@ class EventLog:
     def fingerprint(self) -> str:
         """A hash of all that a model can see."""
         hashed = hashlib.sha256(json.dumps(self.label_names).encode())
+        for feature in self.feature_columns:
+            hashed.update(f"{feature.kind} {feature.width}".encode())
         for name, array in self._arrays().items():
             hashed.update(name.encode())
             hashed.update(np.ascontiguousarray(array).reshape(-1).data)
         return hashed.hexdigest()[:16]
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: Path, vocabulary: "Vocabulary") -> None:
         with atomic_folder(folder) as partial:
             for name, array in self._arrays().items():
                 np.save(partial / f"{name}.npy", array)
             about = {
                 "arrays": list(self._arrays()),
                 "label_names": self.label_names,
+                "feature_columns": [asdict(feature) for feature in self.feature_columns],
                 "facts": self.facts,
                 "fingerprint": self.fingerprint,
             }
             (partial / "about.json").write_text(json.dumps(about))
+            (partial / _VOCABULARY).write_text(json.dumps(vars(vocabulary)))
 
     @classmethod
     def open(cls, folder: Path) -> "EventLog":
@@ -82,9 +110,31 @@ class EventLog:
             name: np.asarray(np.load(folder / f"{name}.npy", mmap_mode="r"))
             for name in about["arrays"]
         }
-        log = cls(**arrays, label_names=about["label_names"], facts=about["facts"])
+        features = [Feature(**feature) for feature in about["feature_columns"]]
+        log = cls(
+            **arrays,
+            label_names=about["label_names"],
+            feature_columns=features,
+            facts=about["facts"],
+        )
         log.__dict__["fingerprint"] = about["fingerprint"]
         return log
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """What a log's numbers stand for. Only an export needs it, so it is opened apart."""
+
+    items: list[str]
+    categories: list[str]
+    """The first is empty, and stands for none."""
+    label_rules: dict[str, dict[str, Any]]
+    """For each label: the `column` that it is read from, and the values that count."""
+    timezone: str
+
+    @classmethod
+    def open(cls, folder: Path) -> "Vocabulary":
+        return cls(**json.loads((folder / _VOCABULARY).read_text()))
 
 
 def ranges(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
     from bench.data.reading.events import RawEvents
 
-PREPARATION_VERSION = 2
+PREPARATION_VERSION = 3
 """Goes up when the same file and options would give another log."""
 
 NAMED_MIN_EVENTS = 5
@@ -86,10 +86,11 @@ def _prepared(raw: "RawEvents", name: str, options: ReadOptions) -> Path:
     """For events that no key short of themselves can stand for."""
     from bench.data.prepare import prepare
 
-    log = prepare(raw, name, options)
-    folder = cache_folder() / "prepared" / digest(log.fingerprint, log.facts)
+    log, vocabulary = prepare(raw, name, options)
+    names = vars(vocabulary), [vars(feature) for feature in log.feature_columns]
+    folder = cache_folder() / "prepared" / digest(log.fingerprint, log.facts, names)
     if not _is_whole(folder):
-        log.save(folder)
+        log.save(folder, vocabulary)
     return folder
 
 
@@ -185,7 +186,8 @@ def _cached(key: object, read: "Callable[[], RawEvents]", name: str, options: Re
 
         raw = read()
         pa.default_memory_pool().release_unused()
-        prepare(raw, name, options).save(folder)
+        log, vocabulary = prepare(raw, name, options)
+        log.save(folder, vocabulary)
     return folder
 
 

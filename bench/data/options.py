@@ -6,7 +6,8 @@ from typing import Literal
 
 from bench.errors import InputError, unknown
 
-ROLES = ("user", "item", "time", "label", "category", "utc_offset")
+ROLES = ("user", "item", "time", "label", "category", "utc_offset", "feature")
+REPEATABLE = ("label", "feature")
 NO_COLUMN = "none"
 
 Columns = tuple[tuple[str, str], ...]
@@ -23,6 +24,7 @@ class ReadOptions:
     time_unit: Literal["auto", "s", "ms", "us", "ns", "days", "excel"] = "auto"
     rating_scale: Literal["auto", "5", "10"] = "auto"
     bad_rows: Literal["stop", "drop"] = "stop"
+    fractions: Literal["keep", "drop"] = "keep"
 
 
 def parse_columns(text: str) -> Columns:
@@ -35,7 +37,7 @@ def parse_columns(text: str) -> Columns:
         role = {"rating": "label", "timestamp": "time"}.get(role.lower(), role.lower())
         if role not in ROLES:
             raise unknown("role in --columns", role, ROLES)
-        if role != "label" and role in dict(pairs):
-            raise InputError(f"--columns names {role} twice. Only label may repeat.")
+        if role not in REPEATABLE and role in dict(pairs):
+            raise InputError(f"--columns names {role} twice. Only label and feature may repeat.")
         pairs.append((role, column))
     return tuple(pairs)

@@ -21,16 +21,17 @@ def with_placebo(split: Split, placebo: Placebo, keep_span: bool = True) -> Spli
     user = np.arange(log.users).repeat(counts)
     if placebo == "order":
         return _shuffled(split, user, rng)
+    ticks = log.ticks
     if placebo == "offset":
         weeks = -(-split.span[1] // WEEK)  # whole weeks, so that every phase is equally likely
-        time = log.time + rng.integers(weeks * WEEK, size=log.users)[user]
+        fake = replace(log, time=log.time + rng.integers(weeks * WEEK, size=log.users)[user])
     else:
-        gaps, keys = np.diff(log.time, prepend=0), rng.random(len(log))
+        gaps, keys = np.diff(ticks, prepend=0), rng.random(len(log))
         gaps[firsts], keys[firsts] = 0, -1
         elapsed = gaps[np.lexsort((keys, user))].cumsum()
-        time = elapsed + (log.time[firsts] - elapsed[firsts])[user]
+        fake = log.with_ticks(elapsed + (ticks[firsts] - elapsed[firsts])[user])
     span = split.span if keep_span else None
-    return replace(split, log=replace(log, time=time), true_time=log.time, true_span=span)
+    return replace(split, log=fake, true_time=log.time, page_time=ticks, true_span=span)
 
 
 def _shuffled(split: Split, user: np.ndarray, rng: np.random.Generator) -> Split:
@@ -47,5 +48,6 @@ def _shuffled(split: Split, user: np.ndarray, rng: np.random.Generator) -> Split
         labels=log.labels[order],
         category=None if log.category is None else log.category[order],
         oracle=None if log.oracle is None else log.oracle[order],
+        features=None if log.features is None else log.features[order],
     )
-    return replace(split, log=moved, page_time=log.time[order])
+    return replace(split, log=moved, page_time=log.ticks[order])

@@ -5,15 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from bench.data.events import USER_BUCKETS, EventLog
+from bench.data.clock import MICRO
+from bench.data.events import USER_BUCKETS, EventLog, Vocabulary
+from bench.data.features import leak_warnings
 from bench.data.options import ReadOptions
-from bench.data.reading.dates import MICRO
 from bench.data.reading.events import RawEvents
 from bench.data.reading.rows import Coded
 from bench.errors import InputError
 
 
-def prepare(raw: RawEvents, name: str, options: ReadOptions) -> EventLog:
+def prepare(raw: RawEvents, name: str, options: ReadOptions) -> tuple[EventLog, Vocabulary]:
     """Large arrays are reached through `rows`, the surviving row numbers in their final order."""
     user, item = raw.user.codes, raw.item.codes
     notes = list(raw.notes)
@@ -43,24 +44,30 @@ def prepare(raw: RawEvents, name: str, options: ReadOptions) -> EventLog:
 
     per_user = np.bincount(user[rows], minlength=len(user_hash))
     present = per_user > 0
-    items, item_count = _renumber(item[rows])
+    items, is_present = _renumber(item[rows])
     time = raw.micros[rows]
-    sub_second = bool((time[:: 1 + len(time) // 10**6] % MICRO).any())
+    microsecond = _microseconds(time) if options.fractions == "keep" else None
     time //= MICRO
     label_names, labels = _labels(raw, rows, name)
+    feature_columns = [each.feature for each in raw.features]
+    features = None
+    if raw.features:
+        features = np.hstack([each.table[each.codes[rows]] for each in raw.features])
+        notes.append(f"Features: {', '.join(f'{f.name} ({f.kind})' for f in feature_columns)}.")
+        notes += leak_warnings(feature_columns, features, label_names, labels)
     facts: dict[str, Any] = {
         "rows": raw.rows,
         "events": len(rows),
         "users": int(present.sum()),
-        "items": item_count,
+        "items": int(is_present.sum()),
         "first_time": int(time.min()),
         "last_time": int(time.max()),
         "tied_share": tied_count / max(1, len(rows) - int(present.sum())),
         "ties_ascending_share": ascending,
-        "sub_second": sub_second,
+        "sub_second": microsecond is not None,
         "notes": notes,
     }
-    return EventLog(
+    log = EventLog(
         offsets=np.concatenate([[0], per_user[present].cumsum()]),
         user_bucket=(user_hash[present] % np.uint64(USER_BUCKETS)).astype(np.int16),
         item=items,
@@ -69,8 +76,27 @@ def prepare(raw: RawEvents, name: str, options: ReadOptions) -> EventLog:
         category=None if raw.category is None else _categories(raw.category, rows),
         utc_offset=None if raw.utc_offset is None else raw.utc_offset[rows],
         oracle=None if raw.oracle is None else raw.oracle[rows],
+        microsecond=microsecond,
+        features=features,
         label_names=label_names,
+        feature_columns=feature_columns,
         facts=facts,
+    )
+    return log, _vocabulary(raw, is_present, options)
+
+
+def _microseconds(micros: np.ndarray) -> np.ndarray | None:
+    rest = np.remainder(micros, MICRO, out=np.empty(len(micros), np.int32), casting="unsafe")
+    return rest if rest.any() else None
+
+
+def _vocabulary(raw: RawEvents, is_present: np.ndarray, options: ReadOptions) -> Vocabulary:
+    categories = raw.category.texts.to_pylist() if raw.category else []
+    return Vocabulary(
+        items=raw.item.texts.take(np.flatnonzero(is_present)).to_pylist(),
+        categories=["", *filter(None, categories)],
+        label_rules={name: rule for signal in raw.signals for name, rule in signal.rules.items()},
+        timezone=options.timezone,
     )
 
 
@@ -138,6 +164,7 @@ def _remove_duplicates(
     rows[involved[starts]] = first_rows
     disagree = np.zeros(len(starts), bool)
     extras = [raw.utc_offset, raw.category.codes if raw.category else None]
+    extras += [feature.codes for feature in raw.features]
     for values in [*(s.values for s in raw.signals), *(e for e in extras if e is not None)]:
         largest = np.maximum.reduceat(values[copies], starts)
         disagree |= largest != np.minimum.reduceat(values[copies], starts)
@@ -175,9 +202,9 @@ def _mix(x: np.ndarray) -> np.ndarray:
     return x
 
 
-def _renumber(codes: np.ndarray) -> tuple[np.ndarray, int]:
+def _renumber(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     present = np.bincount(codes) > 0
-    return (present.cumsum() - 1).astype(np.int32)[codes], int(present.sum())
+    return (present.cumsum() - 1).astype(np.int32)[codes], present
 
 
 def _categories(category: Coded, rows: np.ndarray) -> np.ndarray:

@@ -9,6 +9,7 @@ import numpy as np
 from bench.data.clock import DAY
 from bench.data.cuts import DEFAULT_CUTS, cut_times, rolling_cuts
 from bench.data.events import EventLog, ranges
+from bench.data.features import Scaling, fit_scalings, scaled
 from bench.data.training_events import TrainingEvents
 
 Part = Literal["train", "valid", "test"]
@@ -28,13 +29,13 @@ class Split:
     valid_end: np.ndarray
     test_end: np.ndarray
     hides_ties: bool = False
-    """Whether an event is kept from seeing the others of its page: its user's, in its second."""
+    """Whether an event is kept from seeing the others of its page: its user's, at its moment."""
     true_time: np.ndarray | None = None
     """Where the log's own times are a placebo."""
     true_span: tuple[int, int] | None = None
     """Likewise, so that a placebo changes an encoding's input and not its scale."""
     page_time: np.ndarray | None = None
-    """Where a placebo has moved the events: the time that each one truly had."""
+    """Where a placebo has moved the events or their times: the `ticks` that each truly had."""
 
     @classmethod
     def of(cls, log: EventLog, kind: SplitKind = "time", cuts: str = DEFAULT_CUTS) -> "Split":
@@ -73,8 +74,7 @@ class Split:
     @cached_property
     def starts_page(self) -> np.ndarray:
         """For each event, whether it is the first of its page. The true times decide."""
-        times = (self.page_time, self.true_time, self.log.time)
-        time = next(each for each in times if each is not None)
+        time = self.log.ticks if self.page_time is None else self.page_time
         starts = np.append(True, time[1:] != time[:-1])
         starts[self.log.offsets[:-1]] = True
         return starts
@@ -103,7 +103,7 @@ class Split:
         return selected
 
     @cached_property
-    def _item_numbers(self) -> np.ndarray:
+    def item_numbers(self) -> np.ndarray:
         seen = np.zeros(int(self.log.item.max()) + 1, bool)
         seen[self.in_training(self.log.item)] = True
         numbers: np.ndarray = seen.cumsum() * seen
@@ -112,15 +112,15 @@ class Split:
     @cached_property
     def items(self) -> int:
         """How many items training has seen."""
-        return int(self._item_numbers.max())
+        return int(self.item_numbers.max())
 
     def item(self, events: np.ndarray) -> np.ndarray:
         """The events' items, from 1; 0 for an item that training has not seen."""
-        numbers: np.ndarray = self._item_numbers[self.log.item[events]]
+        numbers: np.ndarray = self.item_numbers[self.log.item[events]]
         return numbers
 
     @cached_property
-    def _category_numbers(self) -> np.ndarray:
+    def category_numbers(self) -> np.ndarray:
         if self.log.category is None:
             return np.zeros(1, np.int64)
         size = int(self.log.category.max()) + 1
@@ -133,14 +133,26 @@ class Split:
 
     @property
     def categories(self) -> int:
-        known = int(self._category_numbers.max())
+        known = int(self.category_numbers.max())
         return known + 1 if known else 0
 
     def category(self, events: np.ndarray) -> np.ndarray:
         if self.log.category is None:
             return np.zeros(events.shape, np.int64)
-        numbers: np.ndarray = self._category_numbers[self.log.category[events]]
+        numbers: np.ndarray = self.category_numbers[self.log.category[events]]
         return numbers
+
+    @cached_property
+    def scalings(self) -> list[Scaling]:
+        if self.log.features is None:
+            return []
+        return fit_scalings(self.log.feature_columns, self.in_training(self.log.features))
+
+    def features(self, events: np.ndarray) -> np.ndarray:
+        """`[..., inputs]` float32."""
+        if self.log.features is None:
+            return np.zeros((*events.shape, 0), np.float32)
+        return scaled(self.scalings, self.log.features[events])
 
     @cached_property
     def span(self) -> tuple[int, int]:
@@ -157,7 +169,7 @@ class Split:
         starts, ends = self.bounds("train")
         return TrainingEvents(
             user=np.arange(self.log.users, dtype=np.int32).repeat(ends - starts),
-            item=self._item_numbers.astype(np.int32)[self.in_training(self.log.item)],
+            item=self.item_numbers.astype(np.int32)[self.in_training(self.log.item)],
             time=self.in_training(self.log.time),
             labels=self.in_training(self.log.labels),
         )

@@ -41,7 +41,9 @@ CHECKPOINT_SECONDS = 5.0
 _EVALUATION_STEPS = 8192
 
 
-def dims_for(split: Split, settings: Settings, extra_passes: int = 0) -> Dims:
+def dims_for(
+    split: Split, settings: Settings, extra_passes: int = 0, pooling: bool = False
+) -> Dims:
     origin, span = split.span
     return Dims(
         model=settings.d_model,
@@ -51,6 +53,9 @@ def dims_for(split: Split, settings: Settings, extra_passes: int = 0) -> Dims:
         categories=split.categories,
         time_origin=origin,
         time_span=span,
+        items=split.items + 1,
+        features=sum(scaling.width for scaling in split.scalings),
+        pooling=pooling,
     )
 
 
@@ -104,7 +109,7 @@ class Trainer:
         reseed(self.seed, "encoding")
         backbone = BACKBONES.get(settings.backbone)
         extra_passes = task.model_class(backbone).extra_passes(task)
-        encoding = make_encoding(dims_for(task.split, settings, extra_passes))
+        encoding = make_encoding(dims_for(task.split, settings, extra_passes, not task.ahead))
         if encoding.overrides("fit"):
             encoding.fit(task.split.training_events.copy())
         reseed(self.seed, "backbone")

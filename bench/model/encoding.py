@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor, nn
 
 from bench.data.training_events import TrainingEvents
+from bench.model.layer import Layer
 from bench.model.tokens import Dims, Tokens
 
 Option = bool | int | float | str
@@ -34,6 +36,10 @@ class Choice:
 
 SearchSpace = Mapping[str, Range | Choice]
 
+LAYER_HOOKS = ("layer_qk", "layer_logits", "layer_values")
+HOOKS = ("embed", "angles", "query_angles", "both_angles", "bias", "logits", "values", *LAYER_HOOKS)
+"""Those through which an encoding reaches the model."""
+
 
 class Encoding(nn.Module):
     """Tells attention about order or time. Override any of the hooks; each is optional.
@@ -55,9 +61,18 @@ class Encoding(nn.Module):
     logit_scale: float = 1.0
     """Multiplies every query-key product, as YaRN needs."""
 
+    def __new__(cls, *arguments: Any, **options: Any) -> Self:
+        encoding = super().__new__(cls)
+        # Constants are in no saved state, so after a build on the meta device they are made again.
+        if not torch.compiler.is_compiling() and torch.get_default_device().type == "meta":
+            vars(encoding)["_build"] = partial(cls, *arguments, **options)
+        return encoding
+
     def __init__(self, dims: Dims) -> None:
         super().__init__()
         self.dims = dims
+        if "_build" in vars(self):
+            self.register_load_state_dict_post_hook(_restore_after_loading)
 
     def fit(self, events: TrainingEvents) -> None:
         """Learn from the training events before training starts. Keep the result in a buffer."""
@@ -86,7 +101,7 @@ class Encoding(nn.Module):
         return None
 
     def relations(self, query: Tokens, key: Tokens) -> Any:
-        """Whatever `logits` and `values` need, such as bucket numbers; computed once per batch."""
+        """Whatever the hooks below need, such as bucket numbers; computed once per batch."""
         return None
 
     def logits(self, layer: int, logits: Tensor, q: Tensor, relations: Any) -> Tensor:
@@ -99,6 +114,18 @@ class Encoding(nn.Module):
 
     def values(self, layer: int, weights: Tensor, relations: Any) -> Tensor | None:
         """`[B, H, S, head]` to add to one layer's output, given its weights `[B, H, S, S]`."""
+        return None
+
+    def layer_qk(self, layer: Layer) -> tuple[Tensor, Tensor]:
+        """The queries and keys that this layer is to use, before any rotation by `angles`."""
+        return layer.q, layer.k
+
+    def layer_logits(self, layer: Layer, logits: Tensor) -> Tensor:
+        """As `logits`, with all of the layer in view. Its `q` and `k` are now the final ones."""
+        return logits
+
+    def layer_values(self, layer: Layer, weights: Tensor) -> Tensor | None:
+        """`[B, S, H, head]` to add to the layer's output, given its weights `[B, H, S, S]`."""
         return None
 
     def stretch(self, factor: float) -> None:
@@ -121,7 +148,28 @@ class Encoding(nn.Module):
             return moved
 
         nn.Module._apply(self, keep_precision, recurse)
+        self._restore_constants(
+            fn(torch.empty(0, device="meta")) if "_build" in vars(self) else None
+        )
         return self
+
+    def _restore_constants(self, like: Tensor | None) -> None:
+        if like is None or like.is_meta:
+            return
+        with torch.device("cpu"), torch.random.fork_rng(devices=[]):
+            twin = vars(self).pop("_build")()
+        saved = twin.state_dict()
+        for name, constant in twin.named_buffers():
+            if name not in saved:
+                owner, _, attribute = name.rpartition(".")
+                setattr(self.get_submodule(owner), attribute, constant.to(like.device))
+
+
+def _restore_after_loading(encoding: Encoding, mismatch: object) -> None:
+    """For `load_state_dict(assign=True)`, which needs no `to_empty`."""
+    if "_build" in vars(encoding):
+        with torch.device("cpu"):
+            encoding._restore_constants(next(iter(encoding.state_dict().values()), torch.empty(0)))
 
 
 def rope_frequencies(dims: Dims, base: float = 10000.0) -> Tensor:

@@ -14,11 +14,12 @@ from bench.hardware import cpu_identity
 from bench.storage import cache_folder, digest, partial_name
 
 # These let loops with comparisons and sums vectorise; NaN and infinity keep their meaning.
-_FLAGS = ("-O3", "-fno-trapping-math", "-fno-math-errno", "-fopenmp-simd", "-shared", "-fPIC")
+_FLAGS = ("-fno-trapping-math", "-fno-math-errno", "-fopenmp-simd", "-shared", "-fPIC")
+_HEADERS = Path(__file__).with_name("fused")
 
 
 @cache
-def library(source: Path) -> ctypes.CDLL | None:
+def library(source: Path, level: str = "-O3") -> ctypes.CDLL | None:
     """The compiled file, or None on a machine that cannot build it."""
     compiler = shlex.split(os.environ.get("CC", "cc"))
     identity = cpu_identity()
@@ -27,10 +28,13 @@ def library(source: Path) -> ctypes.CDLL | None:
     # A second OpenMP runtime beside PyTorch's aborts the process on macOS.
     threaded = [["-fopenmp"]] if platform.system() == "Linux" else []
     try:
-        key = digest(source.read_text(), compiler, _FLAGS, identity, platform.platform())
+        texts = [each.read_text() for each in (source, *sorted(_HEADERS.glob("*.h")))]
+        key = digest(texts, compiler, level, _FLAGS, identity, platform.platform())
         path = cache_folder() / "kernels" / f"{source.stem}-{key}.so"
         for flags in (a + b for a in [*native, []] for b in [*threaded, []]):
-            if path.exists() or _compile([*compiler, *flags, *_FLAGS, str(source)], path):
+            if path.exists() or _compile(
+                [*compiler, *flags, level, *_FLAGS, f"-I{_HEADERS}", str(source)], path
+            ):
                 return ctypes.CDLL(str(path))
     except (OSError, ImportError, subprocess.TimeoutExpired):
         pass

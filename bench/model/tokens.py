@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
+from typing import Any
 
-import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from bench.data.clock import DAY, clock_features
-from bench.errors import InputError
+from bench.data.clock import DAY
+from bench.model.timestamps import as_rows, clock_of, is_captured, require_seconds, seconds_of
+
+_LEFT_OUT = torch.empty(0, device="cpu")
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,12 @@ class Dims:
     """Unix seconds at which the training span starts."""
     time_span: int = 365 * DAY
     """Its length in seconds."""
+    items: int = 0
+    """`Tokens.item` is below this; 0 where no items are given."""
+    features: int = 0
+    """The width of `Tokens.features`."""
+    pooling: bool = False
+    """Whether the last attention pass pools the history's actions, as at engagement."""
 
     def __post_init__(self) -> None:
         if not self.head:
@@ -57,6 +65,20 @@ class Tokens:
     """`[B, S]` bool, False where the timestamp is missing. None if no event lacks one."""
     one_ahead: bool = False
     """True on queries whose i-th time and clock are those of key i + 1, so work can be shared."""
+    item: Tensor = field(default=_LEFT_OUT)
+    """`[B, S]` int64, 0 for an item that training has not seen."""
+    features: Tensor = field(default=_LEFT_OUT)
+    """`[B, S, dims.features]` float32, scaled on the training events."""
+    fraction: Tensor = field(default=_LEFT_OUT)
+    """`[B, S]` float32: the part of a second to add to `time`."""
+
+    def __post_init__(self) -> None:
+        if self.item.dim() == 1:
+            object.__setattr__(self, "item", torch.zeros_like(self.time))
+        if self.features.dim() == 1:
+            object.__setattr__(self, "features", self.clock[..., :0])
+        if self.fraction.dim() == 1:
+            object.__setattr__(self, "fraction", torch.zeros_like(self.time, dtype=torch.float32))
 
     @classmethod
     def from_times(
@@ -64,59 +86,61 @@ class Tokens:
         times: ArrayLike | Tensor,
         dims: Dims,
         *,
-        start: int = 0,
+        start: int | ArrayLike | Tensor = 0,
         category: ArrayLike | Tensor | None = None,
         missing: ArrayLike | Tensor | None = None,
-        utc_offset: ArrayLike = 0,
+        utc_offset: ArrayLike | Tensor = 0,
+        item: ArrayLike | Tensor | None = None,
+        features: ArrayLike | Tensor | None = None,
     ) -> Tokens:
         """Tokens for `[B, S]` or `[S]` timestamps, on the device of `times`.
 
-        Times are integer or float64 Unix seconds, or `datetime64`. NaN, NaT and events marked in
-        `missing` have no timestamp. Positions count from `start`, for use with a key cache.
-        `utc_offset`, in seconds east, puts the day and week phases in local time.
+        Times are integer or float64 Unix seconds, or datetimes. NaN, NaT and events marked in
+        `missing` have no timestamp. Positions count from `start`, one number or one per row, for
+        use with a key cache. `utc_offset`, in seconds east, puts the phases in local time.
         """
-        values = _to_numpy(times)
-        if values.dtype.kind == "M":
-            absent = np.isnat(values)
-            values = values.astype("datetime64[s]").astype(np.int64)
-        elif values.dtype.kind in "iu" or values.dtype == np.float64:
-            absent = np.isnan(values)
-        else:
-            raise InputError(
-                f"Timestamps of type {values.dtype} cannot hold Unix seconds exactly. "
-                "Pass int64, float64 or datetime64."
-            )
+        seconds, fraction, absent = seconds_of(times)
+        device, (rows, length) = seconds.device, seconds.shape
         if missing is not None:
-            absent = absent | _to_numpy(missing).astype(bool)
-        seconds = np.where(absent, dims.time_origin, values).astype(np.int64)
-        rows, length = seconds.shape
-        clock = clock_features(seconds, np.asarray(utc_offset), dims.time_origin, dims.time_span)
-        categories = np.zeros_like(seconds) if category is None else _to_numpy(category)
-        tokens = cls(
-            position=torch.arange(start, start + length).expand(rows, length),
-            time=torch.from_numpy(seconds),
-            clock=torch.from_numpy(clock),
-            category=torch.tensor(categories, dtype=torch.int64),
-            timed=torch.from_numpy(~absent) if absent.any() else None,
+            marked = as_rows(missing, device).bool().expand(rows, length)
+            absent = marked if absent is None else absent | marked
+        if absent is not None:
+            seconds = torch.where(absent, dims.time_origin, seconds)
+            fraction = torch.where(absent, 0.0, fraction)
+        require_seconds(seconds)
+        all_timed = absent is None or not (is_captured() or absent.is_meta or absent.any())
+
+        def numbers(values: ArrayLike | Tensor | None) -> Tensor:
+            return torch.zeros_like(seconds) if values is None else as_rows(values, device).long()
+
+        first = start if isinstance(start, int | torch.SymInt) else numbers(start).reshape(-1, 1)
+        offset = utc_offset if isinstance(utc_offset, int) else numbers(utc_offset)
+        if features is None:
+            features = fraction.new_zeros(rows, length, dims.features)
+        features = as_rows(features, device).float()
+        return cls(
+            position=(first + torch.arange(length, device=device)).expand(rows, length),
+            time=seconds,
+            clock=clock_of(seconds, offset, dims.time_origin, dims.time_span),
+            category=numbers(category),
+            timed=None if absent is None or all_timed else ~absent,
+            item=numbers(item),
+            features=features if features.dim() == 3 else features[None],
+            fraction=fraction,
         )
-        return tokens.to(times.device) if isinstance(times, Tensor) else tokens
+
+    def _per_event(self) -> dict[str, Tensor]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
 
     def to(self, device: torch.device | str) -> Tokens:
-        return replace(
-            self,
-            position=self.order.to(device).expand_as(self.position),
-            time=self.time.to(device),
-            clock=self.clock.to(device),
-            category=self.category.to(device),
-            timed=None if self.timed is None else self.timed.to(device),
-        )
+        moved: dict[str, Any] = {name: each.to(device) for name, each in self._per_event().items()}
+        moved["position"] = self.order.to(device).expand_as(self.position)
+        return Tokens(**moved, one_ahead=self.one_ahead)
 
     def __getitem__(self, index: slice | tuple[slice, slice]) -> Tokens:
         """A part of the rows and events, as in `tokens[:, :10]`."""
-        timed = None if self.timed is None else self.timed[index]
-        return Tokens(
-            self.position[index], self.time[index], self.clock[index], self.category[index], timed
-        )
+        parts: dict[str, Any] = {name: each[index] for name, each in self._per_event().items()}
+        return Tokens(**parts)
 
     @property
     def order(self) -> Tensor:
@@ -132,6 +156,12 @@ class Tokens:
         seconds = (self.time[:, :, None] - key.time[:, None, :]).clamp(min=0)
         return key.if_timed(self.if_timed(seconds).transpose(1, 2)).transpose(1, 2)
 
+    def gap(self, key: Tokens) -> Tensor:
+        """`elapsed` in float32, with the fractions of a second."""
+        whole = (self.time[:, :, None] - key.time[:, None, :]).float()
+        seconds = (whole + (self.fraction[:, :, None] - key.fraction[:, None, :])).clamp(min=0)
+        return key.if_timed(self.if_timed(seconds).transpose(1, 2)).transpose(1, 2)
+
     def days_since(self, origin: int) -> Tensor:
         """`[B, S]` days since a Unix time, in float64 where the device has it."""
         dtype = torch.float32 if self.time.device.type == "mps" else torch.float64
@@ -143,7 +173,3 @@ class Tokens:
             return value
         timed = self.timed.reshape(*self.timed.shape, *[1] * (value.dim() - 2))
         return torch.where(timed, value, otherwise)
-
-
-def _to_numpy(values: ArrayLike | Tensor) -> np.ndarray:
-    return np.atleast_2d(values.cpu().numpy() if isinstance(values, Tensor) else np.asarray(values))

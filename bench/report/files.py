@@ -9,6 +9,7 @@ from bench.analysis.leaderboard import Leaderboard
 from bench.analysis.tables import Tables
 from bench.report import frames
 from bench.report.ablation_tables import ablation_tables
+from bench.report.capacity_table import CAPACITY_COLUMNS, capacity_lines, capacity_table
 from bench.report.kernel_tables import KERNEL_COLUMNS, kernel_rows, kernel_tables
 from bench.report.leaderboard import leaderboard_table, summary_tables
 from bench.report.recipes import recipes
@@ -29,6 +30,9 @@ def write_tables(tables: Tables, out: Path) -> None:
     if timings := kernel_rows(tables.kernels):
         files["kernels.csv"] = csv_text(KERNEL_COLUMNS, timings)
         files |= pages("kernels", list(kernel_tables(timings)))
+    if tables.capacities:
+        files["capacity.csv"] = csv_text(CAPACITY_COLUMNS, capacity_lines(tables.capacities))
+        files |= pages("capacity", [capacity_table(tables.capacities)])
     files |= {recipe.path: recipe.text for recipe in recipes(tables)}
     write_files(files, out)
 

@@ -14,6 +14,7 @@ from bench.report import pictures
 from bench.report.ablation_tables import ablation_tables
 from bench.report.answers import ablation_answer, board_answer
 from bench.report.audit_text import audit_table
+from bench.report.capacity_table import capacity_table
 from bench.report.files import write_files
 from bench.report.kernel_tables import kernel_rows, kernel_tables
 from bench.report.leaderboard import leaderboard_table, slices_table, summary_tables
@@ -88,6 +89,7 @@ def _sections(tables: Tables, boards: list[Leaderboard]) -> dict[str, list[Exhib
         "Probes": [
             Exhibit(probe_table(p.content), pictures.probe_picture(p)) for p in tables.probes
         ],
+        "Capacity": [Exhibit(capacity_table(tables.capacities))] if tables.capacities else [],
         "Tuning": [Exhibit(tuning_table(t), pictures.tuning_picture(t)) for t in tables.tunings],
         "Kernels": list(map(Exhibit, kernel_tables(kernel_rows(tables.kernels)))),
         "Data": [Exhibit(audit_table(a), pictures.audit_picture(a)) for a in tables.audits],

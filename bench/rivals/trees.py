@@ -18,7 +18,7 @@ _LOOKS_BACK = (1, 2, 5)
 
 @register_rival("trees")
 class Trees(Rival):
-    """Boosted trees on the user's, the item's and the pair's counts and rates."""
+    """Boosted trees on the user's, the item's and the pair's counts and rates, and any features."""
 
     task = "engagement"
     reads_clock: ClassVar[bool] = False
@@ -68,6 +68,8 @@ class Trees(Rival):
             (pair.sum(labels) + PAIR_PRIOR * own_rate) / (pair.count + PAIR_PRIOR),
             pair.back(labels, 1),
         ]
+        if self.events.features is not None:
+            columns.append(self.events.features[targets])
         if self.reads_clock:
             columns += self._clock_features(histories, centred)
         return np.hstack(columns).astype(np.float32)

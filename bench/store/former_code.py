@@ -2,7 +2,9 @@
 
 import re
 import tomllib
+from collections.abc import Mapping
 from functools import cache
+from typing import Any
 
 from bench.defaults import SUITE_FOLDER
 from bench.model.encoding import Encoding
@@ -15,9 +17,20 @@ _ASKED_FOR = r"""(?:create_encoding|encoding_class)\(\s*["']([\w-]+)"""
 
 
 @cache
+def _released() -> dict[str, Any]:
+    return tomllib.loads((SUITE_FOLDER / "released.toml").read_text(encoding="utf-8"))
+
+
 def released_codes() -> dict[str, str]:
     """For the identities of built-in plug-ins that compute what they did then, their hash then."""
-    return tomllib.loads((SUITE_FOLDER / "released.toml").read_text(encoding="utf-8"))
+    codes: dict[str, str] = _released()["unchanged"]
+    return codes
+
+
+def is_corrected(encoding: str, options: Mapping[str, object]) -> bool:
+    """Whether these options gave a wrong result then."""
+    wrong = _released()["corrected"].get(encoding, {})
+    return any(options.get(name) == value for name, value in wrong.items())
 
 
 def former_code(cls: type[Encoding]) -> str:

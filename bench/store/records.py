@@ -130,7 +130,7 @@ class Finding:
     """A record of something other than training."""
 
     id: str
-    kind: Literal["audit", "kernels", "probe"]
+    kind: Literal["audit", "kernels", "probe", "capacity", "advice"]
     content: dict[str, Any]
     created: float = field(default_factory=time.time)
 

@@ -22,7 +22,7 @@ Body = dict[str, Any]
 Built = TypeVar("Built")
 
 _ARRAYS = ("influence", "encoding_state")
-_FINDINGS = ("audit", "kernels", "probe")
+_FINDINGS = ("audit", "kernels", "probe", "capacity", "advice")
 
 
 class NotUnderstood(Exception):

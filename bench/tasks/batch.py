@@ -56,7 +56,7 @@ def make_batch(
     length = int(windows.length.max())
     steps = np.arange(length + ahead)
     events = windows.start[:, None] + np.minimum(steps, windows.length[:, None] + ahead - 1)
-    item, time = split.item(events), log.time[events]
+    item, time, fraction = split.item(events), log.time[events], log.fraction(events)
     offset = 0 if log.utc_offset is None else log.utc_offset[events]
     clock = clock_features(time, offset, *split.span)
 
@@ -74,13 +74,22 @@ def make_batch(
         time=tensor(time[:, :length]),
         clock=tensor(clock[:, :length]),
         category=tensor(split.category(events[:, :length])),
+        item=tensor(item[:, :length]),
+        features=tensor(split.features(events[:, :length])),
+        fraction=tensor(fraction[:, :length]),
     )
     if ahead and request_time:
-        # The request's time is known when serving; its category would give the answer away.
-        query = replace(key, time=tensor(time[:, 1:]), clock=tensor(clock[:, 1:]), one_ahead=True)
+        # The request's time is known when serving; all else about it would give the answer away.
+        query = replace(
+            key,
+            time=tensor(time[:, 1:]),
+            clock=tensor(clock[:, 1:]),
+            fraction=tensor(fraction[:, 1:]),
+            one_ahead=True,
+        )
     visible = None if ahead else _visible(split, windows, events)
     return Batch(
-        item=tensor(item[:, :length]),
+        item=key.item,
         labels=tensor(log.labels[events[:, :length]].astype(np.float32)),
         query=query,
         key=key,

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from bench.data.split import Part
 from bench.model.backbone import Architecture, Backbone
 from bench.model.encoding import Encoding
+from bench.model.fused.dense import Linear
 from bench.model.transformer import attend
 from bench.tasks.batch import Batch
 from bench.tasks.histories import PAIR_PRIOR, USER_PRIOR, Histories
@@ -33,8 +34,9 @@ def head_of(shape: Architecture, labels: int) -> nn.Module:
     widths = (2 * shape.width, *shape.head_widths)
     layers: list[nn.Module] = []
     for inputs, outputs in pairwise(widths):
-        layers += [nn.Linear(inputs, outputs), nn.ReLU()]
-    return nn.Sequential(*layers, nn.Linear(widths[-1], labels))
+        # Saved weights are named by their places, so each activation keeps one.
+        layers += [Linear(inputs, outputs, activation="relu"), nn.Identity()]
+    return nn.Sequential(*layers, Linear(widths[-1], labels))
 
 
 class EngagementModel(Model):
@@ -47,9 +49,9 @@ class EngagementModel(Model):
         rates = torch.tensor(task.training_rates(), dtype=torch.float32)
         self.items = nn.Embedding(task.split.items + 1, shape.width)
         nn.init.normal_(self.items.weight, std=0.05)
-        self.actions = nn.Linear(len(rates), shape.width, bias=False)
+        self.actions = Linear(len(rates), shape.width, bias=False)
         self.backbone = backbone(shape)
-        self.similarity = nn.Linear(shape.width, shape.width)
+        self.similarity = Linear(shape.width, shape.width)
         self.no_history = nn.Parameter(torch.zeros(shape.width))
         self.head = head_of(shape, len(rates))
         self.rates = nn.Buffer(rates)
@@ -68,7 +70,7 @@ class EngagementModel(Model):
         x = self.encoding.embed(self.items(item), batch.query, batch.key)
         state = self.backbone(x, attention, actions)
         q = k = self.similarity(state)
-        pooled = attend(attention, shape.layers, shape.heads, q, k, actions, self.no_history)
+        pooled = attend(attention, shape.layers, shape.heads, q, k, actions, state, self.no_history)
         logits: Tensor = self.head(batch.at_targets(torch.cat([state, pooled], dim=-1)))
         return logits.float() + self.rates.logit()
 

@@ -41,6 +41,8 @@ class Events:
     items: int
     excludes_seen: bool = False
     """Whether next-item leaves a user's earlier items out of the ranking."""
+    features: np.ndarray | None = None
+    """`[events, features]`, as in `Tokens.features`. At next-item a target's own are not known."""
 
     @cached_property
     def item_rate(self) -> np.ndarray:
@@ -75,6 +77,7 @@ class Events:
             valid=valid.copy(),
             items=split.items,
             excludes_seen=excludes_seen,
+            features=None if log.features is None else split.features(every),
         )
 
 

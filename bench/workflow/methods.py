@@ -10,7 +10,7 @@ from bench.experiment.screening import made_up_dims
 from bench.model.registry import ENCODINGS, default_options
 from bench.plugins.identity import Code, code_of
 from bench.plugins.watchdog import watched
-from bench.store.former_code import former_code, released_codes
+from bench.store.former_code import former_code, is_corrected, released_codes
 from bench.store.settings import Settings
 from bench.tasks.catalogue import TASKS
 from bench.tasks.rival import RIVALS, rivals_for
@@ -61,7 +61,7 @@ def _encoding(name: str, given: dict[str, Any], options: Options) -> Method:
     return Method(
         name=name,
         code=code,
-        stored_code=stored_code(code),
+        stored_code=code.identity if is_corrected(name, given) else stored_code(code),
         former_code="" if code.identity in released_codes() else former_code(cls),
         seeds=seeds or profile_named(options.profile).seeds,
         options=given,

@@ -11,7 +11,6 @@ from bench.store.records import Listing, RequestRecord
 from bench.store.setup import SetUp
 from bench.store.spec import RunSpec
 from bench.store.store import Store
-from bench.workflow.methods import stored_code
 from bench.workflow.request import Method, Request, TableRequest
 
 
@@ -205,7 +204,7 @@ def _record(request: Request, listings: list[Listing]) -> RequestRecord:
         method.code.identity: method.stored_code
         for table in request.tables
         for method in table.encodings
-        if method.stored_code != stored_code(method.code)
+        if method.former_code and method.stored_code != method.code.identity
     }
     return RequestRecord(listings, request.study, list(request.plugins), former_codes, requested=0)
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from bench.data.cuts import canonical_cuts
 from bench.data.dataset import DATASETS, LAYOUTS
@@ -33,6 +34,9 @@ from bench.workflow.methods import encodings_for, rivals_in, settings_for, store
 from bench.workflow.options import Options, split_names
 from bench.workflow.overrides import Overrides
 from bench.workflow.request import Method, Request, TableRequest
+
+if TYPE_CHECKING:
+    from bench.workflow.options import DataSource
 
 DEFAULT_TRIALS = 20
 """For `tune`, under a profile that does not tune."""
@@ -157,7 +161,7 @@ class _Arm:
         seen = set()
         for name, given in options.datasets or usual:
             try:
-                data = load(given, self.reading, name)
+                data = self._load(given, name)
             except UnavailableError as error:
                 if options.datasets and not options.everything:
                     raise
@@ -168,6 +172,15 @@ class _Arm:
             seen.add((data.name, data.origin))
             _check_fingerprint(options, data)
             yield Source(_location(given, data), options.columns), data
+
+    def _load(self, given: "DataSource", name: str) -> Data:
+        """A recipe of record format 1 has the fingerprint of times that were cut to seconds."""
+        data = load(given, self.reading, name)
+        expected = self.options.expected.fingerprint
+        if data.log.microsecond is None or expected in ("", data.log.fingerprint):
+            return data
+        whole = load(given, replace(self.reading, fractions="drop"), name)
+        return whole if whole.log.fingerprint == expected else data
 
     def _table(self, source: Source, data: Data, split: Split, task: str) -> TableRequest:
         metrics = self._more_metrics(task)

@@ -28,7 +28,7 @@ register_dataset(
         categories=first_tags,
         self_contained=True,
         columns="time=time_ms,label=is_click,label=is_like,label=long_view",
-        settings={"timezone": "Asia/Shanghai", "min_events": 0},
+        settings={"timezone": "Asia/Shanghai", "min_events": 0, "fractions": "drop"},
         counts=(228_329, 25_156, 6_361),
     )
 )

@@ -37,6 +37,7 @@ def test_every_registered_encoding_is_sound_and_documented_as_measured(name):
                 "uses time",
                 "invariant to shifting order",
                 "invariant to shifting time",
+                "keeps fused attention",
             },
         ),
         (
@@ -130,7 +131,39 @@ class ReadsLaterQueries(Encoding):
         return logits + q.roll(-1, 2) @ q.transpose(2, 3)
 
 
+class ReadsItsOwnValue(Encoding):
+    def layer_qk(self, layer):
+        return layer.q + layer.v, layer.k
+
+
+class IgnoresWhatIsVisible(Encoding):
+    def layer_values(self, layer, weights):
+        return layer.v.cumsum(1)
+
+
+class ReadsLaterInputs(Encoding):
+    def layer_logits(self, layer, logits):
+        return logits + layer.x.flip(1)[:, None, None, :, 0]
+
+
+class ForgetsTheKeys(Encoding):
+    def layer_qk(self, layer):
+        return layer.q
+
+
+class ReturnsNoLogits(Encoding):
+    def layer_logits(self, layer, logits):
+        logits += 1
+
+
 BROKEN = [
+    ("tied labels", ReadsItsOwnValue),
+    ("tied labels", IgnoresWhatIsVisible),
+    ("causality", ReadsLaterInputs),
+    ("causality", rotating_by(lambda e, t, days: t.item.roll(-1, 1))),
+    ("causality", rotating_by(lambda e, t, days: t.features[..., 0].roll(-1, 1))),
+    ("shapes", ForgetsTheKeys),
+    ("shapes", ReturnsNoLogits),
     ("tied labels", ReadsLaterQueries),
     ("shapes", WrongShape),
     ("shapes", LosesTheInput),
@@ -166,6 +199,16 @@ def test_the_scaffold_of_the_broken_encodings_is_itself_sound():
     assert report, report
     assert report.facts["parameters"] == 1
     assert set(report.passed) == {fault for fault, _ in BROKEN}
+
+
+def test_a_class_that_overrides_no_hook_gets_a_warning():
+    class Misspelt(Encoding):
+        def angle(self, tokens):
+            return None
+
+    report = check_encoding(Misspelt, quick=True)
+    assert report and "Is `angle` meant to be `angles`?" in str(report)
+    assert not check_encoding("fox", quick=True).warnings
 
 
 def test_a_graph_break_is_a_fact_and_no_fault():

@@ -66,7 +66,9 @@ def test_rope_scalings_match_their_formulas(scaling):
     d, length, s = 16, 512, 4
     encoding = create_encoding("rope", Dims(32, 2, max_length=length), scaling=scaling, factor=s)
     theta = 10000 ** (-2 * np.arange(d // 2) / d)
-    kept = np.clip((length * theta / math.tau - 1) / 31, 0, 1)
+    fast, slow = (d * math.log(length / (math.tau * n)) / (2 * math.log(10000)) for n in (32, 1))
+    low, high = max(math.floor(fast), 0), min(math.ceil(slow), d - 1)
+    kept = 1 - np.clip((np.arange(d // 2) - low) / (high - low), 0, 1)
     expected = {
         "linear": theta / s,
         "ntk": (10000 * s ** (d / (d - 2))) ** (-2 * np.arange(d // 2) / d),
@@ -74,6 +76,43 @@ def test_rope_scalings_match_their_formulas(scaling):
     }
     np.testing.assert_allclose(encoding.angles(tokens([0, 0]))[0, 1, 0], expected[scaling], 1e-5)
     assert encoding.logit_scale == ((1 + 0.1 * math.log(s)) ** 2 if scaling == "yarn" else 1)
+
+
+def test_yarn_keeps_the_fastest_plane_of_a_short_window():
+    assert (1 - create_encoding("rope", DIMS).yarn_ramp())[:3].tolist() == [1, 0.5, 0]
+
+
+def test_time2vec_can_start_at_a_day_and_a_week():
+    usual, dated = (create_encoding("time2vec", DIMS, calendar=c) for c in (False, True))
+    changed = dated.initial_frequency[dated.initial_frequency != usual.initial_frequency]
+    assert (math.tau / changed).tolist() == pytest.approx([1, 7])
+
+
+@pytest.mark.parametrize("length", [25, 50, 200])
+def test_t5_buckets_can_end_with_the_window(length):
+    bucket = create_encoding("t5-bias", replace(DIMS, max_length=length), fit_window=True).bucket
+    assert (len(bucket), bucket[-1]) == (length, min(length, 32) - 1)
+
+
+def test_clock_rope_harmonics_turn_twice_a_period():
+    events = tokens([0, DAY // 8])
+    turn = create_encoding("clock-rope", DIMS, harmonics=2).angles(events)[0, :, 0, 4:].diff(dim=0)
+    assert (turn[0] % math.tau / math.tau).tolist() == pytest.approx(
+        [1 / 8, 2 / 8, 1 / 56, 2 / 56], abs=1e-5
+    )
+
+
+@pytest.mark.parametrize(("hours", "periods"), [(17, [17, 24]), (24.1, [24, 168]), (0, [24, 168])])
+def test_fade_rope_reads_its_periods_from_the_labels(hours, periods):
+    rng = np.random.default_rng(0)
+    time = np.sort(rng.integers(50 * DAY, size=(300, 60)), axis=1)
+    turns = time / (hours * 3600) if hours else rng.uniform(size=time.shape)
+    labels = np.cos(math.tau * (turns + rng.uniform(size=(300, 1)))).reshape(-1, 1) > 0
+    user = np.arange(300).repeat(60)
+    encoding = create_encoding("fade-rope", DIMS)
+    encoding.fit(bench.TrainingEvents(user, 0 * user + 1, START + time.ravel(), labels))
+    assert (encoding.periods[0] / 3600).item() == pytest.approx(periods[0], abs=0.02)
+    assert hours or (encoding.periods[:2] / 3600).tolist() == periods
 
 
 def test_siren_rope_with_a_silent_network_is_rope():
@@ -106,7 +145,9 @@ def test_angles_survive_a_cast_to_bfloat16_and_autocast(name):
 
 @pytest.mark.parametrize("name", ENCODINGS.names())
 def test_an_odd_head_width_works(name):
-    assert bench.check_encoding(name, dims=Dims(50, 2, max_length=6, categories=3), quick=True)
+    assert bench.check_encoding(
+        name, dims=Dims(50, 2, max_length=6, categories=3, features=2), quick=True
+    )
 
 
 @pytest.mark.parametrize(

@@ -10,12 +10,11 @@ import torch
 from bench import DAY, Dims, Tokens, create_encoding
 from bench.model.attention import Attention
 from bench.model.registry import ENCODINGS
+from tests.model.formulas import DIMS, LAYER, ORIGIN, TIMES, D, H, S, layer, turned
+from tests.model.test_layer_formulas import CASES
 
-ORIGIN = 1_700_000_000
-DIMS = Dims(32, 2, layers=2, max_length=40, categories=4, time_origin=ORIGIN, time_span=90 * DAY)
-D, H, S, LAYER = DIMS.head, DIMS.heads, 21, 1
-RNG = np.random.default_rng(0)
-TIMES = (ORIGIN + 5 * DAY + (10 ** RNG.uniform(1, 5.5, S + 1)).astype(int).cumsum()).tolist()
+RNG = np.random.default_rng(2)
+FEATURES = RNG.normal(size=(S, 3))
 CATEGORY = RNG.integers(4, size=S).tolist()
 THETA = np.array([10000 ** (-2 * k / D) for k in range(D // 2)])
 
@@ -35,10 +34,6 @@ def by_periods(t, count):
     return math.tau * t / periods
 
 
-def layer(w, name, x):
-    return w[f"{name}.weight"] @ x + w[f"{name}.bias"]
-
-
 def sine(w, name, x):
     for hidden in ("hidden.0", "hidden.1"):
         x = np.sin(10 * layer(w, f"{name}.{hidden}", x))
@@ -53,7 +48,8 @@ def relu(w, name, x):
 
 def siren(features=clock, branches=(sine, relu), order=True, prefix=""):
     def angles(w, h, p, t):
-        x = np.eye(4)[CATEGORY[p]] if features == "category" else np.atleast_1d(features(t))
+        of_event = {"category": np.eye(4)[CATEGORY[p]], "features": FEATURES[p]}
+        x = of_event[features] if features in of_event else np.atleast_1d(features(t))
         f = sum(branch(w, f"{prefix}branches.{n}", x) for n, branch in enumerate(branches))
         term = f.reshape(-1, D // 2) * w[f"{prefix}omega"]
         return term[h % len(term)] + order * w["gate"] * p * THETA
@@ -90,6 +86,12 @@ ANGLES = {
     "siren-rope-raw": siren(days),
     "siren-rope-no-order": siren(order=False),
     "siren-rope-category": siren("category"),
+    "siren-rope-features": siren("features"),
+    "p-rope": lambda w, h, p, t: p * THETA * (np.arange(8) < 2),
+    "fade-rope": lambda w, h, p, t: [
+        *(p * THETA[:4]),
+        *(math.tau * t / DAY / np.array([1, 7, 1, 7])),
+    ],
     "siren-rope-heads": siren(),
     "siren-rope-asymmetric": siren(),
 }
@@ -142,7 +144,13 @@ def hstu(w, h, i, j, asked, q, plain):
     return w["by_distance"][LAYER, i - j] + w["by_time"][LAYER, bucket]
 
 
+def fading(w, h, i, j, asked, q, plain):
+    gamma, tau = 4 * w["gamma"][LAYER, h], math.exp(4 * w["log_tau"][LAYER, h])
+    return -gamma * math.log(1 + (asked - TIMES[j]) / tau)
+
+
 LOGIT_TERMS = {
+    "fade-rope": fading,
     "t5-bias": lambda w, h, i, j, *_: w["table"][t5_bucket(i - j), h],
     "alibi": lambda w, h, i, j, *_: -(2.0 ** -(4, 8)[h]) * (i - j),
     "fire": fire,
@@ -159,16 +167,6 @@ VALUE_TERMS = {
         w["value_table"][LAYER, interval(i, j, asked)] + w["value_position"][LAYER, j]
     ),
 }
-
-
-def turned(x, angles):
-    out = []
-    for (a, b), angle in zip(x.reshape(-1, 2), angles, strict=True):
-        out += [
-            a * math.cos(angle) - b * math.sin(angle),
-            a * math.sin(angle) + b * math.cos(angle),
-        ]
-    return np.array(out)
 
 
 def naive_attention(name, w, q, k, v, ahead):
@@ -193,15 +191,17 @@ def naive_attention(name, w, q, k, v, ahead):
 
 
 def test_every_encoding_has_a_formula_and_a_source():
-    assert {*ANGLES, *ADDED, *LOGIT_TERMS} == set(ENCODINGS.names())
-    assert len(ENCODINGS.names()) == 30
+    assert {*ANGLES, *ADDED, *LOGIT_TERMS, *(name for name, _, _ in CASES)} == set(
+        ENCODINGS.names()
+    )
+    assert len(ENCODINGS.names()) == 41
     for name in ENCODINGS.names():
         cls = ENCODINGS.get(name)
         assert cls.paper and cls.formula and (cls.search_space or name == "none")
 
 
 @pytest.mark.parametrize("ahead", [0, 1])
-@pytest.mark.parametrize("name", ENCODINGS.names())
+@pytest.mark.parametrize("name", sorted({*ANGLES, *ADDED, *LOGIT_TERMS}))
 def test_encoding_matches_its_formula(name, ahead):
     torch.manual_seed(0)
     encoding = create_encoding(name, DIMS).eval()
@@ -211,9 +211,11 @@ def test_encoding_matches_its_formula(name, ahead):
         if name == "spectral-rope":
             encoding.periods[-2:] = 61200
     w = {key: value.double().numpy() for key, value in encoding.state_dict().items()}
-    key = query = Tokens.from_times(TIMES[:-1], DIMS, category=CATEGORY)
+    key = query = Tokens.from_times(TIMES[:-1], DIMS, category=CATEGORY, features=FEATURES)
     if ahead:
-        query = replace(Tokens.from_times(TIMES[1:], DIMS, category=CATEGORY), one_ahead=True)
+        query = replace(
+            Tokens.from_times(TIMES[1:], DIMS, category=CATEGORY, features=FEATURES), one_ahead=True
+        )
     q, k, v = torch.randn(3, 1, S, H, D)
 
     with torch.no_grad():

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from bench.data.options import NO_COLUMN, Columns
+from bench.data.options import NO_COLUMN, REPEATABLE, Columns
 from bench.errors import InputError, unknown
 
 # Names as `plain` spells them. Within a role, the first line that matches decides.
@@ -45,10 +45,14 @@ class Roles:
     single: dict[str, int]
     """Role to column. `time_of_day` is present where date and time are separate columns."""
     labels: list[LabelColumn]
+    features: dict[int, bool]
+    """Each with whether it is to be a category, whatever its values look like."""
 
     @property
     def wanted(self) -> list[int]:
-        return sorted({*self.single.values(), *(label.index for label in self.labels)})
+        return sorted(
+            {*self.single.values(), *(label.index for label in self.labels), *self.features}
+        )
 
 
 def plain(name: str) -> str:
@@ -75,13 +79,18 @@ def assign_roles(names: list[str], columns: Columns, source: str) -> Roles:
         if role == "time" and "+" in column and not _matches(names, column):
             date, _, clock = column.partition("+")
             single.update(time=_find(names, date, source), time_of_day=_find(names, clock, source))
-        elif role != "label" and (column != NO_COLUMN or role in REQUIRED):
+        elif role not in REPEATABLE and (column != NO_COLUMN or role in REQUIRED):
             single[role] = _find(names, column, source)
     labels = [
         _label(names, column, source)
         for role, column in dict.fromkeys(columns)
         if role == "label" and column != NO_COLUMN
     ]
+    features = {
+        _find(names, column.removesuffix(":category"), source): column.endswith(":category")
+        for role, column in columns
+        if role == "feature"
+    }
     if len({single[role] for role in REQUIRED if role in single}) < len(given.keys() & REQUIRED):
         raise InputError("--columns gives two of user, item and time the same column.")
 
@@ -92,7 +101,7 @@ def assign_roles(names: list[str], columns: Columns, source: str) -> Roles:
     if "label" not in given:
         usual = sorted((name, i) for i, name in free.items() if name in USUAL_LABELS.split())
         labels = [LabelColumn(index) for _, index in usual]
-    return Roles(single, labels)
+    return Roles(single, labels, features)
 
 
 def _recognise(role: str, names: list[str], free: dict[int, str], source: str) -> dict[str, int]:
@@ -143,5 +152,6 @@ def _listed(names: list[str]) -> str:
 def describe_roles(names: list[str], roles: Roles) -> str:
     used = [f"{role}={names[index].strip()}" for role, index in roles.single.items()]
     used += [f"label={names[label.index].strip()}" for label in roles.labels]
+    used += [f"feature={names[index].strip()}" for index in roles.features]
     unused = [name for i, name in enumerate(names) if i not in roles.wanted and name.strip()]
     return f"Columns: {', '.join(used)}." + (f" Not used: {_listed(unused)}." if unused else "")

@@ -6,9 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bench.data.clock import DAY
+from bench.data.clock import DAY, MICRO
 
-MICRO = 1_000_000
 DATE_ORDERS = {"dmy": "day", "mdy": "month", "ymd": "year"}
 
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,]? +)?"

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from bench.data.options import ReadOptions
 from bench.data.reading.columns import assign_roles, describe_roles
 from bench.data.reading.delimited import DelimitedTable
+from bench.data.reading.features import FeatureColumn, read_feature
 from bench.data.reading.json_records import JsonTable
 from bench.data.reading.labels import Signal, numbers, read_signal
 from bench.data.reading.rows import Coded, Rows
@@ -33,6 +34,7 @@ class RawEvents:
     """False for rows that were empty or dropped."""
     rows: int
     notes: list[str]
+    features: list[FeatureColumn]
     oracle: np.ndarray | None = None
 
 
@@ -60,9 +62,10 @@ def read_events(table: Table, name: str, options: ReadOptions) -> RawEvents:
     single = roles.single
     problems.note(describe_roles(table.names, roles))
     times = {single[role] for role in ("time", "time_of_day") if role in single}
-    if times & {single.get("category"), single.get("utc_offset"), *(c.index for c in roles.labels)}:
+    others = {single.get("category"), single.get("utc_offset"), *roles.features}
+    if times & (others | {label.index for label in roles.labels}):
         raise InputError("--columns gives the time column a second role. Choose another column.")
-    rows = Rows(table, roles.wanted, times, problems)
+    rows = Rows(table, roles.wanted, times, set(roles.features), problems)
     unparsed = problems.dropped.total()
     time = TimeColumn(rows, single["time"], single.get("time_of_day"))
 
@@ -79,12 +82,13 @@ def read_events(table: Table, name: str, options: ReadOptions) -> RawEvents:
     offset = _stated_offsets(rows, single["utc_offset"]) if stated else None
     micros = time.parse(options, offset)
     signals = [read_signal(rows, each, options, len(roles.labels) == 1) for each in roles.labels]
+    features = [read_feature(rows, *each) for each in roles.features.items()]
     if options.timezone:
         offset = utc_offsets(np.where(rows.keep, micros, 0), options.timezone)
     category = rows.coded[single["category"]] if "category" in single else None
     count = int((~empty).sum()) + unparsed
     return RawEvents(
-        user, item, micros, signals, category, offset, rows.keep, count, problems.notes()
+        user, item, micros, signals, category, offset, rows.keep, count, problems.notes(), features
     )
 
 

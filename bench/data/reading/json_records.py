@@ -78,4 +78,6 @@ def _text(record: dict[str, Any], key: str) -> str:
     value = record.get(key)
     if isinstance(value, str):
         return value if value.isascii() else value.encode(errors="backslashreplace").decode()
+    if isinstance(value, list) and all(isinstance(each, str) for each in value):
+        return f"[{','.join(value)}]"
     return "" if value is None else json.dumps(value)

@@ -2,7 +2,9 @@
 
 import math
 import re
+import sys
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -20,8 +22,17 @@ _STRAY_SHARE = 0.05
 class Signal:
     """One column's numbers, and the labels that they give: 1 where low ≤ number ≤ high."""
 
+    column: str
     values: np.ndarray
     labels: dict[str, tuple[float, float]]
+
+    @property
+    def rules(self) -> dict[str, dict[str, Any]]:
+        """For `Vocabulary`. JSON has no infinity."""
+        return {
+            name: {"column": self.column, "low": low, "high": min(high, sys.float_info.max)}
+            for name, (low, high) in self.labels.items()
+        }
 
 
 def read_signal(rows: Rows, column: LabelColumn, options: ReadOptions, alone: bool) -> Signal:
@@ -32,7 +43,11 @@ def read_signal(rows: Rows, column: LabelColumn, options: ReadOptions, alone: bo
     without = "do without labels with --columns label=none"
     rows.reject(~np.isfinite(values), column.index, coded.text, "is not a number", without)
     if column.threshold is not None:
-        return Signal(values, {f"{name}>={column.threshold:g}": (column.threshold, math.inf)})
+        return Signal(
+            rows.name(column.index),
+            values,
+            {f"{name}>={column.threshold:g}": (column.threshold, math.inf)},
+        )
 
     def mostly(fits: np.ndarray) -> bool:
         return bool((~fits & rows.keep).sum() <= _STRAY_SHARE * rows.keep.sum())
@@ -45,7 +60,7 @@ def read_signal(rows: Rows, column: LabelColumn, options: ReadOptions, alone: bo
     stars = not mostly(binary) and (named or (kept.min() > 0 and kept.max() >= 4))
     if (options.rating_scale == "auto" and not stars) or binary[rows.keep].all():
         rows.reject(~binary, column.index, coded.text, "is neither 0 nor 1", cut)
-        return Signal(values, {name: (1, 1)})
+        return Signal(rows.name(column.index), values, {name: (1, 1)})
 
     if options.rating_scale != "auto":
         top = int(options.rating_scale)
@@ -61,7 +76,9 @@ def read_signal(rows: Rows, column: LabelColumn, options: ReadOptions, alone: bo
         f"disliked {disliked} or less."
     )
     bounds = {"liked": (liked, top), "loved": (top, top), "disliked": (0, disliked)}
-    return Signal(values, {k if alone else f"{name}_{k}": bounds[k] for k in bounds})
+    return Signal(
+        rows.name(column.index), values, {k if alone else f"{name}_{k}": bounds[k] for k in bounds}
+    )
 
 
 def numbers(coded: Coded) -> np.ndarray:

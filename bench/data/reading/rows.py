@@ -34,8 +34,14 @@ class Rows:
     """Reads the wanted columns. Time columns stay as chunks; the others are `Coded`."""
 
     def __init__(
-        self, table: Table, wanted: list[int], times: set[int], problems: Problems
+        self,
+        table: Table,
+        wanted: list[int],
+        times: set[int],
+        vectors: set[int],
+        problems: Problems,
     ) -> None:
+        self._vectors = vectors
         self.table = table
         self.problems = problems
         self._starts = [0]
@@ -64,6 +70,8 @@ class Rows:
         if pa.types.is_dictionary(column.type):
             column = column.dictionary_decode()
         try:
+            if pa.types.is_nested(column.type) and index in self._vectors:
+                column = pc.binary_join(column.cast(pa.list_(pa.string())), ",")
             if not is_time:
                 coded = pc.dictionary_encode(column, null_encoding="encode")
                 return pa.DictionaryArray.from_arrays(coded.indices, as_text(coded.dictionary))

@@ -69,7 +69,7 @@ def attention_case(timing: Timing, make: MakeEncoding, device: torch.device) -> 
             state = encoding.embed(x if steps == length else x[:, :steps], own, own)
             q, k, v = (project[index](state) for index in range(3))
             out: Tensor = project[3](
-                attend(Attention(encoding, own, own, False), 0, heads, q, k, v)
+                attend(Attention(encoding, own, own, False), 0, heads, q, k, v, state)
             )
         return out
 

@@ -20,7 +20,7 @@ class Rotation:
     @classmethod
     def by(cls, angles: Tensor) -> "Rotation":
         angles = angles.to(torch.promote_types(angles.dtype, torch.float32))
-        return cls(angles, *cos_sin(angles.detach()))
+        return cls(angles, *cos_sin(angles))
 
     def __call__(self, x: Tensor) -> Tensor:
         return self._turn([x])[0]

@@ -162,6 +162,8 @@ torch.library.register_autograd("clockwise::turn_backward", _refuse_second_deriv
 
 def turn(xs: list[Tensor], angles: Tensor, cos: Tensor, sin: Tensor) -> list[Tensor]:
     """Rotate one or two tensors of one shape and type. `angles` is there for its gradient."""
+    if _is_exported():
+        return [_turn_by_standard_operations(x, cos, sin) for x in xs]
     apply: Any = _Turn.apply
     return list(
         apply(angles, cos, sin, *xs) if _is_plain(angles, *xs) else _OPS.turn(xs, angles, cos, sin)
@@ -169,6 +171,20 @@ def turn(xs: list[Tensor], angles: Tensor, cos: Tensor, sin: Tensor) -> list[Ten
 
 
 def cos_sin(angles: Tensor) -> tuple[Tensor, Tensor]:
-    """For `turn`; no gradient passes through these."""
-    cos, sin = _OPS.cos_sin(angles)
+    """For `turn`, which gives the angles their gradient itself, unless it is exported."""
+    if _is_exported():
+        return angles.cos(), angles.sin()
+    cos, sin = _OPS.cos_sin(angles.detach())
     return cos, sin
+
+
+def _is_exported() -> bool:
+    """Whether a program is being recorded that must load where Clockwise is not installed."""
+    return torch.compiler.is_exporting() or torch.jit.is_tracing()
+
+
+def _turn_by_standard_operations(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    width = 2 * cos.shape[-1]
+    even, odd = x[..., 0:width:2], x[..., 1:width:2]
+    turned = torch.stack([even * cos - odd * sin, even * sin + odd * cos], dim=-1).flatten(-2)
+    return torch.cat([turned.to(x.dtype), x[..., width:]], dim=-1)

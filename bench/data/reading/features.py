@@ -1,0 +1,52 @@
+"""From feature columns to numbers. A vector is a list column, or text like `[0.1, 2]`."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bench.data.features import Feature
+from bench.data.reading.rows import Rows
+
+_NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
+_MISSING = r"(?i)^(|na|nan|null|none|\\n)$"
+_STRAY_SHARE = 0.05
+
+
+@dataclass(frozen=True)
+class FeatureColumn:
+    feature: Feature
+    table: np.ndarray
+    """`[distinct values, width]`."""
+    codes: np.ndarray
+    """Each row's line of `table`."""
+
+
+def read_feature(rows: Rows, column: int, as_category: bool) -> FeatureColumn:
+    coded, name = rows.coded[column], rows.name(column)
+    texts = coded.texts
+    missing = np.asarray(pc.match_substring_regex(texts, _MISSING))
+    parts = pc.split_pattern_regex(pc.utf8_trim(texts, "[]() "), r"\s*[,;|\s]\s*")
+    numeric = np.asarray(
+        pc.match_substring_regex(texts, rf"^[\[(]?\s*{_NUMBER}(\s*[,;|\s]\s*{_NUMBER})*\s*[\])]?$")
+    )
+    filled = ~coded.where(missing) & rows.keep
+    if as_category or (filled & ~coded.where(numeric)).sum() > _STRAY_SHARE * filled.sum():
+        numbers = np.where(pc.equal(texts, ""), np.nan, np.arange(len(texts)))
+        feature = Feature(name, "category", values=texts.to_pylist())
+        return FeatureColumn(feature, numbers.astype(np.float32)[:, None], coded.codes)
+
+    fix = f"read it as a category with --columns feature={name}:category"
+    rows.reject(coded.where(~numeric & ~missing), column, coded.text, "is not a number", fix)
+    lengths = np.asarray(pc.list_value_length(parts))
+    width = int(np.bincount(coded.where(lengths)[filled], minlength=2)[1:].argmax()) + 1
+    odd = coded.where(numeric & (lengths != width))
+    rows.reject(odd, column, coded.text, f"does not hold {width} number(s), as the others do", fix)
+    whole = numeric & (lengths == width)
+    table = np.full((len(texts), width), np.nan, np.float32)
+    table[whole] = np.asarray(parts.filter(whole).flatten().cast(pa.float32())).reshape(-1, width)
+    table += 0  # −0 and 0 are one value, and must give one fingerprint
+    return FeatureColumn(
+        Feature(name, "vector" if width > 1 else "number", width), table, coded.codes
+    )

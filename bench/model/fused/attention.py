@@ -1,0 +1,218 @@
+"""Softmax attention by `attention.c`, which never stores the S × S logits."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+from torch.nn.functional import pad
+
+from bench.model.declared_bias import BiasForm
+from bench.model.fused.calls import (
+    LANES,
+    Field,
+    Kernels,
+    as_field,
+    padded,
+    summed_over_threads,
+    threads_for,
+)
+from bench.model.tokens import Tokens
+
+KERNELS = Kernels("attention.c")
+_FINE_SECONDS = 1024
+
+
+class Terms(NamedTuple):
+    """What is added to the logits, in the kernel's order. Each has a row per head, or is None."""
+
+    nothing: Tensor | None
+    bonus: Tensor | None
+    decay: Tensor | None
+    rate: Tensor | None
+    by_distance: Tensor | None
+    by_time: Tensor | None
+
+
+@dataclass(frozen=True, eq=False)
+class Window:
+    """One batch's events as the kernel reads them, worked out once for all layers."""
+
+    query: Tokens
+    key: Tokens
+    visible: Tensor
+    item: Tensor | None
+    bias: Tensor | None
+    scale: float
+
+    @cached_property
+    def is_regular(self) -> bool:
+        """Whether positions count the steps and times ascend, as a declared bias assumes."""
+        query, key = self.query, self.key
+        if query.timed is not None or key.timed is not None:
+            return False
+        counts_steps = (key.order.diff() == 1).all() and (query.order == key.order).all()
+        return bool(counts_steps and (query.time.diff() >= 0).all())
+
+    @cached_property
+    def prefix(self) -> Tensor:
+        """No query sees beyond its own step, whatever it was promised."""
+        steps = torch.arange(1, self.key.time.shape[1] + 1)
+        return self.visible.minimum(steps).expand_as(self.key.time).int().contiguous()
+
+    @cached_property
+    def key_item(self) -> Tensor | None:
+        """Unseen items only share an id, so they match no query."""
+        return None if self.item is None else _int32(torch.where(self.item > 0, self.item, -1))
+
+    @cached_property
+    def turned_bias(self) -> Tensor | None:
+        """`[B or 1, H or 1, keys, LANES + queries]`."""
+        if self.bias is None:
+            return None
+        length = self.key.time.shape[1]
+        bias = self.bias[(None,) * (4 - self.bias.dim())].expand(-1, -1, length, length)
+        return pad(bias.transpose(2, 3), (LANES, 0)).contiguous()
+
+    @cached_property
+    def whole_times(self) -> list[Tensor]:
+        return [self._in_two_parts(each.time, 0) for each in (self.query, self.key)]
+
+    @cached_property
+    def exact_times(self) -> list[Tensor]:
+        return [self._in_two_parts(each.time, each.fraction) for each in (self.query, self.key)]
+
+    def _in_two_parts(self, time: Tensor, fraction: Tensor | int) -> Tensor:
+        """Float32 holds either part exactly, so that their differences keep every second."""
+        seconds = time - self.key.time[:, :1]
+        fine = seconds % _FINE_SECONDS
+        return torch.stack([(seconds - fine).float(), fine.float() + fraction], dim=-1)
+
+
+class _Pass(NamedTuple):
+    """All of one call that has no gradient."""
+
+    window: Window
+    query_item: Tensor | None
+    times: list[Tensor] | tuple[None, None]
+    bucket_width: float
+
+
+def attend(
+    window: Window,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor | None,
+    form: BiasForm | None,
+    nothing: Tensor | None = None,
+    bonus: Tensor | None = None,
+    query_item: Tensor | None = None,
+) -> Tensor:
+    """`[B, S, H, D]`. With no `v`, `[B, S, H]`: the weight on the keys of `query_item`."""
+    form = form or BiasForm()
+    rate = None if form.timescale is None else 1 / form.timescale
+    heads = q.shape[2]
+    terms = [
+        None if term is None else term.expand(heads, *term.shape[1:]).contiguous()
+        for term in (nothing, bonus, form.decay, rate, form.by_distance, form.by_time)
+    ]
+    times: list[Tensor] | tuple[None, None] = (None, None)
+    if form.by_time is not None or form.decay is not None:
+        times = window.whole_times if form.decay is None else window.exact_times
+    item = None if query_item is None else _int32(query_item)
+    apply: Any = _Attend.apply
+    one_pass = _Pass(window, item, times, float(form.bucket_width))
+    out: Tensor = apply(one_pass, q, k, v, window.turned_bias, *terms)
+    return out
+
+
+def _int32(x: Tensor) -> Tensor:
+    return x.to(torch.int32, memory_format=torch.contiguous_format).contiguous()
+
+
+def _operand(x: Tensor | None) -> list[Field]:
+    if x is None:
+        return [None] * 4
+    x = x if x.stride(-1) == 1 else x.contiguous()
+    return [x, *x.stride()[:3]]
+
+
+def _table_sizes(terms: Terms) -> list[int]:
+    return [0 if table is None else table.shape[1] for table in (terms.by_distance, terms.by_time)]
+
+
+def _call(
+    one_pass: _Pass,
+    operands: tuple[Tensor, Tensor, Tensor | None, Tensor | None],
+    terms: Terms,
+    out: Tensor,
+    log_total: Tensor,
+    grad_out: Tensor | None = None,
+    grads: tuple[Tensor | None, ...] = (None,) * 5,
+) -> None:
+    q, k, v, bias = operands
+    window, (_, length, _, width) = one_pass.window, q.shape
+    threads, tables = threads_for(q), _table_sizes(terms)
+    size = 4 * padded(width) * (length + LANES) + 2 * padded(LANES + length)
+    size += LANES * (2 * length + tables[1])
+    of_bias: list[Field] = [None] * 4
+    if bias is not None:
+        row, head = (bias.stride(axis) * (bias.shape[axis] > 1) for axis in (0, 1))
+        of_bias = [bias, row, bias.stride(2), head]
+    mixed, share = (None, out) if v is None else (out, None)
+    grad_share = grad_out.contiguous() if v is None and grad_out is not None else None
+    KERNELS.call(
+        "attend",
+        *(
+            grad_out is not None,
+            threads,
+            *q.shape,
+            as_field(window.scale),
+            as_field(one_pass.bucket_width),
+        ),
+        *(*_operand(q), *_operand(k), *_operand(v), *_operand(None if v is None else grad_out)),
+        *(*of_bias, window.prefix, one_pass.query_item),
+        *(None if one_pass.query_item is None else window.key_item, *one_pass.times),
+        *(*terms, *tables, mixed, log_total, share, q.new_empty(threads, size), size),
+        *(grad_share, *grads, 0 if bias is None else bias.numel()),
+    )
+
+
+class _Attend(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        one_pass: _Pass,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor | None,
+        bias: Tensor | None,
+        *terms: Tensor | None,
+    ) -> Tensor:
+        log_total = q.new_empty(q.shape[:3])
+        out = q.new_empty(q.shape[:3] if v is None else q.shape)
+        _call(one_pass, (q, k, v, bias), Terms(*terms), out, log_total)
+        ctx.save_for_backward(q, k, v, bias, out, log_total, *terms)
+        ctx.one_pass = one_pass
+        return out
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
+        q, k, v, bias, out, log_total, *saved = ctx.saved_tensors
+        terms, threads = Terms(*saved), threads_for(q)
+        sizes = [1, 1, 1, 1, *_table_sizes(terms)]
+        grad_qkv = [None if each is None else q.new_empty(q.shape) for each in (q, k, v)]
+        of_terms = q.new_zeros(threads, q.shape[2], sum(sizes))
+        of_bias = q.new_zeros(threads, *bias.shape) if ctx.needs_input_grad[4] else None
+        grads = (*grad_qkv, of_terms, of_bias)
+        _call(ctx.one_pass, (q, k, v, bias), terms, out, log_total, grad_out, grads)
+        parts = summed_over_threads(of_terms).split(sizes, dim=1)
+        grad_terms = [
+            None if term is None else part.reshape(term.shape)
+            for term, part in zip(terms, parts, strict=True)
+        ]
+        grad_bias = None if of_bias is None else summed_over_threads(of_bias)
+        return None, *grad_qkv, grad_bias, *grad_terms

@@ -1,0 +1,89 @@
+"""Ours. A rotation keeps lengths, so it carries rhythm well and forgetting badly; a decay does
+the opposite. This encoding has both.
+"""
+
+import math
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from bench import (
+    DAY,
+    BiasForm,
+    Choice,
+    DeclaredBias,
+    Dims,
+    NotApplicable,
+    Range,
+    SearchSpace,
+    Tokens,
+    TrainingEvents,
+    register_encoding,
+    rope_frequencies,
+)
+
+CALENDAR = (DAY, 7 * DAY)
+FIRST_TIMESCALES = (20, 7200)
+"""Seconds, for the first head and for the last."""
+PACE = 4
+"""γ and ln τ have further to travel than a weight has, so their steps are this much longer."""
+
+
+@register_encoding("fade-rope")
+class FadeRope(DeclaredBias):
+    """Rotation at the data's own periods for rhythm, and a learned power law for forgetting."""
+
+    paper = "ours"
+    formula = "angle = p · θₖ, or 2π · t / Pₖ in the slow half; logit − γ · ln(1 + Δt / τ)"
+    search_space: ClassVar[SearchSpace] = {
+        "share": Choice(0.25, 0.5, 0.75),
+        "initial_decay": Range(0.0, 1.0),
+    }
+
+    def __init__(
+        self, dims: Dims, share: float = 0.5, initial_decay: float = 0.3, base: float = 10000.0
+    ) -> None:
+        super().__init__(dims)
+        if not 0 < share <= 1:
+            raise ValueError("share must be above 0 and at most 1")
+        if dims.planes < len(CALENDAR):
+            raise NotApplicable(f"it needs heads at least {2 * len(CALENDAR)} wide")
+        by_time = max(len(CALENDAR), int(share * dims.planes))
+        self.theta = nn.Buffer(rope_frequencies(dims, base)[: dims.planes - by_time].clone())
+        self.periods = nn.Buffer(torch.tensor(CALENDAR)[torch.arange(by_time) % len(CALENDAR)])
+        log_tau = torch.linspace(*map(math.log, FIRST_TIMESCALES), dims.heads)
+        self.gamma = nn.Parameter(torch.full((dims.layers, dims.heads), initial_decay / PACE))
+        self.log_tau = nn.Parameter(log_tau.repeat(dims.layers, 1) / PACE)
+
+    def fit(self, events: TrainingEvents) -> None:
+        """The spectrum's highest peaks take the calendar's places."""
+        peaks = [on_calendar(peak.period) for peak in events.spectrum.peaks()]
+        own = [peak for peak in peaks if not is_overtone(peak)]
+        chosen = list(dict.fromkeys([*own, *CALENDAR]))[: len(CALENDAR)]
+        self.periods.copy_(torch.tensor(chosen)[torch.arange(len(self.periods)) % len(chosen)])
+
+    def angles(self, tokens: Tokens) -> Tensor:
+        by_order = tokens.position[..., None] * self.theta
+        by_time = tokens.time[..., None] % self.periods * (math.tau / self.periods)
+        return torch.cat([by_order, tokens.if_timed(by_time)], dim=-1)[:, :, None]
+
+    def bias_form(self, layer: int) -> BiasForm:
+        gamma, log_tau = PACE * self.gamma[layer], PACE * self.log_tau[layer]
+        return BiasForm(decay=gamma, timescale=log_tau.exp())
+
+    def scalars(self) -> dict[str, float]:
+        hours = (self.periods[: len(CALENDAR)] / 3600).tolist()
+        periods = {f"period_{rank}_hours": value for rank, value in enumerate(hours, start=1)}
+        return periods | {"mean_decay": PACE * self.gamma.mean().item()}
+
+
+def on_calendar(period: float) -> int:
+    """A peak near a day or a week is taken as exactly that, or its phase would drift."""
+    return next((known for known in CALENDAR if abs(period / known - 1) < 0.02), round(period))
+
+
+def is_overtone(period: int) -> bool:
+    """A daily habit also peaks at 12 and 8 hours, and those would crowd out the week."""
+    turns = DAY / period
+    return turns > 1.5 and abs(turns - round(turns)) < 0.02

@@ -1,0 +1,95 @@
+"""MEANTIME: each head gets another view of order or time."""
+
+from itertools import cycle, islice
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from bench import DAY, Choice, Dims, Encoding, Layer, SearchSpace, Tokens, register_encoding
+
+ABSOLUTE, RELATIVE = ("position", "day", "constant"), ("sine", "exp", "log")
+
+
+class AbsoluteHead(nn.Module):
+    """(q + Ae)·(k + Be), with e from a table."""
+
+    def __init__(self, dims: Dims, kind: str) -> None:
+        super().__init__()
+        self.dims, self.kind = dims, kind
+        rows = {"position": dims.max_length, "day": dims.time_span // DAY + 1, "constant": 1}[kind]
+        self.table = nn.Parameter(0.02 * torch.randn(rows, dims.model))
+        self.a = nn.Parameter(0.02 * torch.randn(dims.layers, dims.model, dims.head))
+        self.b = nn.Parameter(0.02 * torch.randn(dims.layers, dims.model, dims.head))
+
+    def forward(self, query: Tokens, key: Tokens) -> tuple[Tensor, Tensor]:
+        return self.embedding(query), self.embedding(key)
+
+    def embedding(self, tokens: Tokens) -> Tensor:
+        day = (tokens.time - self.dims.time_origin) // DAY
+        row = day if self.kind == "day" else tokens.position
+        return nn.functional.embedding(row.clamp(0, len(self.table) - 1), self.table)
+
+
+class RelativeHead(nn.Module):
+    """q·k + (q + u)·C r(Δt), with a fixed r."""
+
+    def __init__(self, dims: Dims, kind: str) -> None:
+        super().__init__()
+        self.kind = kind
+        self.g = nn.Buffer(10000.0 ** -(torch.arange(dims.model) / dims.model))
+        self.u = nn.Parameter(torch.zeros(dims.layers, dims.head))
+        self.c = nn.Parameter(0.02 * torch.randn(dims.layers, dims.head, dims.model))
+
+    def forward(self, query: Tokens, key: Tokens) -> Tensor:
+        """r, `[B, S, S, model]`."""
+        gap = query.gap(key)[..., None]
+        if self.kind == "sine":
+            angle = gap * self.g[::2]
+            return torch.stack([angle.sin(), angle.cos()], dim=-1).flatten(3)[..., : len(self.g)]
+        return (-gap * self.g).exp() if self.kind == "exp" else (gap * self.g).log1p()
+
+
+@register_encoding("meantime")
+class Meantime(Encoding):
+    """A mixture of absolute and relative embeddings of time, one for each head.
+
+    The authors' four heads have position, day, sine and log. Ours: attention is causal; the heads
+    take `kinds` in turn, so that two get one of each family; days after training share its last.
+    """
+
+    paper = "Cho, Park and Yoo 2020, arXiv:2008.08273"
+    formula = "per head, (q + Ae)·(k + Be) by position or day, or q·k + (q + u)·C r(Δt)"
+    search_space: ClassVar[SearchSpace] = {
+        "kinds": Choice("position-log-day-sine", "day-sine-position-log", "exp-log-sine-position")
+    }
+
+    def __init__(self, dims: Dims, kinds: str = "position-log-day-sine") -> None:
+        super().__init__(dims)
+        if not set(kinds.split("-")) <= {*ABSOLUTE, *RELATIVE}:
+            raise ValueError(f"kinds must be some of {ABSOLUTE + RELATIVE}, joined by hyphens")
+        self.heads = nn.ModuleList(
+            AbsoluteHead(dims, kind) if kind in ABSOLUTE else RelativeHead(dims, kind)
+            for kind in islice(cycle(kinds.split("-")), dims.heads)
+        )
+
+    def relations(self, query: Tokens, key: Tokens) -> list[object]:
+        return [head(query, key) for head in self.heads]
+
+    def layer_qk(self, layer: Layer) -> tuple[Tensor, Tensor]:
+        queries, keys = list(layer.q.unbind(2)), list(layer.k.unbind(2))
+        for h, head in enumerate(self.heads):
+            if isinstance(head, AbsoluteHead):
+                of_query, of_key = layer.relations[h]
+                queries[h] = queries[h] + of_query @ head.a[layer.index]
+                keys[h] = keys[h] + of_key @ head.b[layer.index]
+        return torch.stack(queries, dim=2), torch.stack(keys, dim=2)
+
+    def layer_logits(self, layer: Layer, logits: Tensor) -> Tensor:
+        per_head = list(logits.unbind(1))
+        for h, head in enumerate(self.heads):
+            if isinstance(head, RelativeHead):
+                asked = (layer.q[:, :, h] + head.u[layer.index]) @ head.c[layer.index]
+                term = torch.einsum("bim,bijm->bij", asked, layer.relations[h])
+                per_head[h] = per_head[h] + term * self.dims.head**-0.5
+        return torch.stack(per_head, dim=1)

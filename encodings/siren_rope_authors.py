@@ -1,0 +1,97 @@
+"""SIREN-RoPE as in its authors' code, which departs from their paper."""
+
+import math
+from itertools import pairwise
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from bench import (
+    DAY,
+    Choice,
+    Dims,
+    Encoding,
+    Layer,
+    Range,
+    SearchSpace,
+    Tokens,
+    register_encoding,
+    rope_frequencies,
+    rotate,
+)
+
+INPUTS, HIDDEN_LAYERS = 6, 3
+
+
+class Branches(nn.Module):
+    """f: a sine network plus a ReLU network."""
+
+    def __init__(self, width: int, outputs: int, omega0: float) -> None:
+        super().__init__()
+        self.omega0 = omega0
+        sizes = list(pairwise([INPUTS, *[width] * HIDDEN_LAYERS, outputs]))
+        self.sine = nn.ModuleList(nn.Linear(*size) for size in sizes)
+        self.relu = nn.ModuleList(nn.Linear(*size) for size in sizes)
+        for index, layer in enumerate(self.sine):
+            bound = math.sqrt(6 / width) / omega0 if index else 1 / INPUTS
+            nn.init.uniform_(layer.get_parameter("weight"), -bound, bound)
+
+    def forward(self, x: Tensor) -> Tensor:
+        waves = ramps = x
+        for index in range(HIDDEN_LAYERS):
+            waves = (self.omega0 * self.sine[index](waves)).sin()
+            ramps = self.relu[index](ramps).relu()
+        f: Tensor = self.sine[-1](waves) + self.relu[-1](ramps)
+        return f
+
+
+@register_encoding("siren-rope-authors")
+class SirenRopeAuthors(Encoding):
+    """Narrower networks that also read the reversed order, and a second pair for the pooling pass.
+
+    Ours: the order counts back from the end of a full window, so that no angle tells how many
+    events follow; and the year counts from the start of training, where theirs counts from 2025.
+    """
+
+    paper = "Cheng, Sun and Lu 2026, in their code: hailingc/siren_rope@8bdbd83"
+    formula = "angle = f(r / L, year, UTC day and week)ₖ · ωₖ + λ · r · θₖ, r = L − 1 − p"
+    search_space: ClassVar[SearchSpace] = {
+        "width": Choice(16, 32, 64),
+        "base": Range(100.0, 100000.0, log=True),
+        "omega0": Range(1.0, 30.0, log=True),
+    }
+
+    def __init__(
+        self, dims: Dims, omega0: float = 10.0, width: int = 16, base: float = 100000.0
+    ) -> None:
+        super().__init__(dims)
+        if min(omega0, width, base) <= 0:
+            raise ValueError("omega0, width and base must be above 0")
+        pairs = 1 + dims.pooling
+        self.networks = nn.ModuleList(Branches(width, dims.planes, omega0) for _ in range(pairs))
+        self.omega = nn.Parameter(torch.full((dims.planes,), math.pi))
+        self.gate = nn.Parameter(torch.ones(()))
+        self.theta = nn.Buffer(rope_frequencies(dims, base))
+
+    def angles_by(self, network: nn.Module, tokens: Tokens) -> Tensor:
+        length = self.dims.max_length
+        reverse = length - 1 - tokens.position
+        year = (tokens.time - self.dims.time_origin) / (365 * DAY)
+        day, week = (tokens.time % period * (math.tau / period) for period in (DAY, 7 * DAY))
+        inputs = [reverse / length, year, day.sin(), day.cos(), week.sin(), week.cos()]
+        f = tokens.if_timed(network(torch.stack(inputs, dim=-1).to(self.omega.dtype)))
+        return (f * self.omega + self.gate * reverse[..., None] * self.theta)[:, :, None]
+
+    def relations(self, query: Tokens, key: Tokens) -> list[list[Tensor]]:
+        """For each network: the angles of the keys, and of the queries if they differ."""
+        sides = [key] if query is key else [key, query]
+        return [[self.angles_by(network, side) for side in sides] for network in self.networks]
+
+    def layer_qk(self, layer: Layer) -> tuple[Tensor, Tensor]:
+        angles = layer.relations[-1 if layer.index == self.dims.layers - 1 else 0]
+        q, k = rotate(layer.q, layer.k, angles[0])
+        return (q if len(angles) == 1 else rotate(layer.q, layer.q, angles[1])[0]), k
+
+    def scalars(self) -> dict[str, float]:
+        return {"lambda": self.gate.item()}
