@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from bench.model.tokens import Dims, Tokens
     from bench.tasks.metrics import Measure, register_metric
     from bench.tasks.rival import Events, Rival, register_rival
-    from bench.workflow.api import RunsFailed, ablate, run, tune
+    from bench.workflow.api import RunsFailed, ablate, advise, run, tune
     from bench.workflow.results import Results, open_results
 
 __version__ = "0.1.0"
@@ -62,6 +62,7 @@ __all__ = [
     "TrainingEvents",
     "WheelCopy",
     "ablate",
+    "advise",
     "backbone_class",
     "check_encoding",
     "create_encoding",
@@ -98,7 +99,7 @@ _HOMES = {
     "model.tokens": "Dims Tokens",
     "tasks.metrics": "Measure register_metric",
     "tasks.rival": "Events Rival register_rival",
-    "workflow.api": "RunsFailed ablate run tune",
+    "workflow.api": "RunsFailed ablate advise run tune",
     "workflow.results": "Results open_results",
 }
 

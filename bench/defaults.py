@@ -27,6 +27,7 @@ PROFILES = {name: Profile(**fields) for name, fields in _SUITE["profiles"].items
 DEFAULT_PROFILE = next(iter(PROFILES))
 DEFAULT_OUT = "results/local"
 DEFAULT_BASELINE: str = _SUITE["baseline"]
+CONTROL_ENCODING: str = _SUITE["control"]
 CORE_ENCODINGS: tuple[str, ...] = tuple(_SUITE["core"])
 LATER_NAMES: tuple[str, ...] = tuple(_SUITE["later_names"])
 PROBED_SCALAR: str = _SUITE["probe"]["scalar"]

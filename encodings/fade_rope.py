@@ -59,8 +59,7 @@ class FadeRope(DeclaredBias):
     def fit(self, events: TrainingEvents) -> None:
         """The spectrum's highest peaks take the calendar's places."""
         peaks = [on_calendar(peak.period) for peak in events.spectrum.peaks()]
-        own = [peak for peak in peaks if not is_overtone(peak)]
-        chosen = list(dict.fromkeys([*own, *CALENDAR]))[: len(CALENDAR)]
+        chosen = list(dict.fromkeys([*peaks, *CALENDAR]))[: len(CALENDAR)]
         self.periods.copy_(torch.tensor(chosen)[torch.arange(len(self.periods)) % len(chosen)])
 
     def angles(self, tokens: Tokens) -> Tensor:
@@ -81,9 +80,3 @@ class FadeRope(DeclaredBias):
 def on_calendar(period: float) -> int:
     """A peak near a day or a week is taken as exactly that, or its phase would drift."""
     return next((known for known in CALENDAR if abs(period / known - 1) < 0.02), round(period))
-
-
-def is_overtone(period: int) -> bool:
-    """A daily habit also peaks at 12 and 8 hours, and those would crowd out the week."""
-    turns = DAY / period
-    return turns > 1.5 and abs(turns - round(turns)) < 0.02

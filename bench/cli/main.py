@@ -24,9 +24,17 @@ def commands() -> None:
 
 
 for command in (
-    *(train.run, train.tune, train.ablate, measure.kernels, measure.probe, measure.capacity),
+    *(
+        train.run,
+        train.advise,
+        train.tune,
+        train.ablate,
+        measure.kernels,
+        measure.probe,
+        measure.capacity,
+    ),
     *(inspect.check, inspect.data, inspect.list_everything),
-    *(results.report, results.ui),
+    *(results.report, results.paper, results.ui),
 ):
     commands.add_command(command)
 

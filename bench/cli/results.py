@@ -1,4 +1,4 @@
-"""`report` and `ui`."""
+"""`report`, `paper` and `ui`."""
 
 import math
 import os
@@ -15,6 +15,7 @@ from bench.cli.output import Command, show
 from bench.cli.train import say_where
 from bench.errors import InputError
 from bench.terminal import say
+from bench.workflow.options import split_names
 
 _IMPORT_SECONDS = 5.0
 
@@ -65,6 +66,29 @@ def _two_names(text: str) -> tuple[str, str]:
     if not first or not second:
         raise InputError("--compare takes two names, as in events.csv@2024-03-16,events.csv.")
     return first, second
+
+
+@click.command(cls=Command)
+@click.option(
+    "--to",
+    required=True,
+    type=click.Path(path_type=Path),
+    metavar="DIR",
+    help="Where the files go.",
+)
+@click.option("--setup", metavar="NAME", help="Only the tables of this set-up.")
+@click.option("--show", "shown", multiple=True, metavar="A,B", help="Columns, by their headings.")
+@click.option("--figures", type=click.Choice(["pdf", "svg"]), default="pdf", help="Default: pdf.")
+@shared_options("datasets", "encodings", "tasks", "out", "baseline")
+def paper(to: Path, setup: str | None, shown: tuple[str, ...], figures: str, **given: Any) -> None:
+    """Write leaderboards as LaTeX tables and vector figures. The output folder is only read.
+
+    --encodings chooses the rows, rivals among them.
+    """
+    from bench.workflow.paper import write_for_paper
+
+    for path in write_for_paper(to_options(given), setup, split_names(shown), figures, to):
+        show(path)
 
 
 @click.command(cls=Command)

@@ -1,4 +1,4 @@
-"""`run`, `tune` and `ablate`."""
+"""`run`, `advise`, `tune` and `ablate`."""
 
 import shlex
 from dataclasses import replace
@@ -16,7 +16,8 @@ from bench.workflow.study_file import load_study
 
 if TYPE_CHECKING:
     from bench.analysis.tables import Tables
-    from bench.workflow.execute import Outcome
+    from bench.store.store import Store
+    from bench.workflow.execute import Failure, Outcome
     from bench.workflow.folder import OutputFolder
     from bench.workflow.request import Request
 
@@ -25,16 +26,64 @@ _dry_run = click.option("--dry-run", is_flag=True, help="List the runs and estim
 
 
 @click.command(cls=Command)
-@click.option("--all", "everything", is_flag=True, help="The whole profile, then the kernel table.")
+@click.option(
+    "--all", "everything", is_flag=True, help="The whole profile, then advice and the kernel table."
+)
+@click.option(
+    "--against",
+    type=click.Path(path_type=Path),
+    metavar="DIR",
+    help="Add the encodings to that folder's tables, in their set-ups. It is only read.",
+)
 @_dry_run
 @shared_options(*_GRID, "trials")
-def run(dry_run: bool, **given: Any) -> int:
+def run(against: Path | None, dry_run: bool, **given: Any) -> int:
     """Train and test encodings, and write the leaderboards.
 
     A list that is left out is the profile's. Finished runs are skipped, and the winners of an
     earlier `tune` into the same folder are used.
     """
-    return _carry_out(to_options(given), dry_run)
+    options = to_options(given)
+    return _run_against(against, options, dry_run) if against else _carry_out(options, dry_run)
+
+
+@click.command(cls=Command)
+@click.argument("data", nargs=-1)
+@click.option(
+    "--minutes",
+    type=click.FloatRange(min=0, min_open=True),
+    metavar="N",
+    help="Stop training after this long. The same command goes on from there.",
+)
+@_dry_run
+@shared_options(*_GRID, "trials")
+def advise(data: tuple[str, ...], minutes: float | None, dry_run: bool, **given: Any) -> int:
+    """Say which encoding to use on DATA, what it gains, whether that is time, and what it costs.
+
+    It screens the core encodings on validation data, and confirms the leader on test data with
+    --seeds fresh seeds (3 by default).
+    """
+    from bench.report.advice import advice_text
+    from bench.workflow.advising import advise_on, screening_options
+    from bench.workflow.resolve import resolve
+
+    options = to_options(given | {"datasets": (*data, *given["datasets"])})
+    if not options.datasets:
+        raise click.UsageError("Name a data set or a file, as in `advise events.csv`.")
+    if dry_run:
+        screening, seeds = screening_options(options)
+        _show_plan(resolve(screening))
+        show(f"Then up to {4 * seeds} runs for each task, to confirm and test its leader.")
+        return 0
+    adviser = advise_on(options, minutes)
+    for advice in adviser.advice:
+        show(advice_text(advice))
+    if not adviser.advice:
+        show("No verdict yet: no run has finished. Repeat the command to go on.")
+    _show_skipped(adviser.request)
+    say_failures(adviser.failures)
+    say_where(options.out)
+    return int(bool(adviser.failures))
 
 
 @click.command(cls=Command)
@@ -61,6 +110,8 @@ def ablate(study: str | None, dry_run: bool, **given: Any) -> int:
 
 
 def _carry_out(options: Options, dry_run: bool, only_tuning: bool = False) -> int:
+    from bench.report.advice import advice_text
+    from bench.workflow.advising import CONFIRMATION_SEEDS, Adviser
     from bench.workflow.execute import execute, executor_for
     from bench.workflow.folder import open_folder
     from bench.workflow.resolve import resolve
@@ -72,13 +123,45 @@ def _carry_out(options: Options, dry_run: bool, only_tuning: bool = False) -> in
     executor = executor_for(request)
     with open_folder(request.out, request.baseline) as folder:
         outcome = execute(request, executor, folder)
+        adviser = Adviser(options, request, folder, CONFIRMATION_SEEDS)
         timed_well = True
         if options.everything and request.has_finals:
+            adviser.advise(outcome)
             timed_well = _time_kernels(options, request, outcome, folder)
         _show_tables(folder.publish(), request, outcome)
-        say_failures(outcome)
+        for advice in adviser.advice:
+            show(advice_text(advice))
+        failures = [*outcome.failures, *adviser.failures]
+        say_failures(failures)
     say_where(request.out)
-    return int(bool(outcome.failures) or not timed_well)
+    return int(bool(failures) or not timed_well)
+
+
+def _run_against(path: Path, options: Options, dry_run: bool) -> int:
+    from bench.store.store import Store
+    from bench.workflow.against import Published
+    from bench.workflow.execute import execute, executor_for
+    from bench.workflow.folder import open_folder
+
+    published = Published(path, options)
+    requests = published.requests()
+    if dry_run:
+        for board, request in requests.items():
+            store = Store(request.out, writes=False)
+            published.copy(board, store)
+            _show_plan(request, store)
+        return 0
+    with open_folder(options.out, published.tables.baseline) as folder:
+        outcomes = []
+        for board, request in requests.items():
+            published.copy(board, folder.store)
+            outcomes.append(execute(request, executor_for(request), folder))
+        tables = folder.publish()
+        for outcome in outcomes:
+            _show_tables(tables, outcome.request, outcome)
+            say_failures(outcome.failures)
+    say_where(options.out)
+    return int(any(outcome.failures for outcome in outcomes))
 
 
 def _time_kernels(
@@ -112,12 +195,12 @@ def _show_tables(tables: "Tables", request: "Request", outcome: "Outcome") -> No
     _show_skipped(request)
 
 
-def _show_plan(request: "Request") -> None:
+def _show_plan(request: "Request", store: "Store | None" = None) -> None:
     from bench.store.store import Store
     from bench.workflow.estimate import seconds_left
     from bench.workflow.plan import adapted, plan
 
-    store = Store(request.out)
+    store = store or Store(request.out)
     request = adapted(request, store)
     planned = plan(request, store)
     for notice in planned.notices:
@@ -140,8 +223,8 @@ def _show_skipped(request: "Request") -> None:
         show(f"Skipped: {reason}")
 
 
-def say_failures(outcome: "Outcome") -> None:
-    for failure in outcome.failures:
+def say_failures(failures: "list[Failure]") -> None:
+    for failure in failures:
         say(f"Failed: {failure.title}: {failure.record.reason} (runs/{failure.record.id}.json)")
 
 

@@ -18,8 +18,8 @@ from bench.experiment.environment import describe_environment
 from bench.experiment.origins import origin_tasks, pooled
 from bench.experiment.screening import screen
 from bench.experiment.training import Trainer
-from bench.model.encoding import Encoding, count_parameters
-from bench.model.registry import ENCODINGS
+from bench.model.encoding import Encoding, Option, count_parameters
+from bench.model.registry import ENCODINGS, default_options
 from bench.model.torch_state import torch_state
 from bench.plugins.identity import Code
 from bench.plugins.loading import load_texts
@@ -152,6 +152,11 @@ def _train(
         curves=trainer.progress.curves,
         best_epoch=trainer.progress.best_epoch,
         undertrained=undertrained,
+        options={
+            name: value
+            for name, value in (default_options(type(encoding)) | spec.options).items()
+            if isinstance(value, Option)
+        },
         dims=asdict(encoding.dims),
         is_control=encoding.is_control,
     )

@@ -172,15 +172,19 @@ class Trainer:
             batch = self.batch(windows[rows])
             yield self.step(batch, usual_targets), len(batch.events)
 
+    @property
+    def clock(self) -> Callable[[], float]:
+        """One thread's own time leaves out the moments when other processes had its core."""
+        alone = self.device.type == "cpu" and self.settings.threads == 1
+        return time.thread_time if alone else time.perf_counter
+
     def train_epoch(self) -> tuple[float, list[Tensor]]:
         """The epoch's mean loss, and its mean weights.
 
         Those weights are what is validated and kept. The last step's would add the noise of a
         few batches to early stopping and to every comparison.
         """
-        # One thread's own time leaves out the moments when other processes had its core.
-        alone = self.device.type == "cpu" and self.settings.threads == 1
-        now = time.thread_time if alone else time.perf_counter
+        now = self.clock
         started = now()
         total, targets = torch.zeros((), device=self.device), 0
         weights = self._weights()

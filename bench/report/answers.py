@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from bench.analysis.ablation import Ablation
-from bench.analysis.comparison import Comparison
+from bench.analysis.comparison import Comparison, compare, judge
 from bench.analysis.leaderboard import Cell, Leaderboard
 from bench.report.caveats import caveat_sentences, headroom_sentences
 from bench.report.table import interval
@@ -16,8 +16,11 @@ def board_answer(board: Leaderboard) -> str:
     if not cells:
         return "No encoding has a result."
     name, best = next(iter(cells.items()))
-    metric = f"the best {board.primary.title}," if len(cells) > 1 else board.primary.title
-    words = [f"{name} has {metric} {best.value.mean:.4f}."]
+    title, value = board.primary.title, f"{best.value.mean:.4f}"
+    words = [f"{name} has {title} {value}."]
+    if len(cells) > 1:
+        tie = f"No encoding is clearly ahead of the rest; the top of the table has {title} {value}."
+        words = [f"{name} has the best {title}, {value}." if _has_clear_best(board) else tie]
     compared = {name: cell for name, cell in cells.items() if cell.delta}
     if _has_one_seed(board):
         words.append(_FIRST_LOOK)
@@ -46,6 +49,13 @@ def ablation_answer(ablation: Ablation) -> str:
         size = f"{delta.mean:+.4f} {interval(delta, '+.4f')}"
         words += f" The difference in {first.primary.title} is {size}."
     return words
+
+
+def _has_clear_best(board: Leaderboard) -> bool:
+    first, *others = (row for row in board.encodings if row.method in board.cells)
+    # Every one of these tests must pass, so none needs a correction.
+    leads = (judge({row: compare(first, row, board.primary.name)}).get(row) for row in others)
+    return all(lead and lead.verdict == "better" for lead in leads)
 
 
 def _has_one_seed(board: Leaderboard) -> bool:

@@ -5,12 +5,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
+from bench.analysis.advice import all_advice
 from bench.analysis.leaderboard import Leaderboard
 from bench.analysis.tables import Tables
 from bench.report import frames
 from bench.report.ablation_tables import ablation_tables
+from bench.report.advice import advice_json
 from bench.report.capacity_table import CAPACITY_COLUMNS, capacity_lines, capacity_table
 from bench.report.kernel_tables import KERNEL_COLUMNS, kernel_rows, kernel_tables
+from bench.report.latex import latex
 from bench.report.leaderboard import leaderboard_table, summary_tables
 from bench.report.recipes import recipes
 from bench.report.table import Table, csv_text, escape_markdown
@@ -30,6 +33,8 @@ def write_tables(tables: Tables, out: Path) -> None:
     if timings := kernel_rows(tables.kernels):
         files["kernels.csv"] = csv_text(KERNEL_COLUMNS, timings)
         files |= pages("kernels", list(kernel_tables(timings)))
+    if tables.store.findings("advice"):
+        files["advice.json"] = advice_json(all_advice(tables))
     if tables.capacities:
         files["capacity.csv"] = csv_text(CAPACITY_COLUMNS, capacity_lines(tables.capacities))
         files |= pages("capacity", [capacity_table(tables.capacities)])
@@ -88,5 +93,5 @@ def pages(name: str, shown: list[Table], skipped: Sequence[str] = ()) -> dict[st
     sections = [table.markdown() for table in shown]
     return {
         f"{name}.md": "\n".join([f"# {name.title()}\n", *notices, *sections]),
-        f"{name}.tex": "\n".join(table.latex() for table in shown),
+        f"{name}.tex": "\n".join(map(latex, shown)),
     }

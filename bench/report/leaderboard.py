@@ -10,6 +10,7 @@ from bench.grouping import grouped
 from bench.report.caveats import caveat_sentences, caveat_words, headroom_sentences
 from bench.report.table import Table, interval, number
 
+THROUGHPUT = "targets/s"
 FIRST_LOOK = "One seed is a first look: it gives no interval and no verdict. Use --seeds 5."
 
 
@@ -50,7 +51,7 @@ def _line(board: Leaderboard, row: Row, caveat: Caveat | None) -> list[tuple[str
     return [
         *line,
         ("parameters", mean("encoding_parameters", ",.0f")),
-        ("targets/s", mean("train_targets_per_s", ",.0f")),
+        (THROUGHPUT, mean("train_targets_per_s", ",.0f")),
         ("seeds", str(len(row.finished)) if is_trained else ""),
         ("trials", str(board.setup.trials) if board.setup.trials and not row.is_rival else ""),
         ("note", row_note(row, caveat)),

@@ -17,7 +17,7 @@ from bench.report.names import file_stem
 from bench.storage import atomic, digest
 from bench.store.records import Finding, RunRecord
 
-DRAWING_VERSION = 1
+DRAWING_VERSION = 2
 """Goes up when the same results would give another picture."""
 _STAMP = "clockwise-content"
 

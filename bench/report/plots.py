@@ -1,9 +1,9 @@
-"""Pictures, as PNG bytes. Figures are built without pyplot, so no global state is touched."""
+"""Pictures, as bytes. Figures are built without pyplot, so no global state is touched."""
 
 import io
 import warnings
 from collections.abc import Callable, Mapping
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, ParamSpec
 
 import matplotlib
@@ -25,51 +25,47 @@ _STYLE: Any = {
     "legend.frameon": False,
     "figure.constrained_layout.use": True,
     "text.parse_math": False,  # users' names may hold dollar signs
+    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
 }
+_UNDATED: Any = {"png": {"Software": None}, "pdf": {"CreationDate": None}, "svg": {"Date": None}}
+_ARTICLE_INCHES = 4.7
 _COLOURS = {"better": "#1b7837", "worse": "#b2182b", "baseline": "#000000"}
 _NEUTRAL = "#4a6f96"
 
 Arguments = ParamSpec("Arguments")
 
 
+def rendered(draw: Callable[[], Figure], form: str) -> bytes:
+    stream = io.BytesIO()
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        draw().savefig(stream, format=form, dpi=110, metadata=_UNDATED[form])
+    return stream.getvalue()
+
+
 def picture(draw: Callable[Arguments, Figure]) -> Callable[Arguments, bytes]:
     @wraps(draw)
     def render(*args: Arguments.args, **kwargs: Arguments.kwargs) -> bytes:
-        stream = io.BytesIO()
-        with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph .* missing")
-            draw(*args, **kwargs).savefig(
-                stream, format="png", dpi=110, metadata={"Software": None}
-            )
-        return stream.getvalue()
+        return rendered(partial(draw, *args, **kwargs), "png")
 
     return render
 
 
+def forest_figure(board: Leaderboard, names: list[str], inches: float = _ARTICLE_INCHES) -> Figure:
+    """These rows' differences from the baseline."""
+    cells = {name: cell for name, cell in board.cells.items() if name in names}
+    figure = Figure(figsize=(inches, max(1.8, 1.1 + 0.16 * len(cells))))
+    axes, compared = figure.subplots(), board.baseline in board.cells
+    _forest(axes, cells, compared)
+    title = board.primary.heading
+    axes.set_xlabel(f"{title}, minus {board.baseline}'s" if compared else title)
+    return figure
+
+
 @picture
 def board_plot(board: Leaderboard) -> Figure:
-    """Each encoding's difference from the baseline, beside accuracy against throughput."""
-    cells, speeds = board.cells, board.column("train_targets_per_s")
-    names = [name for name in cells if name in speeds]
-    figure = Figure(figsize=(10, max(3.0, 1.2 + 0.19 * len(names))))
-    forest, scatter = figure.subplots(1, 2, width_ratios=(1, 1.15))
-    compared = board.baseline in cells
-    _forest(forest, {f"{name}  {n}": cells[name] for n, name in enumerate(names, 1)}, compared)
-    for number, name in reversed(list(enumerate(names, 1))):
-        point = speeds[name].value.mean / 1000, cells[name].value.mean
-        colour, layer = _COLOURS.get(cells[name].verdict, _NEUTRAL), 2 + len(names) - number
-        scatter.plot(
-            *point, "o", color=colour, markersize=12, markeredgecolor="white", zorder=layer
-        )
-        scatter.text(
-            *point, str(number), color="white", size=7, ha="center", va="center", zorder=layer
-        )
-    title = board.primary.heading
-    forest.set_xlabel(f"{title}, minus {board.baseline}'s" if compared else title)
-    scatter.set(title="Accuracy against throughput", ylabel=title)
-    scatter.set_xlabel("thousand training targets per second")
-    scatter.margins(0.08)
-    figure.suptitle(board.name.title, fontsize=10, x=0.01, ha="left")
+    figure = forest_figure(board, [row.method for row in board.encodings], inches=7)
+    figure.suptitle(board.name.title, fontsize=9, x=0.01, ha="left", wrap=True)
     return figure
 
 

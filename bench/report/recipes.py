@@ -47,7 +47,7 @@ class Recipe:
 
 def recipes(tables: Tables) -> Iterator[Recipe]:
     for board in tables.leaderboards:
-        yield from _leaderboard_recipes(board)
+        yield from leaderboard_recipes(board)
     for ablation in tables.ablations:
         yield from _ablation_recipes(ablation)
     repeated = {board.setup.before_tuning() for board in tables.leaderboards if board.setup.trials}
@@ -56,7 +56,7 @@ def recipes(tables: Tables) -> Iterator[Recipe]:
             yield from _tuning_recipes(tuning)
 
 
-def _leaderboard_recipes(board: Leaderboard) -> Iterator[Recipe]:
+def leaderboard_recipes(board: Leaderboard) -> Iterator[Recipe]:
     setup = board.setup
     for part, rows in _row_parts(board):
         options = _data(board.asked) | _rows(rows, board.baseline) | {"trials": setup.trials}
@@ -120,17 +120,24 @@ def _data(asked: list[Asked]) -> dict[str, Any]:
 def _rows(rows: list[Row], baseline: str) -> dict[str, Any]:
     rows = sorted(rows, key=lambda row: row.method)
     encodings = [row for row in rows if not row.is_rival]
-    seeds = {row.method: row.records[-1].spec.seed + 1 for row in encodings}
-    counts = set(seeds.values())
+    seeds = {row.method: _seeds(row) for row in encodings}
+    first, *others = seeds.values()
+    is_one_count = isinstance(first, int) and all(each == first for each in others)
     options: dict[str, Any] = {
         "encodings": list(seeds),
         "rivals": [row.method for row in rows if row.is_rival],
-        "seeds": seeds if len(counts) > 1 else counts.pop(),
+        "seeds": first if is_one_count else seeds,
         "device": encodings[0].records[0].spec.device,
     }
     if baseline != DEFAULT_BASELINE and any(row.method == baseline for row in rows):
         options["baseline"] = baseline
     return options
+
+
+def _seeds(row: Row) -> int | list[int]:
+    """How many, or which, for a confirmation's that do not count from 0."""
+    seeds = [record.spec.seed for record in row.records]
+    return seeds if seeds[0] else seeds[-1] + 1
 
 
 def _settings(setup: SetUp, is_searched: bool) -> dict[str, Any]:

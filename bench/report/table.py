@@ -1,4 +1,4 @@
-"""One table, written as text, Markdown, CSV or LaTeX. Users' text stays text in each."""
+"""One table, written as text, Markdown or CSV. Users' text stays text in each."""
 
 import csv
 import io
@@ -23,7 +23,12 @@ class Table:
         return bool(cells) and all(re.match(r"[-+<\[]?[-+]?\d", cell) for cell in cells)
 
     def without_empty_columns(self) -> "Table":
-        used = [i for i in range(len(self.columns)) if any(row[i] for row in self.rows)]
+        return self._with([i for i in range(len(self.columns)) if any(row[i] for row in self.rows)])
+
+    def without(self, heading: str) -> "Table":
+        return self._with([i for i, each in enumerate(self.columns) if each != heading])
+
+    def _with(self, used: list[int]) -> "Table":
         rows = [[row[i] for i in used] for row in self.rows]
         return Table(self.title, [self.columns[i] for i in used], rows, self.notes)
 
@@ -50,48 +55,6 @@ class Table:
         notes = "\n".join(f"- {escape_markdown(note)}" for note in self.notes)
         parts = f"## {escape_markdown(self.title)}", self.grid(escape_markdown), notes
         return "\n\n".join(filter(None, parts)) + "\n"
-
-    def latex(self) -> str:
-        """A `tabular` for the booktabs package."""
-        align = "".join("lr"[self.is_numeric(column)] for column in range(len(self.columns)))
-        head, *rows = (
-            " & ".join(map(_escape_latex, row)) + r" \\" for row in (self.columns, *self.rows)
-        )
-        comments = (f"% {' '.join(text.split())}" for text in (self.title, *self.notes))
-        lines = (*comments, rf"\begin{{tabular}}{{{align}}}", r"\toprule", head, r"\midrule", *rows)
-        return "\n".join((*lines, r"\bottomrule", r"\end{tabular}", ""))
-
-
-_LATEX = {sign: f"\\{sign}" for sign in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "\n": " ",
-    **{sign: f"{{{sign}}}" for sign in "[*"},  # after a row's end, these would be its arguments
-    **{sign: f"${sign}$" for sign in "<>|"},
-    **{
-        sign: f"${command}$"
-        for sign, command in zip(
-            "↑↓Δ±×·λω₀",
-            [
-                r"\uparrow",
-                r"\downarrow",
-                r"\Delta",
-                r"\pm",
-                r"\times",
-                r"\cdot",
-                r"\lambda",
-                r"\omega",
-                r"_0",
-            ],
-            strict=True,
-        )
-    },
-}
-
-
-def _escape_latex(text: str) -> str:
-    return text.translate(str.maketrans(_LATEX))
 
 
 def escape_markdown(text: str) -> str:

@@ -41,6 +41,8 @@ class RunRecord:
     influence: Mapping[str, np.ndarray] = field(default_factory=dict)
     """Per metric and slice, the targets' influences summed per bucket of users."""
     encoding_state: Mapping[str, np.ndarray] = field(default_factory=dict)
+    options: dict[str, Any] = field(default_factory=dict)
+    """The encoding's options in effect, its defaults among them."""
     dims: dict[str, int] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     environment: dict[str, Any] = field(default_factory=dict)

@@ -3,6 +3,7 @@
 import json
 import zlib
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -25,7 +26,9 @@ class _NewerFormat(InputError):
 class Store:
     """Opening it writes nothing: records of an earlier format are migrated in memory."""
 
-    def __init__(self, out: Path) -> None:
+    def __init__(self, out: Path, writes: bool = True) -> None:
+        """Without `writes`, what is added stays in memory."""
+        self._writes = writes
         self.folder = out / "runs"
         self._records: dict[str, Record] = {}
         self._trials: dict[str, dict[int, RunRecord]] = defaultdict(dict)
@@ -92,14 +95,18 @@ class Store:
         return own is None or (isinstance(own, RunRecord) and own.status == "failed")
 
     def add(self, record: Record) -> None:
-        write_text(self.folder / f"{record.id}.json", to_json(record))
+        if self._writes:
+            write_text(self.folder / f"{record.id}.json", to_json(record))
         self._remember(record)
 
     def merge(self, other: "Store") -> int:
         """Take the records that are new here, or that failed here. Returns how many."""
+        return self.take(other._records.values())
+
+    def take(self, records: Iterable[Record]) -> int:
         taken = 0
         versions = self.data_versions()
-        for record in other._records.values():
+        for record in records:
             if isinstance(record, RequestRecord):
                 record = _named_apart(record, versions)
             if self._is_news(record):

@@ -10,7 +10,9 @@ import pandas as pd
 from bench.analysis.tables import Tables
 from bench.defaults import DEFAULT_BASELINE, DEFAULT_OUT, DEFAULT_PROFILE
 from bench.report import frames
-from bench.workflow.execute import Outcome, execute, executor_for
+from bench.report.advice import advice_line
+from bench.workflow.advising import advise_on
+from bench.workflow.execute import Failure, Outcome, execute, executor_for
 from bench.workflow.folder import open_folder
 from bench.workflow.options import Options, columns_text, split_names, split_sources
 from bench.workflow.resolve import resolve
@@ -73,7 +75,7 @@ def run(
     )
     tables, outcome = _carry_out(given)
     lines = frames.leaderboard_lines(tables.leaderboards_of(outcome.plan.finals_record))
-    return _unless_failed(outcome, data_frame(frames.LEADERBOARD_COLUMNS, lines))
+    return _unless_failed(outcome.failures, data_frame(frames.LEADERBOARD_COLUMNS, lines))
 
 
 def tune(
@@ -86,7 +88,7 @@ def tune(
     given = _options(datasets, encodings, tasks, **options)
     tables, outcome = _carry_out(given, only_tuning=True)
     lines = frames.tuning_lines(tables.tunings_of(outcome.plan.tuning_record))
-    return _unless_failed(outcome, data_frame(frames.TUNING_COLUMNS, lines))
+    return _unless_failed(outcome.failures, data_frame(frames.TUNING_COLUMNS, lines))
 
 
 def ablate(
@@ -105,7 +107,23 @@ def ablate(
     given = replace(_options(datasets, encodings, tasks, **options), study=parsed)
     tables, outcome = _carry_out(given)
     lines = frames.ablation_lines(tables.ablations_of(outcome.plan.finals_record))
-    return _unless_failed(outcome, data_frame(frames.ABLATIONS_COLUMNS, lines))
+    return _unless_failed(outcome.failures, data_frame(frames.ABLATIONS_COLUMNS, lines))
+
+
+def advise(
+    datasets: "Datasets",
+    encodings: str | Sequence[str] = (),
+    tasks: str | Sequence[str] = (),
+    *,
+    minutes: float | None = None,
+    **options: Any,
+) -> pd.DataFrame:
+    """Do what `python -m bench advise` does, with `run`'s options.
+
+    Returns a row per data set and task, with the keys of `advice.json`.
+    """
+    adviser = advise_on(_options(datasets, encodings, tasks, **options), minutes)
+    return _unless_failed(adviser.failures, pd.DataFrame(list(map(advice_line, adviser.advice))))
 
 
 def _options(
@@ -145,8 +163,8 @@ def _carry_out(options: Options, only_tuning: bool = False) -> tuple[Tables, Out
         return folder.publish(), outcome
 
 
-def _unless_failed(outcome: Outcome, table: pd.DataFrame) -> pd.DataFrame:
-    if outcome.failures:
-        reasons = (f"{failure.title}: {failure.record.reason}" for failure in outcome.failures)
+def _unless_failed(failures: list[Failure], table: pd.DataFrame) -> pd.DataFrame:
+    if failures:
+        reasons = (f"{failure.title}: {failure.record.reason}" for failure in failures)
         raise RunsFailed("; ".join(reasons), table)
     return table

@@ -25,7 +25,10 @@ _WANTED = {str: "text in quotes", int: "a whole number", bool: "true or false"}
 
 
 def read_config(path: Path) -> Options:
-    saved = read_toml(path)
+    return options_from(read_toml(path), path)
+
+
+def options_from(saved: dict[str, Any], path: Path) -> Options:
     for key, value in saved.items():
         _check(path, key, value)
     simple = ("profile", "device", "scheduler", "baseline", *_COUNTS)
@@ -65,6 +68,7 @@ def _check(path: Path, key: str, value: object) -> None:
         raise unknown(f"key in {path} (settings go under [set]):", key, _KINDS)
     if isinstance(value, dict) and key in _ALSO_TABLES:
         values = [] if key in ("set", "columns") else list(value.values())
+        values = [each for own in values for each in (_listed(own) if key == "seeds" else [own])]
     else:
         values = _listed(value) if key in _LISTS else [value]
     if any(type(each) is not _KINDS[key] for each in values):

@@ -33,6 +33,13 @@ class Outcome:
 
     plan: Plan
     failures: list[Failure]
+    request: Request
+    """As adapted to the folder."""
+    is_cut_short: bool = False
+
+
+class _OutOfTime(Exception):
+    pass
 
 
 def executor_for(request: Request) -> Executor:
@@ -51,14 +58,18 @@ def execute(request: Request, executor: Executor, folder: OutputFolder) -> Outco
         executor.prepare(planned.trials_left + len(planned.finals_left), threads)
         _record_data(request, folder)
         sweep = _Sweep(request, executor, folder, progress)
-        if planned.searches:
-            sweep.tune(planned)
-            planned = plan(request, folder.store, after_tuning=True)
-        if planned.finals:
-            sweep.train_and_test(planned)
+        try:
+            if planned.searches:
+                sweep.tune(planned)
+                planned = plan(request, folder.store, after_tuning=True)
+            if planned.finals:
+                sweep.train_and_test(planned)
+        except _OutOfTime:
+            say("The time is up. Finished runs are saved; the same command goes on.")
+            return Outcome(planned, sweep.failures, request, is_cut_short=True)
     if sweep.reused:
         say(f"Runs that were already finished, and so skipped: {sweep.reused}.")
-    return Outcome(planned, sweep.failures)
+    return Outcome(planned, sweep.failures, request)
 
 
 def _record_data(request: Request, folder: OutputFolder) -> None:
@@ -104,7 +115,19 @@ class _Sweep:
         self.folder.add_request(replace(record, requested=time.time()))
 
     def _drive(self, chains: list[Chain]) -> None:
-        drive(chains, self.executor, self.progress.on_epoch, self.folder.publish_if_due)
+        drive(chains, self.executor, self._on_epoch, self._meanwhile)
+
+    def _on_epoch(self, job: Job, epoch: int) -> None:
+        self._stop_if_late()
+        self.progress.on_epoch(job, epoch)
+
+    def _meanwhile(self) -> None:
+        self._stop_if_late()
+        self.folder.publish_if_due()
+
+    def _stop_if_late(self) -> None:
+        if time.monotonic() > self.request.deadline:
+            raise _OutOfTime
 
     def _search(self, planned: PlannedSearch) -> Chain:
         budget = self.request.trials
@@ -153,6 +176,8 @@ class _Sweep:
                 checkpoint=checkpoint,
                 keep_model=keep_model,
             )
+        if record.status == "failed":
+            self._stop_if_late()  # which is then why, for a run in this process
         if record.stalled:
             self._stalled[method.code.identity] = record.reason
         self.folder.add_result(record)

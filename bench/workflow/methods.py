@@ -56,14 +56,16 @@ def _encoding(name: str, given: dict[str, Any], options: Options) -> Method:
     cls = ENCODINGS.get(name)
     code = code_of(ENCODINGS, name, given.values())
     seeds = options.seeds.get(name) if isinstance(options.seeds, Mapping) else options.seeds
-    if seeds is not None and seeds < 1:
+    seeds = profile_named(options.profile).seeds if seeds is None else seeds
+    numbers = tuple(range(seeds) if isinstance(seeds, int) else seeds)
+    if not numbers or min(numbers) < 0:
         raise InputError(f"seeds is {seeds}, but must be 1 or more.")
     return Method(
         name=name,
         code=code,
         stored_code=code.identity if is_corrected(name, given) else stored_code(code),
         former_code="" if code.identity in released_codes() else former_code(cls),
-        seeds=seeds or profile_named(options.profile).seeds,
+        seeds=numbers,
         options=given,
         default_options=default_options(cls),
         search_space=cls.search_space,

@@ -37,7 +37,8 @@ class Options:
     tasks: Sequence[str] = ()
     out: Path = Path(DEFAULT_OUT)
     profile: str = DEFAULT_PROFILE
-    seeds: int | Mapping[str, int] | None = None
+    seeds: int | Mapping[str, int | Sequence[int]] | None = None
+    """How many. A recipe gives that per encoding, or else the seeds themselves."""
     trials: int | None = None
     jobs: int | None = None
     device: str = "auto"

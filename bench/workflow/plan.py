@@ -161,7 +161,7 @@ def _final_runs(request: Request, store: Store, planned: PlannedSearch) -> tuple
     setup = untuned.table.setup
     setup = replace(setup, trials=budget) if budget else replace(setup, fixed=())
     spec = with_parameters(untuned.spec, SearchResult(trials).winning_parameters)
-    seeds = range(untuned.method.seeds)
+    seeds = untuned.method.seeds
     return setup, [replace(untuned, spec=replace(spec, seed=seed)) for seed in seeds]
 
 

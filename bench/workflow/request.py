@@ -1,5 +1,6 @@
 """A request: the user's options, resolved into data versions, code and settings."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -25,7 +26,7 @@ class Method:
     former_code: str = ""
     """What that hash would be."""
     is_rival: bool = False
-    seeds: int = 1
+    seeds: tuple[int, ...] = (0,)
     options: Mapping[str, Any] = field(default_factory=dict)
     default_options: Mapping[str, Any] = field(default_factory=dict)
     search_space: SearchSpace = field(default_factory=dict)
@@ -66,3 +67,5 @@ class Request:
     device: str
     device_kind: str
     scheduler: str | None
+    deadline: float = math.inf
+    """On `time.monotonic`'s clock. Runs are then broken off, to go on from their checkpoints."""

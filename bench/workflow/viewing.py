@@ -1,7 +1,7 @@
 """`ui`: an output folder in MLflow, leaderboards first."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +9,7 @@ from bench.errors import InputError, describe
 from bench.report.tracking.server import HOST, require_free, serving
 from bench.report.tracking.store import Tracking, external_uri
 from bench.report.tracking.updates import update_of_everything
+from bench.report.tracking.views import views_of
 from bench.terminal import say
 from bench.workflow.folder import BusyError, OutputFolder, open_folder, require_records
 
@@ -28,7 +29,7 @@ def viewing(out: Path, port: int) -> Iterator[View]:
         require_free(port)
     say("Starting MLflow.")
     with _explained():
-        tracking, import_runs = _with_leaderboards(out)
+        tracking, links, import_runs = _with_leaderboards(out)
     with ExitStack() as stack:
         server = None if remote else stack.enter_context(serving(tracking.uri, out, port))
         root = external_uri().rstrip("/") if remote else f"http://{HOST}:{port}"
@@ -43,23 +44,33 @@ def viewing(out: Path, port: int) -> Iterator[View]:
             say("MLflow's server stopped by itself.")
             return 1
 
-        yield View([(name, root + path) for name, path in tracking.links()], stay)
+        yield View([(name, root + path) for name, path in links], stay)
 
 
-def _with_leaderboards(out: Path) -> tuple[Tracking, Callable[[], object]]:
-    """The store, and the import of its runs, which holds up no other command.
+def _with_leaderboards(out: Path) -> tuple[Tracking, list[tuple[str, str]], Callable[[], object]]:
+    """The store, links whose rows are all in it, and the import of its runs.
 
-    A command that is running in the folder keeps its own tables current, and is left to it.
+    The folder is locked only while it is read. A command that is running in it keeps its own
+    tables current, and is left to it.
     """
-    with suppress(BusyError), open_folder(out) as folder:
-        folder.save_state()
+    try:
+        with open_folder(out) as folder:
+            folder.save_state()
+            read_at = (out / "runs").stat().st_mtime_ns
+    except BusyError:
+        folder = OutputFolder(out)
         tracking = Tracking(out, folder.id)
-        update = update_of_everything(folder.tables(), out)
-        tracking.write_all([entry for entry in update.backlog if not entry.is_result])
+        return tracking, list(tracking.links(views_of(folder.tables()))), lambda: None
+    tracking = Tracking(out, folder.id)
+    update = update_of_everything(folder.tables(), out)
+    tracking.write_all([entry for entry in update.backlog if not entry.is_result])
+    tracking.save_views(update.views)
+    if (
+        out / "runs"
+    ).stat().st_mtime_ns == read_at:  # else a run has rows that this update does not know
         tracking.remove_stale(update.current_keys)
-        runs = [entry for entry in update.backlog if entry.is_result]
-        return tracking, lambda: tracking.import_backlog(runs)
-    return Tracking(out, OutputFolder(out).id), lambda: None
+    runs = [entry for entry in update.backlog if entry.is_result]
+    return tracking, list(tracking.links(update.views)), lambda: tracking.import_backlog(runs)
 
 
 @contextmanager

@@ -45,7 +45,7 @@ def make(plan: Iterable[str], out: Path, more: Iterable[str]) -> bool:
                 whole = False
                 continue
             outcome = execute(request, executor_for(request), folder)
-            say_failures(outcome)
+            say_failures(outcome.failures)
             whole &= not outcome.failures
         shrink(folder.tables())
         folder.publish()

@@ -1,10 +1,8 @@
 """report.html, in a real browser where there is one."""
 
-import shutil
 from dataclasses import replace
 
 import numpy as np
-import pytest
 
 from bench.report.answers import board_answer
 from bench.report.pictures import leaderboard_picture
@@ -17,16 +15,8 @@ A4_TEXT_WIDTH = 718
 HOSTILE = "<img src=x onerror=\"document.title='run'\">"
 
 
-@pytest.fixture(scope="module")
-def browser():
-    if not (program := shutil.which("chromium") or shutil.which("google-chrome")):
-        pytest.skip("no Chromium on the PATH")
-    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
-
-
 def opened(browser, path):
-    page, faults = browser.new_page(viewport={"width": 1280, "height": 800}, offline=True), []
+    page, faults = browser.new_page(viewport={"width": 1366, "height": 768}, offline=True), []
     page.on("pageerror", faults.append)
     page.on("request", lambda request: request.url == path.as_uri() or faults.append(request.url))
     page.goto(path.as_uri())
@@ -34,18 +24,35 @@ def opened(browser, path):
     return page
 
 
-def test_the_reference_report_stands_alone_and_fits_a_laptop_and_a_page(browser):
+def test_the_reference_report_stands_alone_and_fits_a_laptop_a_phone_and_a_page(browser):
     page = opened(browser, REFERENCE / "report.html")
     headings = page.locator("h2").all_inner_texts()
-    assert (headings[0], headings[-1]) == ("The answer", "How to repeat it")
+    assert headings == ["The answer", "Contents"]
+    assert page.evaluate("document.documentElement.scrollHeight") < 4000
+    page.evaluate("document.querySelectorAll('details').forEach(fold => fold.open = true)")
+    assert "targets/s" not in page.inner_text("body")
     assert page.evaluate(
         "document.images.length && [...document.images].every(i => i.naturalWidth)"
     )
     overflow = "document.documentElement.scrollWidth - document.documentElement.clientWidth"
     assert page.evaluate(overflow) == 0
+    page.set_viewport_size({"width": 360, "height": 740})
+    assert page.evaluate(overflow) == 0
     page.emulate_media(media="print")
     page.set_viewport_size({"width": A4_TEXT_WIDTH, "height": 1000})
     assert page.evaluate(overflow) == 0
+
+
+def test_the_first_screen_answers_the_four_questions_and_leads_to_their_evidence(browser):
+    page = opened(browser, REFERENCE / "report.html")
+    card = page.locator(".card").first
+    box = card.bounding_box()
+    assert box["y"] + box["height"] < 768
+    questions = ["Which encoding?", "By how much?", "Is it time?", "At what cost?"]
+    assert card.locator("dt").all_inner_texts() == questions
+    for link in page.locator(".card a").all():
+        link.click()
+        assert page.locator(f"{link.get_attribute('href')} table").first.is_visible()
 
 
 def test_columns_sort_as_numbers_and_names_stay_text(browser, cli, tmp_path):
@@ -54,6 +61,7 @@ def test_columns_sort_as_numbers_and_names_stay_text(browser, cli, tmp_path):
     add_table(Store(tmp_path / "results/local"), records)
     assert cli("report").status == 0
     page = opened(browser, tmp_path / "results/local/report.html")
+    page.get_by_role("link", name="leaderboard").click()
     table = page.locator("table").first
     for expected in (["alibi", "rope", HOSTILE], [HOSTILE, "rope", "alibi"]):
         table.get_by_role("button", name="NE ↓").click()
@@ -82,3 +90,5 @@ def test_the_answer_names_only_what_is_clear():
     assert words.startswith("good has the best NE, 0.")
     assert "Clearly better than rope: good. Clearly worse than rope: bad. No control" in words
     assert "decides nothing" in board_answer(board_of(records[::5]))
+    tied = [record for record in records if record.spec.method in ("rope", "same")]
+    assert "best" not in board_answer(board_of(tied))

@@ -15,10 +15,3 @@ def test_markdown_cells_render_as_they_were_written():
     cells = ["a|b", "*x* _y_ is_like", "[link](url)", "`code` \\"]
     html = MarkdownIt().enable("table").render(Table("t", list("abcd"), [cells]).markdown())
     assert all(f"<td>{cell}</td>" in html for cell in cells)
-
-
-def test_latex_is_booktabs_and_takes_no_commands_from_cells():
-    latex = Table("two\nlines", ["name", "NE ↓"], [["[a_b] 5% \\input{x}", "0.5"]]).latex()
-    assert latex.splitlines()[:3] == ["% two lines", r"\begin{tabular}{lr}", r"\toprule"]
-    assert r"name & NE $\downarrow$ \\" in latex
-    assert r"{[}a\_b] 5\% \textbackslash{}input\{x\} & 0.5 \\" in latex

@@ -1,15 +1,17 @@
 import json
+import re
 import shutil
 import socket
 from dataclasses import replace
-from urllib.request import urlopen
+from urllib.parse import unquote
 
 import pytest
 
 from bench.analysis.tables import Tables
-from bench.report.tracking.entries import VIEW_TAG, safe_key, table_entries
+from bench.report.tracking.entries import run_entries, safe_key, table_entries
 from bench.report.tracking.server import serving
 from bench.report.tracking.store import Tracking
+from bench.report.tracking.views import VIEW_TAG
 from bench.store.store import Store
 from tests.logs import SMALL
 from tests.records import MemoryStore, add_table, made_up_record
@@ -88,23 +90,51 @@ def test_a_tracking_server_gets_the_runs_and_its_absence_loses_nothing(cli, tmp_
     assert not (out / "mlflow.db").exists()
 
 
-def test_ui_prints_its_links_serves_and_leaves_no_server_behind(tmp_path):
+def on_screen(page, text):
+    """Where each cell with this text is, from the top, if it is wholly within the window."""
+    cells = page.locator(".ag-cell").filter(has_text=text)
+    cells.first.wait_for(timeout=60_000)
+    boxes = (cell.bounding_box() for cell in cells.all())
+    return sorted(box["y"] for box in boxes if box and box["x"] + box["width"] <= 1366)
+
+
+def test_a_link_shows_one_set_up_sorted_on_a_laptop_even_after_a_reload(browser, tmp_path):
     out, port, log = fill(tmp_path / "out"), free_port(), tmp_path / "log"
+    other = made_up_record("alibi", 0, 0.6543)
+    add_table(Store(out), [other], dataset=ODD_NAME, placebo="gaps")
     with (
         log.open("w") as stream,
         started("bench", "ui", "--out", out, "--port", port, log=stream) as ui,
     ):
         wait_until(lambda: "Serving" in log.read_text() or ui.poll())
-        assert (
-            f"http://127.0.0.1:{port}/#/experiments/1/runs?viewStateShareKey=leaderboard"
-            in log.read_text()
-        )
-        with urlopen(
-            f"http://127.0.0.1:{port}/api/2.0/mlflow/experiments/get?experiment_id=1"
-        ) as reply:
-            assert json.load(reply)["experiment"]["name"].startswith(ODD_NAME)
+        main, placebo = re.findall(r"http://\S+", log.read_text())
+        assert f"127.0.0.1:{port}/#/experiments/1/runs?viewStateShareKey=leaderboard&" in main
+        page = browser.new_page(viewport={"width": 1366, "height": 768})
+        page.route(re.compile(r"^https?://(?!127\.0\.0\.1)"), lambda route: route.abort())
+        for visit in (lambda: page.goto(main), page.reload):
+            visit()
+            best, second = on_screen(page, "0.7223"), on_screen(page, "0.81")
+            assert best[0] < second[0]
+            assert on_screen(page, "baseline")[0] == second[0]
+            assert not page.locator(".ag-cell").filter(has_text="alibi").count()
+        page.goto("about:blank")
+        page.goto(placebo)
+        assert on_screen(page, "0.6543")
         ui.kill()
         wait_until(lambda: not listening(port))
+
+
+def test_a_summary_has_curves_options_and_links_to_its_runs_and_trials(
+    cli, quickly, log_file, tmp_path
+):
+    grid = ("--datasets", log_file, "--tasks", "engagement", "--encodings", "rope", *SMALL)
+    assert cli("run", *grid, "--rivals", "none", "--trials", 2).status == 0
+    tables = Tables(Store(tmp_path / "results/local"))
+    summary, _ = table_entries(tables, tables.leaderboards, tmp_path)
+    assert len(summary.curves["valid_ne"]) == 2 and summary.params["option_scaling"] == "none"
+    links = re.findall(r"tags\.(\w+) = '(\w+)'", unquote(summary.tags["mlflow.note.content"]))
+    found = [[e.tags["kind"] for e in run_entries(tables) if e.tags.get(k) == v] for k, v in links]
+    assert found == [["run"], ["trial", "trial"]]
 
 
 def test_ui_names_a_port_in_use(cli, tmp_path):

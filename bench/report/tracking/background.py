@@ -81,6 +81,7 @@ class BackgroundTracker:
                 tracking = tracking or self._open()
                 tracking.write_all(update.news, lambda: self._abandoned)
                 self._left_over = tracking.import_backlog(update.backlog, self._is_out_of_time())
+                tracking.save_views(update.views)
                 tracking.remove_stale(update.current_keys)
                 self.error = None
             except Exception as error:  # the next offer tries again, from what the store holds

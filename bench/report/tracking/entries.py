@@ -1,6 +1,5 @@
 """What MLflow should hold, as plain data."""
 
-import json
 import math
 import re
 from collections.abc import Container, Iterable, Iterator, Mapping
@@ -8,33 +7,24 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from bench.analysis.controls import Caveat, caveats
-from bench.analysis.leaderboard import Leaderboard, usual_metrics
+from bench.analysis.leaderboard import Leaderboard
 from bench.analysis.rows import Row
 from bench.analysis.tables import Tables
 from bench.report.kernel_tables import KernelRow, kernel_rows, kernel_tables
 from bench.report.leaderboard import leaderboard_table, row_note
 from bench.report.pictures import leaderboard_picture
+from bench.report.tracking.views import KERNELS, experiment_of, kernel_table_of, link_to_runs
 from bench.storage import digest
 from bench.store.records import Listing, RunRecord
 from bench.store.setup import SetUp
 from bench.store.store import Store
-
-VIEW = "leaderboard"
-VIEW_TAG = f"mlflow.sharedViewState.{VIEW}"
-
-
-@dataclass(frozen=True)
-class Experiment:
-    name: str
-    view: str
-    """The state of the run table that makes it a leaderboard."""
 
 
 @dataclass(frozen=True)
 class Entry:
     """One MLflow run. `key` says which; `version` changes with its content."""
 
-    experiment: Experiment
+    experiment: str
     key: str
     name: str
     tags: Mapping[str, object]
@@ -64,36 +54,6 @@ def safe_key(name: str) -> str:
     return name if safe == name else f"{safe}_{digest(name)[:4]}"
 
 
-def _view(kind: str, order: str, ascending: bool, metrics: list[str], tags: list[str]) -> str:
-    columns = [*(f"metrics.`{m}`" for m in metrics), *(f"tags.`{t}`" for t in tags)]
-    state = {"searchFilter": f"tags.kind = '{kind}'", "orderByKey": f"metrics.`{order}`"}
-    return json.dumps(state | {"orderByAsc": ascending, "selectedColumns": columns})
-
-
-def _experiment(setup: SetUp) -> Experiment:
-    """All versions of a data set share one."""
-    metrics = usual_metrics(setup.task)
-    primary = metrics[0]
-    shown = [metric.name for metric in metrics]
-    shown += [f"delta_{primary.name}", "encoding_parameters", "train_targets_per_s"]
-    tags = ["verdict", "seeds", "setup", "note"]
-    view = _view("summary", primary.name, primary.lower_is_better, shown, tags)
-    dataset = setup.data.name + (" (synthetic)" if setup.data.synthetic else "")
-    return Experiment(f"{dataset} · {setup.task}", view)
-
-
-KERNELS = Experiment(
-    "kernels",
-    _view(
-        "kernel",
-        "tokens_per_s",
-        False,
-        ["median_ms", "tokens_per_s", "ratio"],
-        ["benchmark", "shape", "pass"],
-    ),
-)
-
-
 def table_entries(tables: Tables, boards: Iterable[Leaderboard], out: Path) -> Iterator[Entry]:
     """The rows of these leaderboards, and each as a whole."""
     for board in boards:
@@ -101,10 +61,12 @@ def table_entries(tables: Tables, boards: Iterable[Leaderboard], out: Path) -> I
         found = caveats(board)
         for row in board.rows:
             if row.finished:
-                yield _summary(board, row, suffix, found.get(row.method))
+                yield _summary(
+                    board, row, suffix, found.get(row.method), _links(board, row, tables)
+                )
         table = leaderboard_table(board, tables.audit_of(board.setup))
         yield Entry(
-            _experiment(board.setup),
+            experiment_of(board.setup),
             key=_table_key(board),
             name=f"tables ({_label(board)})",
             tags={"kind": "tables", "setup": board.name.setup_column},
@@ -142,9 +104,9 @@ def run_ids_of(listing: Listing, store: Store) -> Iterator[str]:
 
 def current_keys(tables: Tables) -> set[tuple[str, str]]:
     """The experiment and key of every entry that shows a table. Any other such entry is stale."""
-    keys = {(KERNELS.name, _kernel_key(row)) for row in kernel_rows(tables.kernels)}
+    keys = {(KERNELS, _kernel_key(row)) for row in kernel_rows(tables.kernels)}
     for board in tables.leaderboards:
-        experiment = _experiment(board.setup).name
+        experiment = experiment_of(board.setup)
         keys.add((experiment, _table_key(board)))
         keys |= {(experiment, _summary_key(board, row)) for row in board.rows if row.finished}
     return keys
@@ -160,7 +122,7 @@ def _table_key(board: Leaderboard) -> str:
 
 
 def _summary_key(board: Leaderboard, row: Row) -> str:
-    return f"summary-{digest(_label(board), row.variant, board.baseline)}"
+    return f"summary-{digest(_label(board), board.setup.id, row.variant, board.baseline)}"
 
 
 def _kernel_key(row: KernelRow) -> str:
@@ -176,7 +138,7 @@ def _suffix(board: Leaderboard, boards: list[Leaderboard]) -> str:
     return f" ({_label(board).removeprefix(_label(plainest) + '+')})"
 
 
-def _summary(board: Leaderboard, row: Row, suffix: str, caveat: Caveat | None) -> Entry:
+def _summary(board: Leaderboard, row: Row, suffix: str, caveat: Caveat | None, links: str) -> Entry:
     metrics = {name: row.mean(name) for name in board.metrics}
     cell = board.cells.get(row.method)
     if cell:
@@ -186,40 +148,56 @@ def _summary(board: Leaderboard, row: Row, suffix: str, caveat: Caveat | None) -
         metrics["delta_low"], metrics["delta_high"] = cell.delta.interval
     defined = {name: value for name, value in metrics.items() if not math.isnan(value)}
     return Entry(
-        _experiment(board.setup),
+        experiment_of(board.setup),
         key=_summary_key(board, row),
         name=row.method + suffix,
         tags={
             "kind": "summary",
             "encoding": row.method,
             "setup": board.name.setup_column,
+            "table_id": board.setup.id,
             "verdict": cell.verdict if cell else "",
             "seeds": len(row.finished),
             "trials": 0 if row.is_rival else board.setup.trials,
             "note": row_note(row, caveat),
+            "mlflow.note.content": links,
+            # A reload drops the view's columns, and this is one that MLflow always shows.
+            "mlflow.source.name": f"{cell.value.mean:.4f} {cell.verdict}" if cell else "",
         },
         params=_parameters(row.records[0]),
         # The run table clips long numbers.
         metrics={name: round(value, 0 if value > 100 else 4) for name, value in defined.items()},
+        curves=row.finished[0].curves,
     )
+
+
+def _links(board: Leaderboard, row: Row, tables: Tables) -> str:
+    links = [link_to_runs("Its runs", "variant", row.variant)]
+    for tuning in tables.tunings if board.setup.trials else ():
+        if tuning.setup == board.setup.before_tuning() and row.method in tuning.searches:
+            trial = tuning.searches[row.method].trials[0].spec.trial
+            links += [link_to_runs("Its trials", "search", trial.search)] if trial else []
+    curves = f" The curves here are seed {row.finished[0].spec.seed}'s." * (not row.is_rival)
+    return f"{'. '.join(links)}.{curves}"
 
 
 def _parameters(record: RunRecord) -> dict[str, object]:
     spec = record.spec
     settings = {} if spec.is_rival else vars(spec.settings)
-    options = {f"option_{name}": value for name, value in spec.options.items()}
+    options = {f"option_{name}": value for name, value in (record.options | spec.options).items()}
     return {"encoding": spec.method, "data_fingerprint": spec.fingerprint, **settings, **options}
 
 
 def _run(record: RunRecord, setup: SetUp, setup_name: str) -> Entry:
     spec = record.spec
     return Entry(
-        _experiment(setup),
+        experiment_of(setup),
         key=record.id,
         name=spec.title,
         tags={
             "kind": "trial" if spec.trial else "run",
             "run_id": record.id,
+            **({"search": spec.trial.search} if spec.trial else {"variant": spec.variant}),
             "encoding": spec.method,
             "setup": setup_name,
             "status": record.status,
@@ -247,6 +225,6 @@ def _kernel(row: KernelRow) -> Entry:
         KERNELS,
         _kernel_key(row),
         row["implementation"],
-        {"kind": "kernel", **tags},
+        {"kind": "kernel", "table_id": kernel_table_of(row), **tags},
         metrics=metrics,
     )

@@ -11,8 +11,10 @@ from typing import Any, NamedTuple
 
 import filelock
 
+from bench.grouping import grouped
 from bench.report.tracking.database import artifacts_uri, ensure_database
-from bench.report.tracking.entries import VIEW, VIEW_TAG, Entry, Experiment, safe_key
+from bench.report.tracking.entries import Entry, safe_key
+from bench.report.tracking.views import EXPERIMENT_ID, VIEW_PREFIX, View
 from bench.storage import sqlite_uri
 
 QUIET = {
@@ -25,6 +27,8 @@ QUIET = {
 """No calling out, and no minutes of retries. A user's own value for any of these wins."""
 
 _KEY, _VERSION, _FOLDER = "clockwise.key", "clockwise.version", "clockwise.folder"
+_OF_TABLES = ("summary-", "tables-", "kernel-")
+_NOTE = "mlflow.note.content"
 _LOOKED_UP_SINGLY = 100
 
 
@@ -42,6 +46,10 @@ def import_mlflow() -> Any:
 
 def external_uri() -> str:
     return os.environ.get("MLFLOW_TRACKING_URI", "")
+
+
+def _tag_key(name: str) -> str:
+    return name if name.startswith("mlflow.") else safe_key(name)
 
 
 class _Held(NamedTuple):
@@ -84,7 +92,7 @@ class Tracking:
 
     def _bring_up_to_date(self, entry: Entry, among_many: bool) -> None:
         """An experiment's results are read only `among_many`; one alone is looked up by its key."""
-        name, experiment = entry.experiment.name, self._open(entry.experiment)
+        name, experiment = entry.experiment, self._open(entry.experiment)
         runs = self._runs[name]
         if entry.is_result and name not in self._read_whole:
             if among_many:
@@ -100,36 +108,42 @@ class Tracking:
         """In the experiments that were written to, the tables and rows that are no longer shown."""
         for name, runs in self._runs.items():
             for key in list(runs):
-                if (
-                    key.startswith(("summary-", "tables-", "kernel-"))
-                    and (name, key) not in current
-                ):
+                if key.startswith(_OF_TABLES) and (name, key) not in current:
                     self.client.delete_run(runs.pop(key).run_id)
 
-    def links(self) -> Iterator[tuple[str, str]]:
-        """Each experiment's name, and the address of its leaderboard after the server's own."""
-        for each in sorted(self.client.search_experiments(), key=lambda each: each.name):
-            if VIEW_TAG in each.tags:
-                query = f"viewStateShareKey={VIEW}&workflowType=machine_learning"
-                yield each.name, f"/#/experiments/{each.experiment_id}/runs?{query}"
+    def save_views(self, views: Sequence[View]) -> None:
+        """Of the experiments that were written to."""
+        for name, own in grouped(views, lambda view: view.experiment).items():
+            if name in self._experiments:
+                held = self.client.get_experiment(self._experiments[name])
+                for view in (v for v in own if held.tags.get(VIEW_PREFIX + v.key) != v.state):
+                    self.client.set_experiment_tag(
+                        held.experiment_id, VIEW_PREFIX + view.key, view.state
+                    )
 
-    def _open(self, experiment: Experiment) -> str:
-        if experiment.name not in self._experiments:
-            found = self.client.get_experiment_by_name(experiment.name)
+    def links(self, views: Sequence[View]) -> Iterator[tuple[str, str]]:
+        """Each view that the store has, with its address after the server's own."""
+        for name, own in grouped(views, lambda view: view.experiment).items():
+            held = self.client.get_experiment_by_name(name)
+            for view in own:
+                if held and VIEW_PREFIX + view.key in held.tags:
+                    yield view.title, view.path(held.experiment_id)
+
+    def _open(self, name: str) -> str:
+        if name not in self._experiments:
+            found = self.client.get_experiment_by_name(name)
             if not found:
                 location = None if external_uri() else artifacts_uri(self.out)
                 kind = {"mlflow.experimentKind": "custom_model_development"}
                 found = self.client.get_experiment(
-                    self.client.create_experiment(experiment.name, location, kind)
+                    self.client.create_experiment(name, location, kind)
                 )
             elif found.lifecycle_stage == "deleted":
                 self.client.restore_experiment(found.experiment_id)
-            if found.tags.get(VIEW_TAG) != experiment.view:
-                self.client.set_experiment_tag(found.experiment_id, VIEW_TAG, experiment.view)
             of_tables = "tags.kind != 'run'", "tags.kind != 'trial'"
-            self._runs[experiment.name] = self._existing(found.experiment_id, *of_tables)
-            self._experiments[experiment.name] = found.experiment_id
-        return self._experiments[experiment.name]
+            self._runs[name] = self._existing(found.experiment_id, *of_tables)
+            self._experiments[name] = found.experiment_id
+        return self._experiments[name]
 
     def _existing(self, experiment: str, *conditions: str) -> dict[str, _Held]:
         own = [f"tags.`{_FOLDER}` = '{self.folder_id}'"] if external_uri() else []
@@ -142,6 +156,9 @@ class Tracking:
                 version = tags.get(_VERSION, "") if run.info.status != "RUNNING" else ""
                 # In record format 1, a run's key ended in a hash of its table.
                 key = re.sub(r"^([0-9a-f]{16})-[0-9a-f]{6}$", r"\1", tags.get(_KEY, ""))
+                if key in found and key.startswith(_OF_TABLES):  # two commands wrote it at once
+                    self.client.delete_run(run.info.run_id)
+                    continue
                 found[key] = _Held(run.info.run_id, version)
             token = page.token
             if not token:
@@ -151,7 +168,9 @@ class Tracking:
         """The version and the status go in last, so a write that was cut short is done again."""
         kinds = self.mlflow.entities
         now = int(1000 * (entry.ended or time.time()))
-        tags = {safe_key(name): str(value)[:5000] for name, value in entry.tags.items()}
+        tags = {_tag_key(name): str(value)[:5000] for name, value in entry.tags.items()}
+        if _NOTE in tags:
+            tags[_NOTE] = tags[_NOTE].replace(EXPERIMENT_ID, experiment)
         if not run_id:
             own = {_KEY: entry.key, _FOLDER: self.folder_id}
             started = now - int(1000 * entry.seconds)

@@ -13,6 +13,7 @@ from bench.report.tracking.entries import (
     run_ids_of,
     table_entries,
 )
+from bench.report.tracking.views import View, views_of
 from bench.store.records import RequestRecord
 
 
@@ -23,6 +24,7 @@ class Update:
     backlog: list[Entry]
     """Older ones, which the store may lack. They are imported while there is time."""
     current_keys: set[tuple[str, str]]
+    views: list[View]
 
 
 def update_after_runs(
@@ -36,10 +38,15 @@ def update_after_runs(
     old = [entry for entry in results if entry.key not in new_records]
     has_new_timings = any(finding.id in new_records for finding in tables.kernels)
     timings = kernel_entries(tables) if has_new_timings else ()
-    return Update([*table_entries(tables, boards, out), *new, *timings], old, current_keys(tables))
+    return Update(
+        [*table_entries(tables, boards, out), *new, *timings],
+        old,
+        current_keys(tables),
+        views_of(tables),
+    )
 
 
 def update_of_everything(tables: Tables, out: Path) -> Update:
     """Leaderboards first, so that the UI is useful early in a long import."""
     shown = [*table_entries(tables, tables.leaderboards, out), *kernel_entries(tables)]
-    return Update([], [*shown, *run_entries(tables)], current_keys(tables))
+    return Update([], [*shown, *run_entries(tables)], current_keys(tables), views_of(tables))
