@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from bench.model.registry import create_encoding, encoding_class, register_encoding
     from bench.model.rotation import rotate
     from bench.model.tokens import Dims, Tokens
+    from bench.serving.model import ExportedModel, load_model
     from bench.tasks.metrics import Measure, register_metric
     from bench.tasks.rival import Events, Rival, register_rival
     from bench.workflow.api import RunsFailed, ablate, advise, run, tune
@@ -49,6 +50,7 @@ __all__ = [
     "Download",
     "Encoding",
     "Events",
+    "ExportedModel",
     "InputError",
     "Layer",
     "Measure",
@@ -68,6 +70,7 @@ __all__ = [
     "create_encoding",
     "dense",
     "encoding_class",
+    "load_model",
     "open_results",
     "register_backbone",
     "register_dataset",
@@ -97,6 +100,7 @@ _HOMES = {
     "model.registry": "create_encoding encoding_class register_encoding",
     "model.rotation": "rotate",
     "model.tokens": "Dims Tokens",
+    "serving.model": "ExportedModel load_model",
     "tasks.metrics": "Measure register_metric",
     "tasks.rival": "Events Rival register_rival",
     "workflow.api": "RunsFailed ablate advise run tune",

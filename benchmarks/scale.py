@@ -1,4 +1,7 @@
-"""Read, audit, split and window a generated log: python -m benchmarks.scale [MILLIONS ...]"""
+"""Read, audit, split and window a generated log: python -m benchmarks.scale [MILLIONS ...]
+
+Each size is read as one CSV, and as 100 Parquet shards.
+"""
 
 import json
 import os
@@ -12,6 +15,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
+import pyarrow.parquet
 
 from bench.analysis.audit import audit
 from bench.data.load import load
@@ -19,7 +23,7 @@ from bench.data.options import ReadOptions
 from bench.data.split import Split
 from bench.data.windows import evaluation_windows, training_windows
 
-CHUNK = 400_000
+CHUNK, SHARDS = 400_000, 100
 
 
 def generate(path: Path, events: int) -> None:
@@ -39,7 +43,16 @@ def generate(path: Path, events: int) -> None:
             pyarrow.csv.write_csv(pa.table(columns), stream, options)
 
 
-def measure(path: Path) -> dict[str, float]:
+def shard(path: Path, folder: Path) -> None:
+    table = pyarrow.csv.read_csv(path)
+    size = -(-len(table) // SHARDS)
+    folder.mkdir()
+    for number in range(SHARDS):
+        part = table.slice(number * size, size)
+        pyarrow.parquet.write_table(part, folder / f"part-{number:03}.parquet")
+
+
+def measure(path: Path) -> dict[str, object]:
     marks = [time.perf_counter()]
     log = load(path, ReadOptions(min_events=5)).log
     marks.append(time.perf_counter())
@@ -54,6 +67,7 @@ def measure(path: Path) -> dict[str, float]:
     marks.append(time.perf_counter())
     stages = ("read_s", "split_and_window_s", "audit_s", "reopen_s")
     return {
+        "form": "Parquet shards" if path.is_dir() else "CSV",
         "events": len(log),
         **dict(zip(stages, np.diff(marks).round(2).tolist(), strict=True)),
         "total_s": round(marks[3] - marks[0], 1),
@@ -65,11 +79,17 @@ def main(arguments: list[str]) -> None:
     if arguments[:1] == ["--measure"]:
         print(json.dumps(measure(Path(arguments[1]))))
         return
+    if arguments[:1] == ["--shard"]:
+        shard(*map(Path, arguments[1:]))
+        return
     for millions in arguments or ("3.2", "32"):
         with tempfile.TemporaryDirectory() as folder:
             generate(path := Path(folder, "log.csv"), round(float(millions) * 1e6))
-            command = [sys.executable, "-m", "benchmarks.scale", "--measure", str(path)]
-            subprocess.run(command, env=os.environ | {"BENCH_CACHE": folder}, check=True)
+            # A child's peak memory starts from its parent's, so the parent stays small.
+            shards = Path(folder, "shards")
+            for step in (["--shard", path, shards], ["--measure", path], ["--measure", shards]):
+                command = [sys.executable, "-m", "benchmarks.scale", *map(str, step)]
+                subprocess.run(command, env=os.environ | {"BENCH_CACHE": folder}, check=True)
 
 
 if __name__ == "__main__":

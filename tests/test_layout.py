@@ -8,7 +8,7 @@ from bench.model.registry import ENCODINGS
 from tests.logs import ROOT
 
 PARTS = ["plugins", "data", "model", "tasks", "backbones", "metrics", "rivals", "checking"]
-PARTS += ["store", "experiment", "analysis", "report", "workflow", "cli"]
+PARTS += ["store", "experiment", "serving", "analysis", "report", "workflow", "cli"]
 
 
 def imports_in(folder):

@@ -20,7 +20,7 @@ _MIN_PAIRS = 100
 @dataclass(frozen=True)
 class Rhythm:
     agreement: float
-    """The mean correlation between two cycles of one user, less that after permutation."""
+    """The mean correlation between two cycles of one user, on a scale from chance, 0, to 1."""
     p_value: float
 
     @property
@@ -57,16 +57,20 @@ def own_rhythm(
     if pairs < _MIN_PAIRS or energy < 1e-6:
         return None
 
+    partners = (counts - 1).repeat(counts) - np.append(adjacent, 0) - np.append(0, adjacent)
+    partners = partners.astype(np.float32)
+
     def agreement(z: np.ndarray) -> float:
         totals = np.add.reduceat(z, firsts)
         products = (
             np.vdot(totals, totals).real - energy - 2 * np.vdot(z[:-1] * adjacent, z[1:]).real
         )
-        return float(products / pairs / (energy / len(z)))
+        # Each vector counts once per partner here too, or a few long histories could give over 1.
+        return float(products / max(1e-12, np.vdot(z * partners, z).real))
 
     rng = np.random.default_rng(0)
     chance = np.array([agreement(rng.permutation(vectors)) for _ in range(PERMUTATIONS)])
     seen = agreement(vectors)
-    return Rhythm(
-        seen - float(chance.mean()), (1 + int((chance >= seen).sum())) / (1 + PERMUTATIONS)
-    )
+    expected = float(chance.mean())
+    beyond_chance = max(-1.0, min(1.0, (seen - expected) / max(1e-6, 1 - expected)))
+    return Rhythm(beyond_chance, (1 + int((chance >= seen).sum())) / (1 + PERMUTATIONS))

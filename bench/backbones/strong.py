@@ -17,8 +17,8 @@ from bench.model.fused.dense import Linear
 from bench.model.transformer import Block, Transformer, split_heads
 from bench.tasks.batch import Batch
 from bench.tasks.engagement import Engagement, head_of, hide_items
-from bench.tasks.next_item import NextItem, NextItemModel
-from bench.tasks.task import Model, Task
+from bench.tasks.next_item import NextItemModel
+from bench.tasks.task import Model, Task, TrainingFacts
 
 HIDDEN_ITEM_SHARE = 0.5
 MIN_EVENTS_FOR_EMBEDDING = 100
@@ -55,15 +55,21 @@ class EvidenceBlock(Block):
 class ResidualEngagementModel(Model):
     """Starts from the item's training rate, and learns what the user's history adds to it."""
 
+    reads_counts = True
+
     def __init__(
-        self, task: Engagement, shape: Architecture, backbone: type[Backbone], encoding: Encoding
+        self,
+        facts: TrainingFacts,
+        shape: Architecture,
+        backbone: type[Backbone],
+        encoding: Encoding,
     ) -> None:
         super().__init__()
-        rates = torch.tensor(task.training_rates(), dtype=torch.float32)
-        labels, features = len(rates), task.counts.shape[1]
-        self.items = nn.Embedding(task.split.items + 1, shape.width)
+        rates = torch.tensor(facts.label_rates, dtype=torch.float32)
+        labels, features = len(rates), 2 + 3 * len(rates)
+        self.items = nn.Embedding(len(facts.item_counts) + 1, shape.width)
         nn.init.normal_(self.items.weight, std=0.05)
-        counts = torch.from_numpy(task.split.training_events.item).bincount()
+        counts = torch.from_numpy(np.append(0, facts.item_counts))
         self.has_embedding = nn.Buffer(counts >= MIN_EVENTS_FOR_EMBEDDING)
         self.count_input = Linear(features, shape.width, bias=False)
         self.actions = Linear(labels, shape.width)  # by its bias, events can be counted
@@ -77,10 +83,6 @@ class ResidualEngagementModel(Model):
     @classmethod
     def extra_passes(cls, task: Task) -> int:
         return 1
-
-    @classmethod
-    def counted(cls, task: Engagement) -> np.ndarray:
-        return task.counts
 
     def forward(self, batch: Batch) -> Tensor:
         """`[T, labels]` logits."""
@@ -110,14 +112,14 @@ class PointerModel(NextItemModel):
 
     def __init__(
         self,
-        task: NextItem,
+        facts: TrainingFacts,
         shape: Architecture,
         backbone: type[Backbone],
         encoding: Encoding,
         negatives: int,
     ) -> None:
-        super().__init__(task, shape, backbone, encoding, negatives)
-        self.points = not task.excludes_seen
+        super().__init__(facts, shape, backbone, encoding, negatives)
+        self.points = not facts.excludes_seen
         if self.points:
             self.query_key = Linear(shape.width, 2 * shape.width)
             self.gates = Linear(shape.width, 1 + shape.heads)  # the catalogue, then each head
@@ -174,6 +176,9 @@ class PointerModel(NextItemModel):
             return scores.scatter_add_(1, (items[rows] - 1).clamp(min=0), pointer[rows])
 
         return scores_of
+
+    def as_probabilities(self, scores: Tensor) -> Tensor:
+        return scores if self.points else super().as_probabilities(scores)
 
 
 @register_backbone("strong")

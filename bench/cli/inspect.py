@@ -51,14 +51,13 @@ def check(names: tuple[str, ...], everything: bool, markdown: bool, **given: Any
 @click.command(cls=Command)
 @click.argument("source", metavar="NAME_OR_PATH")
 @_json
-@shared_options("out", "plugin", "columns", "set")
+@shared_options("out", "plugin", "columns", "query", "set")
 def data(source: str, as_json: bool, **given: Any) -> None:
     """Fetch or read a data set, and audit what its clock can show.
 
     The audit's plots go into the output folder, unless --json is given without --out.
     """
     from bench.data.load import load
-    from bench.data.options import ReadOptions, parse_columns
     from bench.report.audit_text import audit_table
     from bench.store.settings import Settings
     from bench.workflow.auditing import audit_of
@@ -67,7 +66,7 @@ def data(source: str, as_json: bool, **given: Any) -> None:
     options = to_options(given)
     load_plugins(options.plugins, options.plugin_texts)
     overrides = Overrides.parse(options.settings)
-    loaded = load(source, ReadOptions(parse_columns(options.columns), **overrides.reading))
+    loaded = load(source, overrides.read_options(options.columns, options.query))
     audit = audit_of(loaded, Settings(**overrides.settings).splits_of(loaded.log)[-1])
     show(json.dumps(audit) if as_json else audit_table(audit).text())
     if given["out"] or not as_json:

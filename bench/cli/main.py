@@ -29,6 +29,7 @@ for command in (
         train.advise,
         train.tune,
         train.ablate,
+        train.export,
         measure.kernels,
         measure.probe,
         measure.capacity,

@@ -16,7 +16,11 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _COUNT = click.IntRange(min=1)
 _SHARED: dict[str, dict[str, Any]] = {
-    "datasets": {"multiple": True, "metavar": "A,B", "help": "Names, or paths of your own files."},
+    "datasets": {
+        "multiple": True,
+        "metavar": "A,B",
+        "help": "Names, or your own files, folders or globs.",
+    },
     "encodings": {"multiple": True, "metavar": "X,Y", "help": "Default: all."},
     "rivals": {"multiple": True, "metavar": "X,Y", "help": "Default: all. Or none."},
     "tasks": {"multiple": True, "metavar": "T", "help": "engagement, next-item. Default: both."},
@@ -43,7 +47,11 @@ _SHARED: dict[str, dict[str, Any]] = {
     "columns": {
         "multiple": True,
         "metavar": "ROLE=NAME,...",
-        "help": "user, item, time, label, category, feature.",
+        "help": "user, item, time, label, category, feature, view.",
+    },
+    "query": {
+        "metavar": "SQL",
+        "help": "A DuckDB SELECT over the input, which it sees as `events`.",
     },
     "set": {
         "multiple": True,
@@ -64,6 +72,7 @@ EVERY_COMMAND = (
     "scheduler",
     "plugin",
     "columns",
+    "query",
     "set",
     "config",
 )
@@ -86,7 +95,7 @@ def to_options(given: dict[str, Any]) -> Options:
     """Those of the configuration file, with the command line's in their place."""
     given = {name: value for name, value in given.items() if value not in (None, ())}
     options = read_config(Path(given["config"])) if "config" in given else Options()
-    simple = ("profile", "seeds", "trials", "jobs", "device", "scheduler", "baseline")
+    simple = ("profile", "seeds", "trials", "jobs", "device", "scheduler", "baseline", "query")
     changes = {name: given[name] for name in simple if name in given}
     for name in ("datasets", "encodings", "rivals", "tasks"):
         if name in given:
@@ -101,7 +110,7 @@ def to_options(given: dict[str, Any]) -> Options:
         changes["out"] = Path(given["out"]).expanduser()
     if "columns" in given:
         changes["columns"] = ",".join(given["columns"])
-    is_overridden = any(name in given for name in ("datasets", "columns", "set"))
+    is_overridden = any(name in given for name in ("datasets", "columns", "query", "set"))
     return replace(
         options,
         plugins=[*options.plugins, *given.get("plugin", ())],

@@ -1,4 +1,4 @@
-"""`run`, `advise`, `tune` and `ablate`."""
+"""`run`, `advise`, `export`, `tune` and `ablate`."""
 
 import shlex
 from dataclasses import replace
@@ -84,6 +84,34 @@ def advise(data: tuple[str, ...], minutes: float | None, dry_run: bool, **given:
     say_failures(adviser.failures)
     say_where(options.out)
     return int(bool(adviser.failures))
+
+
+@click.command(cls=Command)
+@click.option(
+    "--to", required=True, type=click.Path(path_type=Path), metavar="DIR", help="A new folder."
+)
+@click.option("--onnx", is_flag=True, help="Add model.onnx.")
+@shared_options(
+    "datasets",
+    "encodings",
+    "tasks",
+    "out",
+    "profile",
+    "device",
+    "plugin",
+    "columns",
+    "query",
+    "set",
+)
+def export(to: Path, onnx: bool, **given: Any) -> None:
+    """Train one model, and write it to a folder that stands alone.
+
+    It uses the winner of an earlier `tune` into --out, if there is one.
+    """
+    from bench.workflow import exporting
+
+    show(exporting.export(to_options(given), to.expanduser(), onnx))
+    say(f"Load it with bench.load_model({str(to)!r}).")
 
 
 @click.command(cls=Command)

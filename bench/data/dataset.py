@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from bench.data.shards import unpacked
 from bench.errors import InputError
 from bench.plugins.registry import Registry
 
@@ -102,5 +103,7 @@ def text_lines(path: Path) -> Iterator[str]:
     """The non-empty lines of a file, unpacked and decoded as any event file is."""
     from bench.data.reading.streams import lines, open_text
 
-    with open_text(path) as stream:
-        yield from (line.rstrip("\n") for line in lines(stream, path) if line.strip())
+    with unpacked(path) as shards:
+        for shard in shards:
+            with open_text(shard.path) as stream:
+                yield from (line.rstrip("\n") for line in lines(stream, path) if line.strip())

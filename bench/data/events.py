@@ -39,6 +39,8 @@ class EventLog:
     """To add to `time`, where the log has fractions of a second."""
     features: np.ndarray | None = None
     """`[events, columns]` float32, not yet scaled."""
+    label_times: np.ndarray | None = None
+    """In microseconds: how long after its event a label is decided, and when the log ends."""
     label_names: list[str] = field(default_factory=list)
     feature_columns: list[Feature] = field(default_factory=list)
     facts: dict[str, Any] = field(default_factory=dict)
@@ -68,6 +70,11 @@ class EventLog:
     def ticks(self) -> np.ndarray:
         """Each event's time in the log's finest unit: seconds, or else microseconds."""
         return self.time if self.microsecond is None else self.time * MICRO + self.microsecond
+
+    @property
+    def label_window(self) -> int:
+        """Microseconds; 0 where a label is known at once."""
+        return 0 if self.label_times is None else int(self.label_times[0])
 
     def with_ticks(self, ticks: np.ndarray) -> "EventLog":
         if self.microsecond is None:

@@ -7,6 +7,12 @@ PRIOR_EVENTS = 10
 """How many events the smoothing toward the overall rate is worth."""
 
 
+def overall_rates(labels: np.ndarray) -> np.ndarray:
+    """Smoothed, so that a label with one class has finite odds."""
+    rates: np.ndarray = (labels.sum(axis=0) + 0.5) / (len(labels) + 1)
+    return rates
+
+
 def item_rates(item: np.ndarray, labels: np.ndarray, fold: np.ndarray, items: int) -> np.ndarray:
     """`[FOLDS + 1, items + 1, labels]`, from training events and their users' folds.
 
@@ -21,8 +27,8 @@ def item_rates(item: np.ndarray, labels: np.ndarray, fold: np.ndarray, items: in
         return np.vstack([total - sums, total])
 
     counts = out_of_fold(None)
-    rates = []
-    for label in labels.T:
-        overall = (label.sum() + 0.5) / (len(label) + 1)
-        rates.append((out_of_fold(label) + PRIOR_EVENTS * overall) / (counts + PRIOR_EVENTS))
-    return np.stack(rates, axis=-1)
+    rates = np.empty((*counts.shape, labels.shape[1]))
+    for index, overall in enumerate(overall_rates(labels)):
+        positives = out_of_fold(labels[:, index])
+        rates[..., index] = (positives + PRIOR_EVENTS * overall) / (counts + PRIOR_EVENTS)
+    return rates

@@ -14,6 +14,7 @@ from bench.data.dataset import DATASETS, LAYOUTS, Dataset, Files
 from bench.data.events import EventLog
 from bench.data.fetch import PLAIN_EVENTS, fetch
 from bench.data.options import ReadOptions, parse_columns
+from bench.data.shards import Shard, shards_at
 from bench.errors import InputError, UnavailableError, describe, unknown
 from bench.plugins.identity import code_of
 from bench.plugins.watchdog import SLOW, watched
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 
     from bench.data.reading.events import RawEvents
 
-PREPARATION_VERSION = 3
+PREPARATION_VERSION = 4
 """Goes up when the same file and options would give another log."""
 
 NAMED_MIN_EVENTS = 5
@@ -52,18 +53,27 @@ def load(source: "str | Path | pd.DataFrame", options: ReadOptions, name: str = 
     if isinstance(source, str) and source in DATASETS.names():
         return _load_named(DATASETS.get(source), options)
     path = Path(source).expanduser()
-    if path.is_file():
-        return _load_file(path, options, name or path.name)
-    if path.exists():
-        raise InputError(f"{source} is not a regular file. Give the path of the file with events.")
-    if path.suffix or len(path.parts) > 1:
+    if source and (shards := shards_at(path)):
+        return _load_files(path, shards, options, name or path.resolve().name)
+    if source and path.exists():
+        raise InputError(f"{source} holds no file with events. Check the path.")
+    if "*" in str(source) or path.suffix or len(path.parts) > 1:
         raise InputError(f"There is no file {source}. Check the path.")
     raise unknown("data set or file", str(source), DATASETS.names())
 
 
-def _load_file(path: Path, options: ReadOptions, name: str) -> Data:
-    folder = _cached([_identity(path)], lambda: _read(path, str(path), options), name, options)
-    return Data(name, EventLog.open(folder), folder, digest(str(path.resolve()), options.columns))
+def _load_files(path: Path, shards: list[Shard], options: ReadOptions, name: str) -> Data:
+    are_many = len(shards) > 1
+    key = [
+        (shard.name if are_many else shard.partitions, _identity(shard.path, are_many))
+        for shard in shards
+    ]
+    folder = _cached(key, lambda: _read(path, str(path), options), name, options)
+    return Data(name, EventLog.open(folder), folder, _origin(str(path.resolve()), options))
+
+
+def _origin(source: object, options: ReadOptions) -> str:
+    return digest(source, options.columns, *filter(None, [options.query]))
 
 
 def _load_frame(frame: "pd.DataFrame", options: ReadOptions, name: str) -> Data:
@@ -76,7 +86,7 @@ def _load_frame(frame: "pd.DataFrame", options: ReadOptions, name: str) -> Data:
     raw = _read(frame, "The DataFrame", options)
     # Like a path, a name stands for a log that may grow. Without one, only the rows tell.
     rows = [zlib.crc32(np.ascontiguousarray(ids.codes).data) for ids in (raw.user, raw.item)]
-    origin = digest(name or rows, options.columns)
+    origin = _origin(name or rows, options)
     name = name or "dataframe"
     folder = _prepared(raw, name, options)
     return Data(name, EventLog.open(folder), folder, origin)
@@ -102,7 +112,7 @@ def _load_named(dataset: Dataset, options: ReadOptions) -> Data:
         for key, value in {"min_events": NAMED_MIN_EVENTS, **dataset.settings}.items()
         if getattr(options, key) == getattr(unset, key)
     }
-    origin = digest(dataset.name, options.columns)
+    origin = _origin(dataset.name, options)
     given = dict(options.columns)
     own = () if _has_stand_in(dataset, files) else parse_columns(dataset.columns)
     columns = (*(pair for pair in own if pair[0] not in given), *options.columns)
@@ -127,9 +137,11 @@ def _has_stand_in(dataset: Dataset, files: Files) -> bool:
 
 
 def _read(source: "Path | pd.DataFrame", name: str, options: ReadOptions) -> "RawEvents":
-    from bench.data.reading.events import open_table, read_events
+    from bench.data.reading.events import read_events
+    from bench.data.reading.opening import open_table
 
-    return read_events(open_table(source, options), name, options)
+    with open_table(source, options) as table:
+        return read_events(table, name, options)
 
 
 def _read_named(
@@ -152,7 +164,7 @@ def _read_named(
         ) from error
     if frame is not None:
         raw = _read(frame, dataset.name, options)
-        if dataset.synthetic and "oracle" in frame:
+        if dataset.synthetic and "oracle" in frame and not options.query:
             raw.oracle = frame["oracle"].to_numpy(np.float32)
     else:
         assert path
@@ -162,7 +174,7 @@ def _read_named(
     for what, count, published in zip(
         ("rows", "users", "items"), found, dataset.counts, strict=True
     ):
-        if published is not None and count != published:
+        if published is not None and count != published and not options.query:
             raise UnavailableError(
                 f"{path} has {count:,} {what}, but {dataset.name} has {published:,}. Replace it "
                 "with the publisher's file, or run this copy by its path."
@@ -175,6 +187,8 @@ def _read_named(
 
 
 def _cached(key: object, read: "Callable[[], RawEvents]", name: str, options: ReadOptions) -> Path:
+    if options.query:  # it may join other files, which no key of ours would notice
+        return _prepared(read(), name, options)
     layouts = [code_of(LAYOUTS, layout).identity for layout in LAYOUTS.names()]
     folder = (
         cache_folder() / "prepared" / digest(PREPARATION_VERSION, key, asdict(options), layouts)
@@ -203,11 +217,11 @@ def _is_whole(folder: Path) -> bool:
     return True
 
 
-def _identity(path: Path) -> object:
-    """What changes when the file does. For a large one, that includes the inode's change time,
-    which no program can set back, in place of reading it all."""
+def _identity(path: Path, among_many: bool = False) -> object:
+    """What changes when the file does. For a large one or a shard, that includes the inode's
+    change time, which no program can set back, in place of reading it all."""
     stat = path.stat()
-    if stat.st_size >= _HASH_CONTENT_BELOW:
+    if among_many or stat.st_size >= _HASH_CONTENT_BELOW:
         return str(path.resolve()), stat.st_size, stat.st_ino, stat.st_mtime_ns, stat.st_ctime_ns
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()

@@ -6,7 +6,7 @@ from typing import Literal
 
 from bench.errors import InputError, unknown
 
-ROLES = ("user", "item", "time", "label", "category", "utc_offset", "feature")
+ROLES = ("user", "item", "time", "label", "category", "utc_offset", "feature", "view")
 REPEATABLE = ("label", "feature")
 NO_COLUMN = "none"
 
@@ -25,6 +25,11 @@ class ReadOptions:
     rating_scale: Literal["auto", "5", "10"] = "auto"
     bad_rows: Literal["stop", "drop"] = "stop"
     fractions: Literal["keep", "drop"] = "keep"
+    placeholder_ids: Literal["keep", "drop"] = "keep"
+    rating_zero: Literal["auto", "unrated", "lowest"] = "auto"
+    label_window: float = 0.0
+    """Seconds after an event within which its label is decided."""
+    query: str = ""
 
 
 def parse_columns(text: str) -> Columns:

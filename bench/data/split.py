@@ -6,10 +6,11 @@ from typing import Literal
 
 import numpy as np
 
-from bench.data.clock import DAY
+from bench.data.clock import DAY, MICRO
 from bench.data.cuts import DEFAULT_CUTS, cut_times, rolling_cuts
 from bench.data.events import EventLog, ranges
 from bench.data.features import Scaling, fit_scalings, scaled
+from bench.data.item_rates import FOLDS, item_rates
 from bench.data.training_events import TrainingEvents
 
 Part = Literal["train", "valid", "test"]
@@ -36,6 +37,10 @@ class Split:
     """Likewise, so that a placebo changes an encoding's input and not its scale."""
     page_time: np.ndarray | None = None
     """Where a placebo has moved the events or their times: the `ticks` that each truly had."""
+    cuts: tuple[int, ...] = ()
+    """When validation and test begin, and test ends if the log goes on. Not for leave-one-out."""
+    closed_ends: tuple[np.ndarray, ...] | None = None
+    """For each part and user, the index after the last event whose label window closes in it."""
 
     @classmethod
     def of(cls, log: EventLog, kind: SplitKind = "time", cuts: str = DEFAULT_CUTS) -> "Split":
@@ -43,16 +48,44 @@ class Split:
         if kind == "leave-one-out":
             held_out = ends - starts >= 3
             return cls(log, kind, ends - 2 * held_out, ends - held_out, ends)
-        train_end, valid_end = (_ends_before(log, time) for time in cut_times(log, cuts))
-        return cls(log, kind, train_end, valid_end, ends)
+        times = tuple(cut_times(log, cuts))
+        train_end, valid_end = (_ends_before(log, time) for time in times)
+        return cls(log, kind, train_end, valid_end, ends, cuts=times)
 
     @classmethod
     def rolling(cls, log: EventLog, origins: int, horizon: float) -> "list[Split]":
         """One per origin, oldest first. No event is a target of two."""
-        ends = [_ends_before(log, time) for time in rolling_cuts(log, origins, horizon)]
-        ends.append(log.offsets[1:])
-        triples = zip(ends[0::2], ends[1::2], ends[2::2], strict=False)
-        return [cls(log, "rolling", train, valid, test) for train, valid, test in triples]
+        times = rolling_cuts(log, origins, horizon)
+        ends = [*(_ends_before(log, time) for time in times), log.offsets[1:]]
+        return [
+            cls(
+                log, "rolling", ends[at], ends[at + 1], ends[at + 2], cuts=tuple(times[at : at + 3])
+            )
+            for at in range(0, len(times), 2)
+        ]
+
+    def awaiting_labels(self) -> "Split":
+        """A label is seen only once its window has closed, and is a target only in the part in
+        which it does."""
+        log = self.log
+        if log.label_times is None:
+            return self
+        starts, end = log.offsets[:-1], int(log.label_times[1])
+        micros = log.time * MICRO + (0 if log.microsecond is None else log.microsecond)
+        user = np.arange(log.users).repeat(np.diff(log.offsets))
+        limits: list[np.ndarray | int] = [cut * MICRO for cut in self.cuts]
+        if not self.cuts:  # each user's own next part
+            for later in (self.train_end, self.valid_end):
+                limits.append(
+                    np.where(later < self.test_end, micros[later.clip(max=len(log) - 1)], end + 1)[
+                        user
+                    ]
+                )
+        closed = []
+        for part, limit in zip(PARTS, [*limits, end + 1], strict=False):
+            counts = np.add.reduceat(micros + log.label_window < limit, starts, dtype=np.int32)
+            closed.append((starts + counts).clip(*self.bounds(part)))
+        return replace(self, closed_ends=tuple(closed))
 
     def hiding_ties(self) -> "Split":
         """Leave-one-out then holds out whole pages, or training would see a target's page."""
@@ -69,7 +102,8 @@ class Split:
     def bounds(self, part: Part) -> tuple[np.ndarray, np.ndarray]:
         """Per user, the first event of the part and the one after its last."""
         edges = (self.log.offsets[:-1], self.train_end, self.valid_end, self.test_end)
-        return edges[PARTS.index(part)], edges[PARTS.index(part) + 1]
+        at = PARTS.index(part)
+        return edges[at], self.closed_ends[at] if self.closed_ends else edges[at + 1]
 
     @cached_property
     def starts_page(self) -> np.ndarray:
@@ -86,7 +120,22 @@ class Split:
 
     def visible_end(self, events: np.ndarray) -> np.ndarray:
         """For each event, the index after the last one of its user whose labels it may see."""
+        if self.closed_ends:
+            return np.asarray(self._closed_before[events])
         return self._page_start[events] if self.hides_ties else events
+
+    @cached_property
+    def _closed_before(self) -> np.ndarray:
+        """The true times decide."""
+        log = self.log
+        ticks = log.ticks if self.page_time is None else self.page_time
+        micros = ticks * (MICRO if log.microsecond is None else 1)
+        moments = np.unique(micros)
+        first_key = np.arange(log.users).repeat(np.diff(log.offsets)) * len(moments)
+        keys, earlier = (
+            first_key + moments.searchsorted(micros - back) for back in (0, log.label_window)
+        )
+        return np.asarray(keys.searchsorted(earlier))
 
     def events(self, part: Part) -> np.ndarray:
         return ranges(*self.bounds(part))
@@ -118,6 +167,15 @@ class Split:
         """The events' items, from 1; 0 for an item that training has not seen."""
         numbers: np.ndarray = self.item_numbers[self.log.item[events]]
         return numbers
+
+    @cached_property
+    def item_rates(self) -> np.ndarray:
+        """`[items + 1, labels]`, from all the training events."""
+        training = self.training_events
+        rates: np.ndarray = item_rates(
+            training.item, training.labels, 0 * training.user, self.items
+        )[FOLDS]
+        return rates
 
     @cached_property
     def category_numbers(self) -> np.ndarray:

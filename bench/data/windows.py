@@ -48,16 +48,29 @@ def training_windows(split: Split, ahead: int, size: int, rng: np.random.Generat
 
 def evaluation_windows(split: Split, part: Part, ahead: int, size: int) -> Windows:
     """Every target of the part once, with at least half a window of history or all that it has."""
-    origin = split.log.offsets[:-1]
-    starts, ends = split.bounds(part)
-    starts = np.maximum(origin, starts - ahead)
-    ends = np.maximum(starts, ends - ahead)
-    # The fewer targets a window scores, the more history each has. It scores what a usual user has.
-    usual = -(-int((ends - starts).sum()) // max(1, int((ends > starts).sum())))
-    stride = max(1, min(usual, size // 2))
+    starts, ends = _scored_steps(split, part, ahead)
+    stride = evaluation_stride(split, part, ahead, size)
     user, first = _steps(starts, ends, stride)
-    start = np.maximum(origin[user], first + stride - size)
+    start = np.maximum(split.log.offsets[user], first + stride - size)
     return Windows(start, np.minimum(first + stride, ends[user]) - start, first - start)
+
+
+def evaluation_stride(split: Split, part: Part, ahead: int, size: int) -> int:
+    """The fewer targets a window scores, the more history each has. It scores a usual user's."""
+    starts, ends = _scored_steps(split, part, ahead)
+    usual = -(-int((ends - starts).sum()) // max(1, int((ends > starts).sum())))
+    return max(1, min(usual, size // 2))
+
+
+def window_start(step: int, first_scored: int, stride: int, size: int) -> int:
+    """Of the evaluation window that scores one step of one history."""
+    return max(0, step - (step - first_scored) % stride + stride - size)
+
+
+def _scored_steps(split: Split, part: Part, ahead: int) -> tuple[np.ndarray, np.ndarray]:
+    starts, ends = split.bounds(part)
+    starts = np.maximum(split.log.offsets[:-1], starts - ahead)
+    return starts, np.maximum(starts, ends - ahead)
 
 
 def _steps(starts: np.ndarray, ends: np.ndarray, stride: int) -> tuple[np.ndarray, np.ndarray]:

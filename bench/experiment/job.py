@@ -143,7 +143,7 @@ def _train(
         undertrained |= trainer.is_undertrained
         if not spec.trial:
             record = replace(record, encoding_state=_state_of(trainer.model.encoding))
-            predictions.append(_test(trainer))
+            predictions.append(trainer.test())
 
     encoding = trainer.model.encoding
     record = replace(
@@ -178,11 +178,3 @@ def _state_of(encoding: Encoding) -> dict[str, np.ndarray]:
         for name, value in encoding.state_dict().items()
         if isinstance(value, torch.Tensor)
     }
-
-
-def _test(trainer: Trainer) -> np.ndarray:
-    settings = trainer.settings
-    length = settings.test_length or settings.max_length
-    if length > settings.max_length:
-        trainer.model.encoding.stretch(length / settings.max_length)
-    return trainer.predict("test", length)[1]

@@ -14,7 +14,9 @@ def origin_tasks(log: EventLog, task: str, settings: Settings) -> list[Task]:
     # Next-item is given no labels, and the order of a page is all that it has to go by.
     hides_ties = settings.tied_labels == "hidden" and not cls.ahead
     keep_span = settings.placebo_span == "true"
-    splits = (split.hiding_ties() if hides_ties else split for split in settings.splits_of(log))
+    splits = [split.hiding_ties() if hides_ties else split for split in settings.splits_of(log)]
+    if not cls.ahead:
+        splits = [split.awaiting_labels() for split in splits]
     return [cls(with_placebo(split, settings.placebo, keep_span)) for split in splits]
 
 

@@ -140,9 +140,8 @@ class Trainer:
     def batch(self, windows: Windows) -> Batch:
         request_time = self.settings.query_time == "request"
         task = self.task
-        return make_batch(
-            task.split, windows, task.ahead, request_time, self.device, self.model.counted(task)
-        )
+        counted = self.model.counted(task, self.model.training)
+        return make_batch(task.split, windows, task.ahead, request_time, self.device, counted)
 
     def step(self, batch: Batch, usual_targets: float) -> Tensor:
         """Dividing by the usual count, not this batch's, weighs short and long windows alike."""
@@ -228,6 +227,13 @@ class Trainer:
                 predictions.append(task.predict(self.model, batch))
         order = np.concatenate(events).argsort()
         return np.concatenate(events)[order], np.concatenate(predictions)[order]
+
+    def test(self) -> np.ndarray:
+        """Predictions for the test targets, on windows of `test_length` if that is set."""
+        length = self.settings.test_length or self.settings.max_length
+        if length > self.settings.max_length:
+            self.model.encoding.stretch(length / self.settings.max_length)
+        return self.predict("test", length)[1]
 
     @property
     def ran_out_of_patience(self) -> bool:

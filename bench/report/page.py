@@ -62,7 +62,7 @@ def write_page(tables: Tables, out: Path) -> None:
     source = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
     template = jinja2.Environment(autoescape=True, trim_blocks=True).from_string(source)
     page = template.render(
-        cards=list(map(_card, advice)),
+        cards=[_card(each) for each in sorted(advice, key=_fullest_first)],
         sections=_sections(tables, boards),
         picture_uri=picture_uri,
         commands=[f"{recipe.command_line} --out NEW" for recipe in recipes(tables)],
@@ -74,6 +74,10 @@ def write_page(tables: Tables, out: Path) -> None:
         for probe in tables.probes
     }
     write_files(numbers | {"report.html": page}, out)
+
+
+def _fullest_first(advice: Advice) -> tuple[bool, bool]:
+    return advice.board.name.synthetic, advice.stage == "unplanned" and not advice.placebo
 
 
 def _card(advice: Advice) -> Card:

@@ -110,6 +110,8 @@ def _data(asked: list[Asked]) -> dict[str, Any]:
         options["datasets"] = {setup.data.name: source.location}
     if source.columns:
         options["columns"] = source.columns
+    if source.query:
+        options["query"] = source.query
     return options | {
         "fingerprint": setup.data.fingerprint,
         "tasks": [setup.task],

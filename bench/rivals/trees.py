@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from bench.data.clock import DAY, FIRST_MONDAY, HOUR, WEEK, phase
-from bench.data.item_rates import FOLDS
+from bench.data.item_rates import FOLDS, overall_rates
 from bench.tasks.histories import PAIR_PRIOR, USER_PRIOR, Histories
 from bench.tasks.rival import Events, Rival, register_rival
 
@@ -25,7 +25,7 @@ class Trees(Rival):
 
     def __init__(self, events: Events) -> None:
         super().__init__(events)
-        self.overall = (events.labels[events.train].sum(axis=0) + 0.5) / (len(events.train) + 1)
+        self.overall = overall_rates(events.labels[events.train])
         train, valid = self._sample(events.train), self._sample(events.valid)
         x, x_valid = self.features(train), self.features(valid)
         self.varies = np.nanmax(x, axis=0, initial=-np.inf) > -np.inf  # it is not all NaN

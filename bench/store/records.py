@@ -76,6 +76,7 @@ class Source:
     columns: str = ""
     is_known: bool = True
     """False where record format 1 left only the name to go by."""
+    query: str = ""
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from torch import Tensor
 from bench.data.clock import clock_features
 from bench.data.split import Split
 from bench.data.windows import Windows
+from bench.model.timestamps import is_captured
 from bench.model.tokens import Tokens
 
 
@@ -40,7 +41,8 @@ class Batch:
     def at_targets(self, x: Tensor) -> Tensor:
         """`[B, S, ...]` to `[T, ...]`."""
         flat = x.flatten(0, 1)
-        return flat if len(self.scored) == len(flat) else flat.index_select(0, self.scored)
+        is_all = not is_captured() and len(self.scored) == len(flat)
+        return flat if is_all else flat.index_select(0, self.scored)
 
 
 def make_batch(

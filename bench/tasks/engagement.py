@@ -19,7 +19,7 @@ from bench.tasks.batch import Batch
 from bench.tasks.histories import PAIR_PRIOR, USER_PRIOR, Histories
 from bench.tasks.metrics import Measure, Metric, mean_of, require_finite
 from bench.tasks.rival import Events, Rival
-from bench.tasks.task import Model, Task
+from bench.tasks.task import Model, Task, TrainingFacts
 
 UNKNOWN_ITEM_RATE = 0.1
 """Items are hidden this often in training, so that the unknown item's embedding is learned."""
@@ -39,15 +39,30 @@ def head_of(shape: Architecture, labels: int) -> nn.Module:
     return nn.Sequential(*layers, Linear(widths[-1], labels))
 
 
+def count_features(
+    rate: np.ndarray, of_user: tuple[np.ndarray, np.ndarray], of_pair: tuple[np.ndarray, np.ndarray]
+) -> np.ndarray:
+    """`[events, 2 + 3 · labels]`: the logit of the item's rate; then, for the user and for the pair
+    of both, the events so far and their labels' summed excess over their items' rates."""
+    columns = [np.log(rate / (1 - rate))]
+    for (count, excess), prior in ((of_user, USER_PRIOR), (of_pair, PAIR_PRIOR)):
+        columns += [np.log1p(count) / 4, 4 * excess / (count + prior)]
+    return np.hstack(columns, dtype=np.float32)
+
+
 class EngagementModel(Model):
     """After the paper's AttnMVP: actions enter through values only, so no event sees its own."""
 
     def __init__(
-        self, task: "Engagement", shape: Architecture, backbone: type[Backbone], encoding: Encoding
+        self,
+        facts: TrainingFacts,
+        shape: Architecture,
+        backbone: type[Backbone],
+        encoding: Encoding,
     ) -> None:
         super().__init__()
-        rates = torch.tensor(task.training_rates(), dtype=torch.float32)
-        self.items = nn.Embedding(task.split.items + 1, shape.width)
+        rates = torch.tensor(facts.label_rates, dtype=torch.float32)
+        self.items = nn.Embedding(len(facts.item_counts) + 1, shape.width)
         nn.init.normal_(self.items.weight, std=0.05)
         self.actions = Linear(len(rates), shape.width, bias=False)
         self.backbone = backbone(shape)
@@ -103,31 +118,31 @@ class Engagement(Task):
     def targets(self, part: Part) -> np.ndarray:
         return self.split.events(part)
 
-    def training_rates(self) -> np.ndarray:
-        labels = self.split.in_training(self.split.log.labels)
-        rates: np.ndarray = (labels.sum(axis=0) + 0.5) / (len(labels) + 1)
-        return rates
+    def counted(self, training: bool) -> np.ndarray:
+        """Outside training, earlier events too have their items' whole rates, as when serving."""
+        return self._counted[0 if training else 1]
 
     @cached_property
-    def counts(self) -> np.ndarray:
-        """`[events, 2 + 3 · labels]`: the logit of the item's rate; then, for the user and for
-        the pair of both, the events so far and their labels' excess over their items' rates."""
+    def _counted(self) -> list[np.ndarray]:
         events = Events.of(self.split, self.targets("valid"), True, False)
-        rate = events.item_rate
-        histories = Histories(events, np.arange(len(rate)))
-        columns = [np.log(rate / (1 - rate))]
-        for runs, prior in ((histories.of_user, USER_PRIOR), (histories.of_pair, PAIR_PRIOR)):
-            columns += [
-                np.log1p(runs.count) / 4,
-                4 * runs.sum(events.labels - rate) / (runs.count + prior),
-            ]
-        return np.hstack(columns, dtype=np.float32)
+        histories = Histories(events, np.arange(len(events.item)))
+        both = histories.of_user, histories.of_pair
+        return [
+            count_features(rate, *((runs.count, runs.sum(events.labels - rate)) for runs in both))
+            for rate in (events.item_rate, self.split.item_rates[events.item])
+        ]
 
-    def model(
-        self, shape: Architecture, backbone: type[Backbone], encoding: Encoding, negatives: int = 0
+    @classmethod
+    def build(
+        cls,
+        facts: TrainingFacts,
+        shape: Architecture,
+        backbone: type[Backbone],
+        encoding: Encoding,
+        negatives: int = 0,
     ) -> Model:
         shape = replace(shape, has_actions=True)
-        model: Model = self.model_class(backbone)(self, shape, backbone, encoding)
+        model: Model = cls.model_class(backbone)(facts, shape, backbone, encoding)
         return model
 
     def predict(self, model: Model, batch: Batch) -> np.ndarray:

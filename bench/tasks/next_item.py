@@ -17,7 +17,7 @@ from bench.tasks.batch import Batch
 from bench.tasks.metrics import Measure, Metric, require_finite
 from bench.tasks.rival import Rival
 from bench.tasks.softmax import full_cross_entropy, rows_per_chunk, sampled_cross_entropy
-from bench.tasks.task import Model, Task
+from bench.tasks.task import Model, Task, TrainingFacts
 
 RARE_REPEATS = 0.01
 """Seen items are excluded where fewer training events than this share repeat a user's item."""
@@ -28,14 +28,14 @@ class NextItemModel(Model):
 
     def __init__(
         self,
-        task: "NextItem",
+        facts: TrainingFacts,
         shape: Architecture,
         backbone: type[Backbone],
         encoding: Encoding,
         negatives: int,
     ) -> None:
         super().__init__()
-        counts = torch.from_numpy(task.counts)
+        counts = torch.from_numpy(facts.item_counts)
         self.negatives = negatives
         self.items = nn.Embedding(len(counts) + 1, shape.width)
         nn.init.normal_(self.items.weight, std=0.02)
@@ -76,6 +76,9 @@ class NextItemModel(Model):
         state, catalogue = self(batch).float(), self.catalogue
         return lambda rows: state[rows] @ catalogue.T
 
+    def as_probabilities(self, scores: Tensor) -> Tensor:
+        return scores.softmax(-1)
+
 
 class NextItem(Task):
     name = "next-item"
@@ -88,19 +91,21 @@ class NextItem(Task):
         return events if part == "train" else events[self.split.item(events) > 0]
 
     @cached_property
-    def counts(self) -> np.ndarray:
-        return np.bincount(self.split.training_events.item)[1:]
-
-    @cached_property
     def excludes_seen(self) -> bool:
         training = self.split.training_events
         pairs = np.sort(training.user.astype(np.int64) * (self.split.items + 1) + training.item)
         return bool((pairs[1:] == pairs[:-1]).sum() < RARE_REPEATS * len(pairs))
 
-    def model(
-        self, shape: Architecture, backbone: type[Backbone], encoding: Encoding, negatives: int = 0
+    @classmethod
+    def build(
+        cls,
+        facts: TrainingFacts,
+        shape: Architecture,
+        backbone: type[Backbone],
+        encoding: Encoding,
+        negatives: int = 0,
     ) -> Model:
-        model: Model = self.model_class(backbone)(self, shape, backbone, encoding, negatives)
+        model: Model = cls.model_class(backbone)(facts, shape, backbone, encoding, negatives)
         return model
 
     def predict(self, model: Model, batch: Batch) -> np.ndarray:

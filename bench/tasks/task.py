@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from bench.data.clock import DAY, HOUR, MINUTE
 from bench.data.events import USER_BUCKETS
+from bench.data.item_rates import overall_rates
 from bench.data.split import PARTS, Part, Split
 from bench.model.attention import Attention
 from bench.model.backbone import Architecture, Backbone
@@ -39,9 +40,20 @@ class Scores:
     notes: list[str] = field(default_factory=list)
 
 
+@dataclass(frozen=True)
+class TrainingFacts:
+    """All that building a model needs to know of the training events."""
+
+    item_counts: np.ndarray
+    """Entry i is item i + 1's."""
+    label_rates: np.ndarray
+    excludes_seen: bool
+
+
 class Model(nn.Module, ABC):
     encoding: Encoding
     backbone: Backbone
+    reads_counts: ClassVar[bool] = False
 
     @classmethod
     def extra_passes(cls, task: "Task") -> int:
@@ -49,9 +61,10 @@ class Model(nn.Module, ABC):
         return 0
 
     @classmethod
-    def counted(cls, task: Any) -> np.ndarray | None:
+    def counted(cls, task: Any, training: bool) -> np.ndarray | None:
         """`[events, features]` for `Batch.counted`."""
-        return None
+        counts: np.ndarray | None = task.counted(training) if cls.reads_counts else None
+        return counts
 
     def attention(self, batch: Batch) -> Attention:
         shape = self.backbone.shape
@@ -84,8 +97,9 @@ class Task(ABC):
         """Those that every run gets, the primary one first."""
         return [metric_named(name) for name in TASKS[self.name].metrics]
 
-    def model_class(self, backbone: type[Backbone]) -> Any:
-        return backbone.task_models.get(self.name, self.plain_model)
+    @classmethod
+    def model_class(cls, backbone: type[Backbone]) -> Any:
+        return backbone.task_models.get(cls.name, cls.plain_model)
 
     @property
     def excludes_seen(self) -> bool:
@@ -105,9 +119,23 @@ class Task(ABC):
     def targets(self, part: Part) -> np.ndarray:
         """The events of a part that are scored."""
 
-    @abstractmethod
     def model(
         self, shape: Architecture, backbone: type[Backbone], encoding: Encoding, negatives: int = 0
+    ) -> Model:
+        training = self.split.training_events
+        counts, rates = np.bincount(training.item)[1:], overall_rates(training.labels)
+        facts = TrainingFacts(counts, rates, self.excludes_seen)
+        return self.build(facts, shape, backbone, encoding, negatives)
+
+    @classmethod
+    @abstractmethod
+    def build(
+        cls,
+        facts: TrainingFacts,
+        shape: Architecture,
+        backbone: type[Backbone],
+        encoding: Encoding,
+        negatives: int = 0,
     ) -> Model: ...
 
     @abstractmethod

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from bench.analysis.leaderboard import Leaderboard
 from bench.analysis.tables import Tables
+from bench.data.dataset import DATASETS
 from bench.errors import InputError, UnavailableError
 from bench.grouping import grouped
 from bench.model.registry import ENCODINGS
@@ -85,7 +86,7 @@ class Published:
         baseline = board.row(board.baseline)
         assert baseline
         source = self._source_for(board)
-        is_file = source is not None and Path(source).is_file()
+        is_file = source is not None and source not in DATASETS.names() and Path(source).exists()
         encodings = self.encodings if baseline.is_rival else [board.baseline, *self.encodings]
         seeds = max(
             len(row.records) for row in board.encodings if row is baseline or baseline.is_rival
@@ -102,6 +103,7 @@ class Published:
             device=adopted.device if own.device == "auto" else own.device,
             plugin_texts=adopted.plugin_texts,
             columns=own.columns or adopted.columns,
+            query=own.query or adopted.query,
             settings={**adopted.settings, **own.settings},
             baseline=board.baseline,
             everything=False,

@@ -50,6 +50,7 @@ def run(
     settings: Mapping[str, object] | None = None,
     baseline: str = DEFAULT_BASELINE,
     rivals: str | Sequence[str] | None = None,
+    query: str = "",
 ) -> pd.DataFrame:
     """Do what `python -m bench run` does, and return the rows of `leaderboard.csv` that it touched.
 
@@ -72,6 +73,7 @@ def run(
         settings=settings,
         baseline=baseline,
         rivals=rivals,
+        query=query,
     )
     tables, outcome = _carry_out(given)
     lines = frames.leaderboard_lines(tables.leaderboards_of(outcome.plan.finals_record))

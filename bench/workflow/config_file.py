@@ -15,7 +15,7 @@ from bench.workflow.options import (
 from bench.workflow.study_file import parse_study
 from bench.workflow.toml_files import flatten, read_toml
 
-_TEXTS = ("out", "profile", "device", "scheduler", "baseline", "fingerprint")
+_TEXTS = ("out", "profile", "device", "scheduler", "baseline", "fingerprint", "query")
 _COUNTS = ("seeds", "trials", "jobs")
 _LISTS = ("datasets", "encodings", "rivals", "tasks", "plugin", "plugins", "columns", "set")
 _KINDS = dict.fromkeys(_TEXTS + _LISTS, str) | dict.fromkeys(_COUNTS, int) | {"all": bool}
@@ -31,7 +31,7 @@ def read_config(path: Path) -> Options:
 def options_from(saved: dict[str, Any], path: Path) -> Options:
     for key, value in saved.items():
         _check(path, key, value)
-    simple = ("profile", "device", "scheduler", "baseline", *_COUNTS)
+    simple = ("profile", "device", "scheduler", "baseline", "query", *_COUNTS)
     return Options(
         datasets=_datasets(saved.get("datasets", [])),
         encodings=split_names(saved.get("encodings", [])),

@@ -46,6 +46,7 @@ class Options:
     plugins: Sequence[str | Path] = ()
     plugin_texts: Sequence[Module] = ()
     columns: str = ""
+    query: str = ""
     settings: Mapping[str, object] = field(default_factory=dict)
     baseline: str | None = None
     everything: bool = False
@@ -64,7 +65,7 @@ def split_sources(values: Sequence[str]) -> list[str]:
     """The same for data sets, except that a file's path may have a comma in it."""
     sources = []
     for value in values:
-        is_file = len(value) < 256 and Path(value).is_file()
+        is_file = len(value) < 256 and Path(value).exists()
         sources += [value] if is_file else split_names(value)
     return sources
 

@@ -8,7 +8,7 @@ from typing import Any, Literal, get_args, get_origin, get_type_hints
 from zoneinfo import ZoneInfo, available_timezones
 
 from bench.data.cuts import parse_cuts
-from bench.data.options import ReadOptions
+from bench.data.options import ReadOptions, parse_columns
 from bench.errors import InputError, unknown
 from bench.store.settings import Settings
 
@@ -25,7 +25,7 @@ class Overrides:
         parsed = cls()
         settings = get_type_hints(Settings)
         reading = get_type_hints(ReadOptions) | {"min_events": int}
-        del reading["columns"]
+        del reading["columns"], reading["query"]
         for key, value in values.items():
             if "." in key:
                 encoding, _, option = key.rpartition(".")
@@ -42,7 +42,12 @@ class Overrides:
             parse_cuts(parsed.settings["cuts"])
         if zone := parsed.reading.get("timezone"):
             _check_zone(zone)
+        if not 0 <= parsed.reading.get("label_window", 0) < 1e10:
+            raise InputError("label_window must be a number of seconds, 0 or more.")
         return parsed
+
+    def read_options(self, columns: str, query: str) -> ReadOptions:
+        return ReadOptions(parse_columns(columns), query=query, **self.reading)
 
 
 def _check_zone(zone: str) -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from bench.data.cuts import canonical_cuts
 from bench.data.dataset import DATASETS, LAYOUTS
 from bench.data.load import Data, load
-from bench.data.options import ReadOptions, parse_columns
+from bench.data.options import ReadOptions
 from bench.data.split import Split
 from bench.defaults import DEFAULT_BASELINE, profile_named
 from bench.errors import InputError, UnavailableError
@@ -116,7 +116,7 @@ class _Arm:
         self.warnings: list[str] = []
         self.overrides = Overrides.parse(options.settings)
         self.settings = settings_for(options, self.overrides)
-        self.reading = ReadOptions(parse_columns(options.columns), **self.overrides.reading)
+        self.reading = self.overrides.read_options(options.columns, options.query)
         self.tasks = tasks_for(options)
         self.encodings = tuple(encodings_for(options, self.overrides))
         self.rivals = {task: tuple(rivals_in(options, task)) for task in self.tasks}
@@ -146,6 +146,8 @@ class _Arm:
         unfit_for = data.dataset.unfit_for if data.dataset else {}
         if task in unfit_for and not (self.options.tasks and self.options.datasets):
             return unfit_for[task]
+        if data.log.label_window and self.settings.placebo == "order" and task == "engagement":
+            return "placebo=order would show labels before their label_window has closed"
         if warning := dropped_targets_warning(data, task, self.settings):
             self.warnings.append(warning)
         obstacles = (origin.obstacle() for origin in origins)
@@ -171,7 +173,7 @@ class _Arm:
                 continue
             seen.add((data.name, data.origin))
             _check_fingerprint(options, data)
-            yield Source(_location(given, data), options.columns), data
+            yield Source(_location(given, data), options.columns, query=options.query), data
 
     def _load(self, given: "DataSource", name: str) -> Data:
         """A recipe of record format 1 has the fingerprint of times that were cut to seconds."""

@@ -106,7 +106,9 @@ def test_a_clean_file_gives_its_events(saved):
 
 @pytest.mark.parametrize("form", SAVED_AS)
 def test_a_file_as_people_save_it_gives_the_same_events(saved, form):
-    assert read(saved(SAVED_AS[form])).fingerprint == read(FRAME).fingerprint
+    minutes = {"utc offsets": {"utc_offset": 330}, "negative offsets": {"utc_offset": -480}}
+    wanted = read(FRAME.assign(**minutes.get(form, {})))
+    assert read(saved(SAVED_AS[form])).fingerprint == wanted.fingerprint
 
 
 @pytest.mark.parametrize("form", ["text over two lines", "empty rows", "crlf", "all quoted"])

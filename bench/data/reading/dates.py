@@ -1,5 +1,6 @@
 """Dates written as text."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,6 +21,7 @@ _NAME = r"(?P<name>[a-z]{3,9})\.?"
 _DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?"
 _SPELLINGS = (
     r"(?P<year>\d{4})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)" + _CLOCK,
+    r"(?P<year>\d{4})-(?P<month>\d\d?)-(?P<day>\d\d?)[t ](?P<hour>\d\d?)" + _ZONE,
     r"(?P<first>\d\d?)[-/.](?P<other>\d\d?)[-/.](?P<year>\d{4}|\d\d)" + _CLOCK,
     _WEEKDAY + _DAY + "[ /-]" + _NAME + r",?[ /-](?P<year>\d{4}|\d\d)" + _CLOCK,
     _WEEKDAY + _NAME + " +" + _DAY + r",? (?P<year>\d{4})" + _CLOCK,
@@ -44,6 +46,8 @@ class Dates:
     """`[3, rows]`: whether that reading is a real date."""
     zoned: np.ndarray
     """Whether the value states its UTC offset, which `micros` has then been corrected by."""
+    offset: np.ndarray
+    """That offset, in seconds."""
 
 
 def parse_dates(text: pa.Array) -> Dates:
@@ -51,6 +55,7 @@ def parse_dates(text: pa.Array) -> Dates:
         np.zeros((3, len(text)), np.int64),
         np.zeros((3, len(text)), bool),
         np.zeros(len(text), bool),
+        np.zeros(len(text), np.int32),
     )
     for zoned in (False, True):  # Arrow is much faster where every value is plain ISO 8601
         try:
@@ -58,6 +63,11 @@ def parse_dates(text: pa.Array) -> Dates:
         except pa.ArrowInvalid:
             continue
         dates.micros[:], dates.valid[:], dates.zoned[:] = parsed.cast(pa.int64()), True, zoned
+        if zoned:
+            ends = pc.dictionary_encode(pc.utf8_slice_codeunits(text, -6))
+            dates.offset[:] = np.array(list(map(_offset_of, ends.dictionary.to_pylist())))[
+                ends.indices
+            ]
         return dates
 
     text = pc.replace_substring_regex(pc.utf8_lower(text), r"\pZ", " ")
@@ -70,8 +80,14 @@ def parse_dates(text: pa.Array) -> Dates:
             dates.micros[:, rows[matched]] = found.micros
             dates.valid[:, rows[matched]] = found.valid
             dates.zoned[rows[matched]] = found.zoned
+            dates.offset[rows[matched]] = found.offset
             rows, text = rows[~matched], text.filter(~matched)
     return dates
+
+
+def _offset_of(end: str) -> int:
+    found = re.search(r"([+-])(\d\d):?(\d\d)?$", end)
+    return int(f"{found[1]}1") * (int(found[2]) * 3600 + int(found[3] or 0) * 60) if found else 0
 
 
 def _assemble(parts: pa.StructArray) -> Dates:
@@ -115,4 +131,5 @@ def _assemble(parts: pa.StructArray) -> Dates:
     valid = valid & (first_day + day <= next_first_day)
     seconds = (first_day + day - 1) * DAY + (hour * 60 + minute - offset) * 60 + second
     fraction = np.asarray(pc.utf8_rpad(text("fraction"), 6, "0").cast(pa.int64()))
-    return Dates(seconds * MICRO + fraction, valid, ~(equals("utc", "") & equals("sign", "")))
+    zoned = ~(equals("utc", "") & equals("sign", ""))
+    return Dates(seconds * MICRO + fraction, valid, zoned, offset * 60)

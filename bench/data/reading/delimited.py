@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from itertools import chain, islice, tee
 from pathlib import Path
 from typing import Any
 
@@ -37,8 +37,16 @@ class DelimitedTable(Table):
         if not filled:
             raise InputError(f"{path} is empty. Export the events again.")
 
-        self.titles = 0
+        self.titles = self.unnamed = 0
         self.has_header = True
+        self._find_header(head, filled, columns)
+        first_rows = [_split(line, self.separator) for line in head[self.skip :] if line.strip()]
+        self.example = dict(zip(self.names, first_rows[0] if first_rows else (), strict=False))
+        widths = {len(row) for row in first_rows}
+        if len(first_rows) > 1 and len(widths) == 1 and first_rows[0][-1].strip():
+            self.unnamed = max(0, widths.pop() - len(self.names))
+
+    def _find_header(self, head: list[str], filled: list[int], columns: Columns) -> None:
         scored = (
             (header_score(_split(head[index], separator), columns), separator != " ", -index, -rank)
             for index in filled
@@ -51,6 +59,10 @@ class DelimitedTable(Table):
             self.titles = sum(each < -index for each in filled)
             return
 
+        self.titles = next(
+            (n for n, i in enumerate(filled) if not re.match(r"[%#]+\s", head[i])), 0
+        )
+        filled = filled[self.titles :]
         first = head[filled[0]]
         commonest = max(_SEPARATORS[:-1], key=first.count)
         self.separator = commonest if commonest in first else " "
@@ -58,14 +70,21 @@ class DelimitedTable(Table):
         self.skip = filled[0] + 1
         has_number = any(re.fullmatch(r"[-+]?\d[\d.,:]*", cell.strip()) for cell in self.names)
         if has_number or parse_dates(as_text(pa.array(self.names))).valid.any():
-            self.has_header, self.skip = False, 0
+            self.has_header, self.skip = False, filled[0] if self.titles else 0
             self.names = _headerless_names([_split(head[i], self.separator) for i in filled])
 
     def blocks(self, wanted: list[int], problems: Problems) -> Iterator[Block]:
         if self.titles:
-            problems.note(f"Lines skipped above the header: {self.titles}.")
+            problems.note(f"Title or comment lines skipped: {self.titles}.")
         if not self.has_header:
             problems.note(f"No header: the columns are taken as {', '.join(self.names)}.")
+        # The last name may cover a list. If it is in use, its value may have been cut in two.
+        if wanted[-1] >= len(self.names) - 1:
+            self.unnamed = 0
+        if self.unnamed:
+            problems.note(
+                f"Every row has {self.unnamed} fields beyond the header's, which are unused."
+            )
         with open_text(self.path) as stream:
             for _ in range(self.skip):
                 read_line(stream, self.path)
@@ -89,7 +108,7 @@ class DelimitedTable(Table):
             text, separator = text.replace("::", _UNIT_SEPARATOR), _UNIT_SEPARATOR
         elif '"' in text and (text.count('"') % 2 or f'{separator} "' in text):
             return None
-        names = [str(index) for index in range(len(self.names))]
+        names = [str(index) for index in range(len(self.names) + self.unnamed)]
         try:
             table = pyarrow.csv.read_csv(
                 pa.BufferReader(text.encode()),
@@ -111,29 +130,55 @@ class DelimitedTable(Table):
     def _parse_carefully(
         self, source: Iterable[str], count: int, done: int, wanted: list[int], problems: Problems
     ) -> tuple[Block, int]:
-        reader = _reader(source, self.separator, strict=True)
-        width = len(self.names)
+        width = len(self.names) + self.unnamed
         named = max((i + 1 for i, name in enumerate(self.names) if name.strip()), default=0)
-        rows, numbers = [], []
-        while reader.line_num < count:
-            line = done + reader.line_num + 1
-            try:
-                cells = next(reader)
-            except csv.Error as error:
-                raise InputError(
-                    f"{self.path}, line {line}: a quotation mark is not closed or not doubled "
-                    f'({error}). Write a quotation mark inside a field as "".'
-                ) from error
+        least = width if self.unnamed else max(named, wanted[-1] + 1)
+        rows, numbers, last_line = [], [], done
+        for line, last_line, cells in self._records(source, count, done, width):  # noqa: B007
             if not "".join(cells).strip():
                 problems.empty_rows += 1
-            elif len(cells) < max(named, wanted[-1] + 1) or "".join(cells[width:]).strip():
+            elif len(cells) < least or "".join(cells[width:]).strip():
                 reason = f"does not have the {width} fields of the other lines"
                 fix = "quote fields that hold the separator"
                 problems.reject(f"line {line}", self.separator.join(cells), reason, fix)
             else:
                 rows.append([cells[index] for index in wanted])
                 numbers.append(line)
-        return text_block(rows, numbers, len(wanted)), reader.line_num
+        return text_block(rows, numbers, len(wanted)), last_line - done
+
+    def _records(
+        self, source: Iterable[str], count: int, done: int, width: int
+    ) -> Iterator[tuple[int, int, list[str]]]:
+        """Each with its first and last line. Tab-separated files are often written with no quoting,
+        so there a mark that would swallow whole rows is just a letter."""
+        source, as_written = tee(source)
+        reader = _reader(source, self.separator, strict=True)
+        while (before := reader.line_num) < count:
+            line, fault = done + before + 1, ""
+            try:
+                cells = next(reader)
+            except csv.Error as error:
+                cells, fault = [], str(error)
+            taken = list(islice(as_written, reader.line_num - before))
+            filled = [each for each in taken if each.strip()]
+            are_rows = (fault or len(filled) > 1) and all(
+                each.count(self.separator) == width - 1 for each in filled
+            )
+            if are_rows and self.separator == "\t":
+                for number, text in enumerate(taken, start=line):
+                    yield number, number, list(map(_unquoted, text.rstrip("\n").split("\t")))
+            elif fault or (are_rows and len(filled) > 2):
+                raise InputError(
+                    f"{self.path}, line {line}: a quotation mark is not closed or not doubled "
+                    f"({fault or 'it swallows whole rows'}). "
+                    'Write a quotation mark inside a field as "".'
+                )
+            else:
+                yield line, done + reader.line_num, cells
+
+
+def _unquoted(cell: str) -> str:
+    return cell[1:-1].replace('""', '"') if re.fullmatch(r'"([^"]|"")*"', cell) else cell
 
 
 def _reader(source: Iterable[str], separator: str, strict: bool) -> Any:

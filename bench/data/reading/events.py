@@ -1,24 +1,22 @@
 """Reading a file or a DataFrame into checked columns, in the file's order."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from bench.data.clock import MICRO
 from bench.data.options import ReadOptions
-from bench.data.reading.columns import assign_roles, describe_roles
-from bench.data.reading.delimited import DelimitedTable
+from bench.data.reading.columns import Roles, assign_roles, describe_roles, is_usual
 from bench.data.reading.features import FeatureColumn, read_feature
-from bench.data.reading.json_records import JsonTable
-from bench.data.reading.labels import Signal, numbers, read_signal
+from bench.data.reading.ids import read_ids
+from bench.data.reading.labels import Signal, numbers, of_type, read_signal
+from bench.data.reading.query import flattening
 from bench.data.reading.rows import Coded, Rows
-from bench.data.reading.streams import MAX_FILE_BYTES, first_bytes, open_text
 from bench.data.reading.table import Problems, Table
 from bench.data.reading.times import TimeColumn, utc_offsets
-from bench.data.reading.typed import FrameTable, ParquetTable
+from bench.data.reading.views import followed_within
 from bench.errors import InputError
 
 
@@ -35,39 +33,20 @@ class RawEvents:
     rows: int
     notes: list[str]
     features: list[FeatureColumn]
+    label_times: np.ndarray | None
     oracle: np.ndarray | None = None
-
-
-def open_table(source: Path | pd.DataFrame, options: ReadOptions) -> Table:
-    """The format is told from the content, never from the file's name."""
-    if isinstance(source, pd.DataFrame):
-        return FrameTable(source)
-    if source.stat().st_size > MAX_FILE_BYTES:
-        raise InputError(
-            f"{source} is over {MAX_FILE_BYTES >> 30} GiB, which is the limit. "
-            "Keep a sample of the users."
-        )
-    if first_bytes(source).startswith(b"PAR1"):
-        return ParquetTable(source)
-    with open_text(source) as stream:
-        start = "".join(stream.read(4096).split())
-    if start.startswith(("{", "[{", "[]")) or ('{"' in start and start.startswith(("//", "```"))):
-        return JsonTable(source, is_array=start.startswith("["))
-    return DelimitedTable(source, options.columns)
 
 
 def read_events(table: Table, name: str, options: ReadOptions) -> RawEvents:
     problems = Problems(name, drop=options.bad_rows == "drop")
-    roles = assign_roles(table.names, options.columns, name)
+    roles = _roles_of(table, name, options)
     single = roles.single
     problems.note(describe_roles(table.names, roles))
-    times = {single[role] for role in ("time", "time_of_day") if role in single}
-    others = {single.get("category"), single.get("utc_offset"), *roles.features}
-    if times & (others | {label.index for label in roles.labels}):
-        raise InputError("--columns gives the time column a second role. Choose another column.")
-    rows = Rows(table, roles.wanted, times, set(roles.features), problems)
+    for doubt in roles.doubts:
+        problems.warn(doubt)
+    rows = Rows(table, roles.wanted, set(roles.time), set(roles.features), problems)
     unparsed = problems.dropped.total()
-    time = TimeColumn(rows, single["time"], single.get("time_of_day"))
+    time = TimeColumn(rows, roles.time, is_named="time" in dict(options.columns))
 
     empty = time.blank()
     for coded in rows.coded.values():
@@ -77,36 +56,67 @@ def read_events(table: Table, name: str, options: ReadOptions) -> RawEvents:
     if empty.all():
         raise InputError(f"{name} has no events, only empty rows. Export it again.")
 
-    user, item = _ids(rows, single["user"]), _ids(rows, single["item"])
+    user, item = (read_ids(rows, single[role], options) for role in ("user", "item"))
+    if not rows.keep.any():
+        raise InputError(f"{name} has a placeholder id in every row. Choose other --columns.")
     stated = "utc_offset" in single and not options.timezone
     offset = _stated_offsets(rows, single["utc_offset"]) if stated else None
-    micros = time.parse(options, offset)
-    signals = [read_signal(rows, each, options, len(roles.labels) == 1) for each in roles.labels]
+    micros, written_offset = time.parse(options, offset)
+    window = round(options.label_window * MICRO)
+    label_times = np.array([window, micros.max(where=rows.keep, initial=0)]) if window else None
+
+    usable = rows.keep.copy()
+    if roles.view:
+        rows.keep &= of_type(rows, roles.view)
+        problems.note(
+            f"Rows that are no views, and only label them: {(usable & ~rows.keep).sum():,}."
+        )
+    signals = []
+    for label in roles.labels:
+        signal = read_signal(rows, label, options, len(roles.labels) == 1)
+        if roles.view and label.value is not None:
+            acted = usable & (signal.values > 0)
+            followed = followed_within(user, item, micros, rows.keep, acted, window)
+            signal = Signal(label.value.casefold(), followed, signal.labels)
+        signals.append(signal)
     features = [read_feature(rows, *each) for each in roles.features.items()]
     if options.timezone:
         offset = utc_offsets(np.where(rows.keep, micros, 0), options.timezone)
-    category = rows.coded[single["category"]] if "category" in single else None
-    count = int((~empty).sum()) + unparsed
     return RawEvents(
-        user, item, micros, signals, category, offset, rows.keep, count, problems.notes(), features
+        user=user,
+        item=item,
+        micros=micros,
+        signals=signals,
+        category=rows.coded[single["category"]] if "category" in single else None,
+        utc_offset=written_offset if offset is None else offset,
+        keep=rows.keep,
+        rows=int((~empty).sum()) + unparsed,
+        notes=problems.notes(),
+        features=features,
+        label_times=label_times,
     )
 
 
-def _ids(rows: Rows, column: int) -> Coded:
-    ids = rows.coded[column]
-    for pattern, reason in (
-        ("^$", "is a missing id"),
-        ("\n", "is an id that runs over several lines"),
-        (r"^\d[.,]\d{1,5}E\+\d\d$", "is an id that a spreadsheet has rounded"),
-        (r"^-?\d\.\d+e\+\d\d$", "is an id that a float column has rounded"),
-    ):
-        flagged = np.asarray(pc.match_substring_regex(ids.texts, pattern))
-        if flagged.any():
-            rows.reject(ids.where(flagged), column, ids.text, reason)
-    if pc.all(pc.match_substring_regex(ids.texts, r"^(\d+\.0)?$")).as_py():
-        rows.problems.note(f"Every {rows.name(column)!r} ends in .0, which is left off.")
-        return Coded(ids.codes, pc.replace_substring(ids.texts, ".0", ""))
-    return ids
+def _roles_of(table: Table, name: str, options: ReadOptions) -> Roles:
+    """Where rows are nested, a refusal shows the query that would read them."""
+    try:
+        roles = assign_roles(table.names, options.columns, name, table.example)
+        for index in (roles.single["user"], roles.single["item"], *roles.time):
+            value = table.example.get(table.names[index])
+            if isinstance(value, dict | list):
+                what = "objects" if isinstance(value, dict) else "lists"
+                raise InputError(f"{name}: the column {table.names[index]!r} holds {what}.")
+    except InputError as error:
+        named = {column for _, column in options.columns}
+        per_event = [each for each in table.names if is_usual(each) or each in named]
+        if options.query or not (option := flattening(table.example, per_event)):
+            raise
+        raise InputError(f"{error} One flat row per event is needed, as from {option}") from error
+    if roles.view and not options.label_window:
+        raise InputError(
+            "view= needs the seconds within which a label follows, as in --set label_window=1800."
+        )
+    return roles
 
 
 def _stated_offsets(rows: Rows, column: int) -> np.ndarray:

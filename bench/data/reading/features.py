@@ -25,7 +25,7 @@ class FeatureColumn:
 
 def read_feature(rows: Rows, column: int, as_category: bool) -> FeatureColumn:
     coded, name = rows.coded[column], rows.name(column)
-    texts = coded.texts
+    texts = coded.texts if as_category else pc.replace_substring(coded.texts, '"', "")
     missing = np.asarray(pc.match_substring_regex(texts, _MISSING))
     parts = pc.split_pattern_regex(pc.utf8_trim(texts, "[]() "), r"\s*[,;|\s]\s*")
     numeric = np.asarray(
@@ -34,7 +34,7 @@ def read_feature(rows: Rows, column: int, as_category: bool) -> FeatureColumn:
     filled = ~coded.where(missing) & rows.keep
     if as_category or (filled & ~coded.where(numeric)).sum() > _STRAY_SHARE * filled.sum():
         numbers = np.where(pc.equal(texts, ""), np.nan, np.arange(len(texts)))
-        feature = Feature(name, "category", values=texts.to_pylist())
+        feature = Feature(name, "category", values=coded.texts.to_pylist())
         return FeatureColumn(feature, numbers.astype(np.float32)[:, None], coded.codes)
 
     fix = f"read it as a category with --columns feature={name}:category"

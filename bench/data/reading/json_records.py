@@ -1,11 +1,13 @@
 """JSON Lines, or one JSON array of objects."""
 
 import json
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from bench.data.options import Columns
 from bench.data.reading.streams import lines, open_text
 from bench.data.reading.table import Block, Problems, Table, text_block
 from bench.errors import InputError
@@ -19,17 +21,29 @@ _decode = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str).d
 
 
 class JsonTable(Table):
-    def __init__(self, path: Path, is_array: bool) -> None:
+    def __init__(self, path: Path, is_array: bool, columns: Columns) -> None:
         self.path = path
         self.array = self._read_array() if is_array else None
         self.row_word = "record" if is_array else "line"
         names: dict[str, str] = {}
+        self.example = {}
         for _, record in islice(self._records(), _KEYS_WITHIN):
+            if isinstance(record, dict):
+                self.example = self.example or record
+            elif re.match(r"\{\s*u?'", str(record)) and not names:
+                raise InputError(
+                    f"{path} holds Python literals, with single quotes, and not JSON. Convert it "
+                    "with json.dumps(ast.literal_eval(line)) for each line."
+                )
             for key in record if isinstance(record, dict) else ():
                 names.setdefault(key.casefold(), key)
         if not names:
             raise InputError(f"{path} holds no JSON objects. Write one object per event and line.")
         self.names = list(names.values())
+        paths = (column for _, column in columns if column not in self.names)
+        self.names += dict.fromkeys(
+            each for each in paths if _value(self.example, each) is not None and "." in each
+        )
 
     def _read_array(self) -> Any:
         with open_text(self.path) as stream:
@@ -72,12 +86,18 @@ class JsonTable(Table):
             yield text_block(rows, numbers, len(wanted))
 
 
+def _value(record: Mapping[str, Any], key: str) -> Any:
+    """`key` may be a path, like `actor.id`."""
+    if key in record:
+        return record[key]
+    outer, _, inner = key.partition(".")
+    if inner and isinstance(record.get(outer), dict):
+        return _value(record[outer], inner)
+    return next((record[other] for other in record if other.casefold() == key.casefold()), None)
+
+
 def _text(record: dict[str, Any], key: str) -> str:
-    if key not in record:
-        key = next((other for other in record if other.casefold() == key.casefold()), key)
-    value = record.get(key)
+    value = _value(record, key)
     if isinstance(value, str):
         return value if value.isascii() else value.encode(errors="backslashreplace").decode()
-    if isinstance(value, list) and all(isinstance(each, str) for each in value):
-        return f"[{','.join(value)}]"
     return "" if value is None else json.dumps(value)

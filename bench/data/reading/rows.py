@@ -46,12 +46,21 @@ class Rows:
         self.problems = problems
         self._starts = [0]
         self._lines: list[Sequence[int]] = []
+        self._files: list[str] = []
         chunks: dict[int, list[pa.Array]] = {index: [] for index in wanted}
         for block in table.blocks(wanted, problems):
             if not len(block.lines):
                 continue
             for index, column in zip(wanted, block.columns, strict=True):
                 chunks[index].append(self._compact(column, index, index in times))
+            for index in times:
+                kinds = [_kind_of_time(each) for each in (chunks[index][0], chunks[index][-1])]
+                if kinds[0] != kinds[1]:
+                    raise InputError(
+                        f"{block.file}the column {self.name(index)!r} holds {kinds[1]}, but "
+                        f"{self._files[0]}it holds {kinds[0]}. Give them one layout."
+                    )
+            self._files.append(block.file)
             lines = block.lines
             self._lines.append(lines if isinstance(lines, range) else np.array(lines).data)
             self._starts.append(self._starts[-1] + len(lines))
@@ -60,6 +69,8 @@ class Rows:
                     f"{problems.source} has over {MAX_ROWS:,} rows, which is the limit. "
                     "Keep a sample of the users."
                 )
+        if not self._lines and problems.dropped:
+            raise InputError(f"{problems.source} has no usable row. {problems.notes()[-1]}")
         if not self._lines:
             raise InputError(f"{problems.source} has no events, only a header. Export it again.")
         self.keep = np.ones(self._starts[-1], bool)
@@ -82,7 +93,7 @@ class Rows:
         except pa.ArrowException as error:
             raise InputError(
                 f"{self.problems.source}: the column {self.name(index)!r} holds {column.type}. "
-                "Convert it to text or numbers."
+                "Convert it to text or numbers, or unpack it with --query."
             ) from error
         try:
             return column.cast(pa.int64())
@@ -95,7 +106,7 @@ class Rows:
     def place(self, row: int, column: int) -> str:
         block = bisect_right(self._starts, row) - 1
         line = self._lines[block][row - self._starts[block]]
-        return f"{self.table.row_word} {line}, column {self.name(column)!r}"
+        return f"{self._files[block]}{self.table.row_word} {line}, column {self.name(column)!r}"
 
     def reject(
         self, bad: np.ndarray, column: int, value: Callable[[int], str], reason: str, fix: str = ""
@@ -111,6 +122,12 @@ class Rows:
                     f"{self.problems.source} has no usable row: at {self.place(row, column)}, "
                     f"{value(row)!r} {reason}. Correct it{', or ' + fix if fix else ''}."
                 )
+
+
+def _kind_of_time(column: pa.Array) -> str:
+    if not pa.types.is_timestamp(column.type):
+        return "text or numbers"
+    return "datetimes with a zone" if column.type.tz else "datetimes with no zone"
 
 
 def as_text(column: pa.Array) -> pa.Array:

@@ -5,7 +5,6 @@ import codecs
 import gzip
 import io
 import lzma
-import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -16,10 +15,7 @@ import pyarrow as pa
 
 from bench.errors import InputError, describe
 
-MAX_FILE_BYTES = 64 << 30
 MAX_LINE = 16 << 20
-
-_ZIP = b"PK\x03\x04"
 
 
 def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
@@ -34,7 +30,7 @@ codecs.register_error("clockwise-latin-1", _as_windows_1252)
 
 @contextmanager
 def open_bytes(path: Path) -> Iterator[IO[bytes]]:
-    """The file's content, unpacked if its first bytes show gzip, bzip2, xz, zstd or zip."""
+    """The file's content, unpacked if its first bytes show gzip, bzip2, xz or zstd."""
     try:
         with ExitStack() as stack:
             stream: Any = stack.enter_context(path.open("rb"))
@@ -47,29 +43,12 @@ def open_bytes(path: Path) -> Iterator[IO[bytes]]:
                 stream = stack.enter_context(lzma.open(stream))
             elif magic.startswith(b"\x28\xb5\x2f\xfd"):
                 stream = pa.CompressedInputStream(stream, "zstd")
-            elif magic.startswith(_ZIP):
-                archive = stack.enter_context(zipfile.ZipFile(stream))
-                stream = archive.open(_events_member(archive, path))
             yield stream
-    except (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
+    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
         raise InputError(
             f"{path} cannot be read ({describe(error)}). If it is damaged or cut short, "
             "fetch or export it again."
         ) from error
-
-
-def _events_member(archive: zipfile.ZipFile, path: Path) -> zipfile.ZipInfo:
-    if {"[Content_Types].xml", "mimetype"} & set(archive.namelist()):
-        raise InputError(f"{path} is a spreadsheet. Save it as CSV, and pass that.")
-    files = [m for m in archive.infolist() if not m.is_dir() and "__MACOSX" not in m.filename]
-    if len(files) > 1:
-        ratings = ("u.data", "ratings.dat", "ratings.csv")
-        files = [m for m in files if Path(m.filename).name in ratings]
-    if len(files) != 1 or files[0].flag_bits & 1:
-        raise InputError(
-            f"{path} is encrypted or holds several files. Unpack it, and pass the one with events."
-        )
-    return files[0]
 
 
 def first_bytes(path: Path) -> bytes:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -15,6 +15,8 @@ class Block:
     columns: list[pa.Array]
     lines: Sequence[int]
     """Each row's line in the file."""
+    file: str = ""
+    """Among several, the words that name it before a line's number."""
 
 
 class Problems:
@@ -24,13 +26,14 @@ class Problems:
         self.source = source
         self.drop = drop
         self.empty_rows = 0
+        self.file = ""
         self.dropped: Counter[str] = Counter()
         self._first: dict[str, str] = {}
         self._notes: list[str] = []
 
     def reject(self, place: str, value: object, reason: str, fix: str = "", count: int = 1) -> None:
         shown = repr(value)
-        found = f"{place}: {shown if len(shown) < 80 else shown[:77] + '...'}"
+        found = f"{self.file}{place}: {shown if len(shown) < 80 else shown[:77] + '...'}"
         if not self.drop:
             others = f" ({count - 1:,} more rows like it)" if count > 1 else ""
             raise InputError(
@@ -41,7 +44,11 @@ class Problems:
         self._first.setdefault(reason, found)
 
     def note(self, text: str) -> None:
-        self._notes.append(text)
+        if text not in self._notes:
+            self._notes.append(text)
+
+    def warn(self, text: str) -> None:
+        self.note(f"Warning: {text}")
 
     def notes(self) -> list[str]:
         empty = [f"Empty rows skipped: {self.empty_rows:,}."] if self.empty_rows else []
@@ -55,6 +62,8 @@ class Problems:
 class Table(ABC):
     names: list[str]
     """The header. Without one, the publisher's column names, or else the columns' numbers."""
+    example: Mapping[str, object]
+    """The first row, by the columns' names."""
     row_word = "line"
 
     @abstractmethod

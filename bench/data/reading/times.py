@@ -13,6 +13,7 @@ from bench.data.clock import DAY, MICRO
 from bench.data.options import ReadOptions
 from bench.data.reading.dates import DATE_ORDERS, parse_dates
 from bench.data.reading.rows import Rows, as_text
+from bench.data.reading.time_advice import for_small_numbers, for_time_of_day
 from bench.errors import InputError
 
 _EARLIEST, _LATEST = 365 * DAY * MICRO, 4_102_444_800 * MICRO  # 1971 and 2100
@@ -27,6 +28,7 @@ _UNITS = {  # name, microseconds, and the Unix time of 0
 }
 _QUARTER_HOUR = 900 * MICRO
 _CHUNK = 1 << 20
+_SAMPLE = 1000
 _STRAY_SHARE = 0.05
 
 Parsed = tuple[np.ndarray, np.ndarray]
@@ -34,17 +36,41 @@ Parsed = tuple[np.ndarray, np.ndarray]
 
 
 class TimeColumn:
-    def __init__(self, rows: Rows, date: int, time_of_day: int | None) -> None:
+    def __init__(self, rows: Rows, columns: list[int], is_named: bool) -> None:
+        """`is_named` says that the user has asked for these very columns."""
         self.rows = rows
-        self.column = date
-        self.chunks = rows.times.pop(date)
-        if time_of_day is not None:
-            clocks = rows.times.pop(time_of_day)
-            if _share(clocks, r"^\d\d?:\d\d") > 0.5:
-                pairs = zip(map(_dates_as_text, self.chunks), map(as_text, clocks), strict=True)
-                self.chunks = [pc.binary_join_element_wise(d, c, " ") for d, c in pairs]
-            else:  # the second column is a whole time by itself
-                self.column, self.chunks = time_of_day, clocks
+        self.column = columns[0]
+        self.chunks, *others = (rows.times.pop(column) for column in columns)
+        self._offsets: np.ndarray | None = None
+        if len(others) > 1:
+            self.chunks = [_from_parts(parts) for parts in zip(self.chunks, *others, strict=True)]
+        elif others and _share(others[0], r"^\d\d?:\d\d") > 0.5:
+            pairs = zip(map(_dates_as_text, self.chunks), map(as_text, others[0]), strict=True)
+            self.chunks = [pc.binary_join_element_wise(d, c, " ") for d, c in pairs]
+        elif others:
+            self._take_whole_times(columns[1], others[0], is_named)
+
+    def _take_whole_times(self, column: int, chunks: list[pa.Array], is_named: bool) -> None:
+        """The second column is no time of day. It may stand alone, if the dates agree."""
+        date, dates = (
+            self.rows.name(self.column),
+            parse_dates(_dates_as_text(self.chunks[0][:_SAMPLE])),
+        )
+        self.column, self.chunks = column, chunks
+        own, values = parse_dates(as_text(chunks[0][:_SAMPLE])), np.zeros(0)
+        if _share(chunks, _NUMBER) > 0.5:
+            values = self._each(_to_numbers)
+            is_whole = bool(values.max() > DAY * 1000)
+        else:
+            is_whole = (
+                not is_named
+                or np.median(np.abs(own.micros - dates.micros).min(0)) < 2 * DAY * MICRO
+            )
+        if not is_whole:
+            raise self._stop(0, for_time_of_day(date, self.rows.name(column), values))
+        self.rows.problems.note(
+            f"{self.rows.name(column)!r} is a whole time, so {date!r} is not used."
+        )
 
     def text(self, row: int) -> str:
         for chunk in self.chunks:
@@ -62,22 +88,31 @@ class TimeColumn:
             )
         )
 
-    def parse(self, options: ReadOptions, utc_offset: np.ndarray | None) -> np.ndarray:
-        """`utc_offset` is each row's own, where the file states one."""
+    def parse(
+        self, options: ReadOptions, utc_offset: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """The times, and any UTC offsets that they are written with. `utc_offset` is each row's
+        own, where the file has a column for it."""
         self._reject(self.blank(), "is a missing time")
         if pa.types.is_timestamp(self.chunks[0].type):
             micros = self._each(_timestamp_micros)
             naive = np.full(len(micros), self.chunks[0].type.tz is None)
+            if (zone := self.chunks[0].type.tz) not in (
+                None,
+                "UTC",
+                "+00:00",
+            ) and not options.timezone:
+                self.rows.problems.warn(
+                    f"Times are in {zone}, but phases in UTC. For local ones, use --set timezone."
+                )
         elif _share(self.chunks, _NUMBER) > 0.5 and not self._looks_like_dates(options):
             micros, naive = self._numbers(options)
         else:
             micros, naive = self._dates(options)
         earliest = _EARLIEST if options.time_unit == "auto" else 0
-        self._reject(
-            (micros < earliest) | (micros >= _LATEST),
-            f"is not a time between {1971 if earliest else 1970} and 2100",
-            "state the unit of numbers with --set time_unit=s (or ms, us, ns, days, excel)",
-        )
+        outside = (micros < earliest) | (micros >= _LATEST)
+        self._reject(outside, f"is not a time between {1971 if earliest else 1970} and 2100")
+        self._find_strays(micros)
         naive &= self.rows.keep
         if options.timezone and naive.any():
             micros[naive] = self._from_wall_clock(micros[naive], ZoneInfo(options.timezone))
@@ -93,7 +128,27 @@ class TimeColumn:
                 "has no UTC offset, though other times have",
                 "say which zone it is in with --set timezone=UTC (or Europe/Paris, ...)",
             )
-        return micros
+        is_local = self._offsets is not None and self._offsets[self.rows.keep].any()
+        return micros, self._offsets if is_local else None
+
+    def _find_strays(self, micros: np.ndarray) -> None:
+        """A few times far from all the rest stretch the span that encodings are scaled by."""
+        every = slice(None, None, 1 + len(micros) // 10**6)
+        sample = micros[every][self.rows.keep[every]]
+        if not len(sample):
+            return
+        low, high = np.quantile(sample, [_STRAY_SHARE, 1 - _STRAY_SHARE], method="nearest")
+        reach = max(10 * (high - low), 365 * DAY * MICRO)
+        stray = ((micros < low - reach) | (micros > high + reach)) & self.rows.keep
+        if self.rows.problems.drop:
+            self._reject(stray, "is far from the other times")
+        elif stray.any():
+            row = int(stray.argmax())
+            self.rows.problems.warn(
+                f"Times far from all the others: {stray.sum():,}, the first at "
+                f"{self.rows.place(row, self.column)}: {self.text(row)!r}. "
+                "Drop them with --set bad_rows=drop."
+            )
 
     def _each(self, function: Callable[[pa.Array], pa.Array]) -> np.ndarray:
         return np.concatenate([np.asarray(function(chunk)) for chunk in self.chunks])
@@ -129,11 +184,8 @@ class TimeColumn:
                 (values if kept is None else values[kept])[:: 1 + len(values) // 10**6]
             )
             if usual < _EARLIEST / MICRO:
-                raise self._stop(
-                    int(self.rows.keep.argmax()),
-                    "is too small for a Unix time. State its unit with --set time_unit=excel "
-                    "(spreadsheet serial days), or days, s, ms, us, ns.",
-                )
+                advice = for_small_numbers(self.rows.name(self.column), values[self.rows.keep])
+                raise self._stop(int(self.rows.keep.argmax()), advice)
             unit = "s" if usual < 1e11 else "ms" if usual < 1e14 else "us" if usual < 1e17 else "ns"
         name, factor, origin = _UNITS[unit]
         self.rows.problems.note(f"Times are {name}.")
@@ -151,7 +203,7 @@ class TimeColumn:
         return micros, np.full(len(micros), unit == "excel")
 
     def _dates(self, options: ReadOptions) -> Parsed:
-        micros, valid, zoned, shifts = [], [], [], []
+        micros, valid, zoned, shifts, offsets = [], [], [], [], []
         for chunk in self.chunks:
             for start in range(0, len(chunk), _CHUNK):
                 dates = parse_dates(as_text(chunk[start : start + _CHUNK]))
@@ -159,6 +211,8 @@ class TimeColumn:
                 shifts.append(((dates.micros[1:] - dates.micros[0]) // (DAY * MICRO)).astype("i4"))
                 valid.append(dates.valid)
                 zoned.append(dates.zoned)
+                offsets.append(dates.offset)
+        self._offsets = np.concatenate(offsets)
         readable, days_later = np.concatenate(valid, axis=1), np.concatenate(shifts, axis=1)
         if options.date_order == "auto":
             order = self._date_order(readable & self.rows.keep, np.any(days_later, axis=0))
@@ -234,6 +288,14 @@ def _share(chunks: list[pa.Array], pattern: str) -> float:
     sample = pa.concat_arrays([as_text(chunk[:: 1 + len(chunk) // 1000]) for chunk in chunks])
     filled = sample.filter(pc.not_equal(sample, ""))
     return float(np.asarray(pc.match_substring_regex(filled, pattern)).sum() / max(1, len(filled)))
+
+
+def _from_parts(parts: tuple[pa.Array, ...]) -> pa.Array:
+    """A year, a month and a day, and perhaps the hour, minute and second."""
+    text = as_text(parts[0])
+    for part, separator in zip(parts[1:], "-- ::", strict=False):
+        text = pc.binary_join_element_wise(text, pc.utf8_lpad(as_text(part), 2, "0"), separator)
+    return text
 
 
 def _dates_as_text(chunk: pa.Array) -> pa.Array:

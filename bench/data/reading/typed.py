@@ -26,6 +26,10 @@ class ParquetTable(Table):
         except (pa.ArrowException, OSError) as error:
             raise self._damaged(error) from error
         self.names = self.file.schema_arrow.names
+        example = {field.name: _shape_of(field.type) for field in self.file.schema_arrow}
+        if "day" in self.names and self.file.metadata.num_rows:  # of a month, or a whole date?
+            example |= next(self.file.iter_batches(1, columns=["day"])).to_pylist()[0]
+        self.example = example
 
     def blocks(self, wanted: list[int], problems: Problems) -> Iterator[Block]:
         names = [self.names[index] for index in wanted]
@@ -41,6 +45,33 @@ class ParquetTable(Table):
         return InputError(f"{self.path} is not whole Parquet ({describe(error)}). Export it again.")
 
 
+def _shape_of(kind: pa.DataType) -> object:
+    """A value that is nested as that type's are."""
+    if pa.types.is_struct(kind):
+        return {field.name: _shape_of(field.type) for field in kind}
+    return (
+        [_shape_of(kind.value_type)]
+        if pa.types.is_nested(kind) and hasattr(kind, "value_type")
+        else ""
+    )
+
+
+class ArrowTable(Table):
+    row_word = "row"
+
+    def __init__(self, table: pa.Table) -> None:
+        if not len(table):
+            raise InputError("--query gives no rows. Check its conditions.")
+        self.table = table
+        self.names = table.column_names
+        self.example = {field.name: _shape_of(field.type) for field in table.schema}
+
+    def blocks(self, wanted: list[int], problems: Problems) -> Iterator[Block]:
+        yield Block(
+            [self.table[index].combine_chunks() for index in wanted], range(1, len(self.table) + 1)
+        )
+
+
 class FrameTable(Table):
     row_word = "row"
 
@@ -48,6 +79,9 @@ class FrameTable(Table):
         in_index = [name for name in frame.index.names if name and name not in frame.columns]
         self.frame = frame.reset_index(level=in_index) if in_index else frame
         self.names = [str(name) for name in self.frame.columns]
+        self.example = dict(
+            zip(self.names, next(self.frame.itertuples(index=False), ()), strict=False)
+        )
 
     def blocks(self, wanted: list[int], problems: Problems) -> Iterator[Block]:
         columns = [_to_arrow(self.frame.iloc[:, index]) for index in wanted]

@@ -1,0 +1,253 @@
+"""`load_model`: an exported model that answers requests in the log's own ids."""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from bench.data.clock import MICRO
+from bench.data.windows import window_start
+from bench.errors import InputError
+from bench.experiment.training import TASK_CLASSES, architecture
+from bench.model.backbone import BACKBONES
+from bench.model.encoding import Encoding
+from bench.model.registry import ENCODINGS
+from bench.model.tokens import Dims
+from bench.plugins.identity import code_of
+from bench.plugins.loading import load_plugins
+from bench.serving.folder import Description, Vocabularies, damaged, read_folder
+from bench.serving.network import Network
+from bench.serving.request import Content, History, Reader
+from bench.store.settings import Settings
+from bench.tasks.engagement import count_features
+from bench.tasks.next_item import NextItemModel
+from bench.tasks.task import TrainingFacts
+from bench.terminal import say
+
+Moment = int | float | str | datetime | np.datetime64
+Items = Iterable[object] | pd.DataFrame
+
+_ROWS_AT_ONCE = 256
+
+
+def load_model(
+    folder: str | Path, plugins: str | Path | Sequence[str | Path] = ()
+) -> "ExportedModel":
+    """Open what `export` wrote. A plug-in's encoding or backbone needs its file in `plugins`."""
+    folder = Path(folder).expanduser()
+    description, vocabularies, weights = read_folder(folder)
+    load_plugins([plugins] if isinstance(plugins, str | Path) else plugins)
+    try:
+        _require_plugins(description, folder)
+        return ExportedModel(description, vocabularies, weights)
+    except InputError:
+        raise
+    except (RuntimeError, TypeError, KeyError, ValueError, AttributeError) as error:
+        raise damaged(folder, error) from error
+
+
+def _require_plugins(description: Description, folder: Path) -> None:
+    names = {"encoding": description.encoding, "backbone": description.settings["backbone"]}
+    for registry in (ENCODINGS, BACKBONES):
+        kind, name = registry.kind, names[registry.kind]
+        if kind not in description.plugins:
+            continue
+        if name not in registry.names():
+            raise InputError(
+                f"{folder} needs the {kind} {name!r}, which is a plug-in. Pass its file, as in "
+                "load_model(folder, plugins=['mine.py'])."
+            )
+        if (
+            code_of(registry, name, description.options.values()).identity
+            != description.plugins[kind]
+        ):
+            say(f"The code of {name} differs from that which trained {folder}.")
+
+
+class ExportedModel:
+    """`recommend` is for a next-item model, and `predict` for an engagement one."""
+
+    def __init__(
+        self, description: Description, vocabularies: Vocabularies, weights: dict[str, Tensor]
+    ) -> None:
+        self._description = description
+        self._settings = settings = Settings(**description.settings)
+        self._reader = Reader(description, vocabularies)
+        self._ids = np.array(vocabularies.items, object)
+        is_whole = (
+            each.isdecimal() and len(each) < 19 and str(int(each)) == each for each in self._ids
+        )
+        self._whole_ids = self._ids.astype(np.int64) if all(is_whole) else None
+        self._counts = np.array(vocabularies.item_counts)
+        self._rates = np.array(vocabularies.item_rates)
+        self._task = TASK_CLASSES[description.task]
+        facts = TrainingFacts(self._counts, self._rates[0], description.excludes_seen)
+        with torch.random.fork_rng(devices=[]):
+            dims = Dims(**description.dims)
+            encoding = ENCODINGS.get(description.encoding)(dims, **description.options)
+            backbone = BACKBONES.get(settings.backbone)
+            model = self._task.build(facts, architecture(settings), backbone, encoding)
+        model.load_state_dict(weights)
+        self._length = settings.test_length or settings.max_length
+        if self._length > settings.max_length:
+            encoding.stretch(self._length / settings.max_length)
+        self.network = Network(model, settings.query_time == "request").eval()
+
+    @property
+    def task(self) -> str:
+        return self._description.task
+
+    @property
+    def encoding(self) -> Encoding:
+        return self.network.model.encoding
+
+    def recommend(self, history: pd.DataFrame, at: Moment, k: int = 10) -> pd.DataFrame:
+        """The `k` likeliest next items with their probabilities; by popularity, with no history."""
+        self._require("next-item", "predict")
+        if not isinstance(k, int | np.integer) or k < 1:
+            raise InputError(f"k is {k!r}, but must be a whole number, 1 or more.")
+        frame = _as_frame(history)
+        past = self._reader.history(frame, at)
+        seen, model = past.content.item, self.network.model
+        assert isinstance(model, NextItemModel)
+        with torch.inference_mode():
+            if len(seen):
+                raw = self.network(self._next_item_inputs(past))[0]
+                scores, shares = raw.numpy().copy(), model.as_probabilities(raw).numpy()
+            else:
+                scores, shares = self._counts.astype(float), self._counts / self._counts.sum()
+        if self._description.excludes_seen:
+            scores[seen[seen > 0] - 1] = -np.inf
+        top = np.argpartition(-scores, min(k, len(scores)) - 1)[:k]
+        top = top[np.lexsort((top, -scores[top]))]
+        top = top[scores[top] > -np.inf]
+        has_text = len(frame) and isinstance(frame["item"].iloc[0], str)
+        ids = self._ids if has_text or self._whole_ids is None else self._whole_ids
+        return pd.DataFrame({"item": ids[top], "score": shares[top]})
+
+    def predict(self, history: pd.DataFrame, items: Items, at: Moment) -> pd.DataFrame:
+        """For each of `items`, shown at `at`, the probability of each label."""
+        self._require("engagement", "recommend")
+        shown, labels = _as_items(items), list(self._reader.rules)
+        inputs = self.inputs(history, at, shown)
+        parts = [np.zeros((0, len(labels)), np.float32)]
+        with torch.inference_mode():
+            for start in range(0, len(shown), _ROWS_AT_ONCE):
+                rows = {name: each[start : start + _ROWS_AT_ONCE] for name, each in inputs.items()}
+                parts.append(self.network(rows).numpy())
+        answer = pd.DataFrame(np.concatenate(parts), columns=labels)
+        answer.insert(0, "item", shown["item"].to_numpy(), allow_duplicates=True)
+        return answer
+
+    def inputs(self, history: pd.DataFrame, at: Moment, items: Items = ()) -> dict[str, Tensor]:
+        """A request as `network` and `model.onnx` take it."""
+        frame = _as_frame(history)
+        past = self._reader.history(frame, at)
+        if self.task == "next-item":
+            return self._next_item_inputs(past)
+        return self._engagement_inputs(frame, past, self._reader.content(_as_items(items)))
+
+    def _require(self, task: str, other: str) -> None:
+        if self.task != task:
+            raise InputError(
+                f"This model was trained for {self.task}. Call `{other}`, "
+                f"or export with --tasks {task}."
+            )
+
+    def _start(self, past: History) -> int:
+        """Where the benchmark's window for this request would begin."""
+        description, ahead = self._description, self._task.ahead
+        target, seconds = len(past.order), past.micros // MICRO
+        if description.test_start is None:  # leave-one-out tests the last page
+            is_paged = not ahead and self._settings.tied_labels == "hidden"
+            first = int(past.micros.searchsorted(past.micros[-1])) if is_paged else target
+        elif seconds[-1] >= description.test_start:
+            first = int(seconds.searchsorted(description.test_start))
+        else:
+            return window_start(target - ahead, target - ahead, 1, self._length)
+        return window_start(target - ahead, max(0, first - ahead), description.stride, self._length)
+
+    def _next_item_inputs(self, past: History) -> dict[str, Tensor]:
+        start = self._start(past)
+        arrays = _times(past, start) | {
+            name: each[start:] for name, each in vars(past.content).items()
+        }
+        return _tensors({name: each[None] for name, each in arrays.items()})
+
+    def _engagement_inputs(
+        self, frame: pd.DataFrame, past: History, shown: Content
+    ) -> dict[str, Tensor]:
+        start, size, rows = self._start(past), len(past.order), len(shown.item)
+        visible = np.arange(size + 1)
+        if self._settings.tied_labels == "hidden" or self._description.label_window:
+            visible = past.micros.searchsorted(
+                past.micros - round(self._description.label_window * MICRO)
+            )
+        labels = np.zeros((size + 1, self._rates.shape[1]), np.float32)
+        labels[: visible[-1]] = self._reader.labels(frame, past.order[: visible[-1]])
+
+        def joined(earlier: np.ndarray, own: np.ndarray) -> np.ndarray:
+            return np.concatenate(
+                [np.broadcast_to(earlier, (rows, *earlier.shape)), own[:, None]], 1
+            )
+
+        shared = _times(past, start) | {
+            "labels": labels[start:],
+            "visible": (visible[start:] - start).clip(0),
+        }
+        arrays = {name: np.broadcast_to(each, (rows, *each.shape)) for name, each in shared.items()}
+        for name, each in vars(past.content).items():
+            arrays[name] = joined(each[start:], getattr(shown, name))
+        if self.network.model.reads_counts:
+            item = past.content.item
+            excess = labels[:size] - self._rates[item]
+            arrays["counted"] = joined(
+                self._counted(item[start:], visible[start:-1], item, excess),
+                self._counted(shown.item, visible[-1:].repeat(rows), item, excess),
+            )
+        return _tensors(arrays)
+
+    def _counted(
+        self, own: np.ndarray, visible: np.ndarray, item: np.ndarray, excess: np.ndarray
+    ) -> np.ndarray:
+        """For events of the items `own`, each of which sees so many of the history's."""
+        size, before = len(item) + 1, np.zeros((1, excess.shape[1]))
+        totals = np.vstack([before, excess.cumsum(0)])
+        order = item.argsort(kind="stable")
+        keys, pair_totals = item[order] * size + order, np.vstack([before, excess[order].cumsum(0)])
+        first, end = (keys.searchsorted(own * size + each) for each in (0, visible * (own > 0)))
+        of_pair = (end - first)[:, None], pair_totals[end] - pair_totals[first]
+        return count_features(self._rates[own], (visible[:, None], totals[visible]), of_pair)
+
+
+def _times(past: History, start: int) -> dict[str, np.ndarray]:
+    seconds, rest = np.divmod(past.micros[start:], MICRO)
+    fraction = (rest / MICRO).astype(np.float32)
+    return {"time": seconds, "fraction": fraction, "utc_offset": past.utc_offset[start:]}
+
+
+def _tensors(arrays: dict[str, np.ndarray]) -> dict[str, Tensor]:
+    """A model with no features has no such input."""
+    kept = (name for name, each in arrays.items() if name != "features" or each.shape[-1])
+    return {name: torch.from_numpy(np.array(arrays[name], order="C")) for name in kept}
+
+
+def _as_frame(rows: Any) -> pd.DataFrame:
+    try:
+        return rows if isinstance(rows, pd.DataFrame) else pd.DataFrame(rows)
+    except (ValueError, TypeError) as error:
+        raise InputError("A history is a DataFrame with `item` and `time` columns.") from error
+
+
+def _as_items(items: Items) -> pd.DataFrame:
+    if isinstance(items, pd.DataFrame):
+        if "item" not in items:
+            raise InputError("`items` is a list of ids, or a DataFrame with an `item` column.")
+        return items
+    is_one = isinstance(items, str) or not isinstance(items, Iterable)
+    return pd.DataFrame({"item": [items] if is_one else list(items)})
