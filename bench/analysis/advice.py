@@ -16,7 +16,7 @@ from bench.store.records import Finding
 from bench.store.store import Store
 from bench.tasks.metrics import as_loss
 
-Stage = Literal["screening", "confirming", "done", "unplanned"]
+Stage = Literal["screening", "confirming", "testing", "failed", "done", "unplanned"]
 """`unplanned` is a table that no confirmation was planned for, read as it stands."""
 
 
@@ -34,6 +34,8 @@ class Confirmation:
     runs: dict[str, list[str]] = field(default_factory=dict)
     """For `baseline`, `leader`, `control` and `placebo`."""
     costs: dict[str, float] = field(default_factory=dict)
+    left_out: list[str] = field(default_factory=list)
+    """Encodings that were asked for, but have another tuning budget than the baseline."""
 
     def as_finding(self) -> Finding:
         return Finding(f"advice-{self.setup}", "advice", vars(self))
@@ -62,6 +64,9 @@ class Advice:
     """The leader's time over the baseline's, for `training` and `inference`."""
     placebo_board: Leaderboard | None = None
     audit: dict[str, Any] | None = None
+    entrants: list[str] = field(default_factory=list)
+    """The encodings with a result that the leader was chosen among."""
+    left_out: list[str] = field(default_factory=list)
 
     @property
     def has_won(self) -> bool:
@@ -105,9 +110,12 @@ def validation_leader(rows: Iterable[Row], lower_is_better: bool) -> Row | None:
 
 def leader_among(board: Leaderboard, rows: Sequence[Row]) -> Row | None:
     """The baseline wins a tie, and a control never leads."""
-    entrants = [row for row in rows if row.finished and not row.finished[0].is_control]
-    entrants.sort(key=lambda row: (row.method != board.baseline, row.method))
+    entrants = sorted(_entrants(rows), key=lambda row: (row.method != board.baseline, row.method))
     return validation_leader(entrants, board.primary.lower_is_better)
+
+
+def _entrants(rows: Iterable[Row]) -> list[Row]:
+    return [row for row in rows if row.finished and not row.finished[0].is_control]
 
 
 def all_advice(tables: Tables) -> list[Advice]:
@@ -138,6 +146,7 @@ def advice_for(board: Leaderboard, tables: Tables, plan: Confirmation | None) ->
     chosen = leader if advice.has_won else rows.get("baseline") or board.row(board.baseline)
     return replace(
         advice,
+        entrants=advice.entrants or [row.method for row in _entrants(board.encodings)],
         placebo=_judged(leader, rows.get("placebo"), metric),
         control=_judged(leader, rows.get("control"), metric),
         rival=_judged(chosen, rival, metric),
@@ -157,12 +166,23 @@ def _still_holds(plan: Confirmation, board: Leaderboard, store: Store) -> bool:
 
 
 def _as_planned(board: Leaderboard, plan: Confirmation, store: Store) -> tuple[Advice, Roles]:
+    screened = [store.result(run_id) for run_id in plan.screened]
     if plan.leader is None:
-        return Advice(board, "screening"), {}
+        return Advice(board, "failed" if all(screened) else "screening"), {}
     rows = {role: plan.row(role, store) for role in plan.runs}
     gain = _judged(rows.get("leader"), rows.get("baseline"), board.primary.name)
-    stage: Stage = "done" if gain or plan.leader == plan.baseline else "confirming"
-    return Advice(board, stage, plan.leader, gain, costs=plan.costs), rows
+    deciding = [each for role in ("baseline", "leader") for each in plan.runs.get(role, [])]
+    stage: Stage = "confirming"
+    if gain:
+        stage = "done" if plan.costs else "testing"
+    elif plan.leader == plan.baseline and (rows.get("baseline") or not deciding):
+        stage = "done"
+    elif deciding and all(map(store.result, deciding)):
+        stage = "failed"
+    finished = (r for r in screened if r and r.status == "finished" and not r.is_control)
+    entrants = list(dict.fromkeys(record.spec.method for record in finished))
+    advice = Advice(board, stage, plan.leader, gain, costs=plan.costs)
+    return replace(advice, entrants=entrants, left_out=plan.left_out), rows
 
 
 def _as_it_stands(board: Leaderboard, tables: Tables) -> tuple[Advice, Roles]:

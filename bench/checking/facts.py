@@ -38,7 +38,8 @@ def measure_facts(make: MakeEncoding, dims: Dims) -> dict[str, bool | int]:
 
 def _uses_order(toy: ToyModel, sample: Sample) -> bool:
     """Whether one layer's last output notices that earlier events, at one time, changed places."""
-    sample = replace(sample, times=sample.times[:, :1].expand_as(sample.times))
+    tied = sample.times[:, :1].expand_as(sample.times)
+    sample = replace(sample, times=tied, fraction=0 * sample.fraction)
     length = sample.x.shape[1]
     order = [*reversed(range(length - 1)), length - 1]
     reordered = sample.with_events(lambda name: getattr(sample, name)[:, order])

@@ -19,7 +19,7 @@ from bench.checking.toy_model import (
 )
 from bench.data.clock import DAY
 from bench.model.attention import Attention
-from bench.model.encoding import Choice, Range
+from bench.model.encoding import LAYER_HOOKS, Choice, Range
 from bench.model.registry import default_options
 from bench.model.tokens import Dims
 from bench.model.transformer import Transformer
@@ -81,9 +81,7 @@ def finite_values(make: MakeEncoding, dims: Dims) -> None:
     cases = {
         "at length 1": Sample.random(dims, 1),
         f"at length {dims.max_length}": Sample.random(dims, dims.max_length),
-        "with all timestamps equal": replace(
-            usual, times=usual.times[:, :1].expand_as(usual.times)
-        ),
+        "with all timestamps equal": _tied(usual),
     }
     for shaken in (False, True):
         toy = ToyModel(make, dims, shaken=shaken)
@@ -170,7 +168,7 @@ def padding_independence(make: MakeEncoding, dims: Dims) -> None:
 
 def gradients(make: MakeEncoding, dims: Dims) -> None:
     usual = _usual(dims)
-    tied = replace(usual, times=usual.times[:, :1].expand_as(usual.times))
+    tied = _tied(usual)
     for shaken, sample in ((False, usual), (True, usual), (False, tied)):
         toy = ToyModel(make, dims, shaken=shaken)
         with torch.enable_grad():
@@ -273,6 +271,11 @@ def search_space(make: MakeEncoding, dims: Dims) -> None:
             )
 
 
+def _tied(sample: Sample) -> Sample:
+    times = sample.times[:, :1].expand_as(sample.times)
+    return replace(sample, times=times, fraction=0 * sample.fraction)
+
+
 def _usual(dims: Dims) -> Sample:
     return Sample.random(dims, min(12, dims.max_length))
 
@@ -284,6 +287,18 @@ def _seeded(toy: ToyModel, sample: Sample, ahead: bool) -> Tensor:
 
 Check = Callable[[MakeEncoding, Dims], None]
 
+
+def _also_with_pooling(check: Check) -> Check:
+    """For an encoding that can tell one pass from another, and so may treat the last apart."""
+
+    def both(make: MakeEncoding, dims: Dims) -> None:
+        check(make, dims)
+        if any(map(make(dims).overrides, ("logits", "values", *LAYER_HOOKS))):
+            check(make, replace(dims, layers=dims.layers + 1, pooling=True))
+
+    return both
+
+
 PREREQUISITES: dict[str, Check] = {
     "shapes": shapes,
     "dtypes": dtypes,
@@ -291,8 +306,8 @@ PREREQUISITES: dict[str, Check] = {
 }
 """If one of these is broken, the others cannot be told."""
 QUICK: dict[str, Check] = {
-    "causality": causality,
-    "tied labels": tied_labels,
+    "causality": _also_with_pooling(causality),
+    "tied labels": _also_with_pooling(tied_labels),
     "batch independence": batch_independence,
     "padding independence": padding_independence,
     "search space": search_space,

@@ -32,7 +32,7 @@ DIMS = Dims(
 )
 
 _PAGE = 3
-_CONTENT = ("x", "category", "item", "features")
+_CONTENT = ("x", "category", "item", "features", "fraction")
 
 MakeEncoding = Callable[[Dims], Encoding]
 
@@ -46,6 +46,8 @@ class Sample:
     category: Tensor
     item: Tensor
     features: Tensor
+    fraction: Tensor
+    """Of the keys' times. A request's are whole."""
     start: int = 0
 
     @classmethod
@@ -61,6 +63,7 @@ class Sample:
             torch.tensor(rng.integers(max(1, dims.categories), size=(rows, length))),
             torch.tensor(rng.integers(max(1, min(8, dims.items)), size=(rows, length))),
             torch.tensor(rng.normal(size=(rows, length, dims.features)), dtype=torch.float32),
+            torch.tensor(rng.uniform(size=(rows, length)), dtype=torch.float32),
         )
 
     def with_events(self, change: Callable[[str], Tensor]) -> "Sample":
@@ -112,7 +115,7 @@ class ToyModel:
 
     def tokens(self, sample: Sample, ahead: bool) -> tuple[Tokens, Tokens]:
         """Queries and keys: of next-item with `ahead`, else of engagement."""
-        key = sample.tokens(sample.times[:, :-1], self.dims)
+        key = replace(sample.tokens(sample.times[:, :-1], self.dims), fraction=sample.fraction)
         query = sample.tokens(sample.times[:, 1:], self.dims)
         return (replace(query, one_ahead=True) if ahead else key), key
 

@@ -7,6 +7,7 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -40,7 +41,9 @@ def shards_at(source: Path) -> list[Shard]:
         found = [each for each in found if not any(map(_is_marker, Path(each.name).parts))]
     else:
         paths = map(Path, glob.glob(str(source), recursive=True))  # noqa: PTH207
-        found = [Shard(path, str(path)) for path in paths if not _is_marker(path.name)]
+        fixed = len(list(takewhile(lambda part: not glob.has_magic(part), source.parts)))
+        kept = (path for path in paths if not any(map(_is_marker, path.parts[fixed:])))
+        found = [Shard(path, str(path)) for path in kept]
     filled = (each for each in found if each.path.is_file() and each.path.stat().st_size)
     return sorted(filled, key=lambda shard: shard.name)
 
@@ -90,7 +93,8 @@ def _unpack(path: Path, target: Path) -> bool:
                 _first_sheet(path, target)
                 return True
             ratings = [each for each in members if Path(each.filename).name in PUBLISHED_RATINGS]
-            archive.extractall(target, ratings if len(ratings) == 1 else members)
+            are_shards = sum(Path(each.filename).name.startswith("ratings") for each in members) > 1
+            archive.extractall(target, ratings if len(ratings) == 1 and not are_shards else members)
         return True
     if not _is_tar(path):
         return False

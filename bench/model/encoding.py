@@ -61,7 +61,7 @@ class Encoding(nn.Module):
     logit_scale: float = 1.0
     """Multiplies every query-key product, as YaRN needs."""
 
-    def __new__(cls, *arguments: Any, **options: Any) -> Self:
+    def __new__(cls, /, *arguments: Any, **options: Any) -> Self:
         encoding = super().__new__(cls)
         # Constants are in no saved state, so after a build on the meta device they are made again.
         if not torch.compiler.is_compiling() and torch.get_default_device().type == "meta":

@@ -41,10 +41,15 @@ def _which(advice: Advice) -> str:
     baseline, gain = advice.board.baseline, advice.gain
     if advice.stage in ("screening", "confirming"):
         return "No verdict yet: some planned runs have not finished. Repeat the command to go on."
-    if not advice.board.row(baseline) or not advice.leader:
+    if advice.stage == "failed":
+        faults = (f"{r.spec.method} ({r.reason})" for r in advice.board.records if r.reason)
+        return (
+            f"No verdict: a run that it needs gave no result: {'; '.join(dict.fromkeys(faults))}."
+        )
+    if baseline not in advice.entrants or not advice.leader:
         return f"No verdict: the baseline {baseline} has no result here."
-    if len(advice.board.encodings) == 1:
-        return f"No verdict: only {baseline} has run."
+    if len(advice.entrants) == 1:
+        return f"No verdict: only {baseline} has a result."
     if gain and math.isnan(gain.delta.error):
         return "No verdict: one seed, or one test user, gives no interval. `advise` settles it."
     verdict = f"Use {advice.choice}." if advice.has_won else f"Keep {baseline}."
@@ -66,8 +71,9 @@ def _why_unclear(gain: Comparison) -> str:
 def _how_much(advice: Advice) -> str:
     board, gain = advice.board, advice.gain
     if not gain:
-        if advice.leader == board.baseline and len(board.encodings) > 1:
-            return "No other encoding is ahead of it on validation data."
+        if advice.leader == board.baseline and len(advice.entrants) > 1:
+            others = [name for name in advice.entrants if name != board.baseline]
+            return f"On validation data it is ahead of, or level with, {', '.join(others)}."
         return f"{advice.leader} leads on validation data." if advice.leader else "Not known yet."
     clear = "" if advice.has_won else ", which is no clear gain"
     return (
@@ -103,6 +109,13 @@ def _cost(advice: Advice) -> str:
 
 def warnings_of(advice: Advice) -> list[str]:
     audit, board, warnings = advice.audit or {}, advice.board, []
+    if advice.stage == "testing":
+        warnings.append("Its controls or its timing are still to do. Repeat the command to go on.")
+    if advice.left_out:
+        warnings.append(
+            f"Left out, for having another tuning budget: {', '.join(advice.left_out)}. "
+            "Give all the same with --trials N, or none with --trials 0."
+        )
     if advice.rival and advice.rival_is_ahead:
         share = _share(advice, advice.rival)
         warnings.append(

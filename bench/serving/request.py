@@ -1,6 +1,6 @@
 """From a caller's DataFrames, in the log's own ids, to arrays in the model's numbers."""
 
-import json
+import re
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
@@ -84,17 +84,19 @@ class Reader:
             return np.rint(values.astype(np.float64) * MICRO).astype(np.int64), None
         try:
             stamps = [self._zoned(each) for each in column]
-        except (ValueError, TypeError) as error:
+            micros = np.array([stamp.value // 1000 for stamp in stamps])
+        except (ValueError, TypeError, OverflowError) as error:
             raise InputError(
                 f"{what} is not Unix seconds, a datetime or ISO 8601 text ({describe(error)})."
             ) from error
-        micros = np.array([stamp.value // 1000 for stamp in stamps])
         offsets = [stamp.utcoffset() for stamp in stamps]
         stated = [int(offset.total_seconds()) for offset in offsets if offset is not None]
         return micros, np.array(stated) if len(stated) == len(stamps) else None
 
     def _zoned(self, value: Any) -> pd.Timestamp:
         """A datetime with no zone is in the log's."""
+        if isinstance(value, int | float | np.number):
+            raise TypeError("it mixes numbers with dates")
         stamp = pd.Timestamp(datetime.fromisoformat(value) if isinstance(value, str) else value)
         if stamp.tzinfo or not self.description.timezone:
             return stamp
@@ -118,8 +120,15 @@ class Reader:
             )
         if not self.description.has_utc_offsets:
             return np.zeros_like(micros)
-        if "utc_offset" in frame:
-            stated = (60 * _numbers(frame["utc_offset"])).astype(np.int64)
+        if "utc_offset" in frame and len(frame):
+            minutes = _numbers(frame["utc_offset"])
+            if not (np.abs(minutes) <= 14 * 60).all():
+                raise InputError("The column 'utc_offset' must hold minutes east of UTC.")
+            stated = (60 * minutes).astype(np.int64)
+        if stated is not None and of_request is not None and not of_request.any():
+            of_request = None  # a server's clock is in UTC wherever its user is
+        if not len(frame) and of_request is None:
+            return np.zeros_like(micros)
         if stated is None and of_request is None:
             raise InputError(
                 "This model knows local time. Give datetimes with a zone, or a column "
@@ -153,7 +162,7 @@ class Reader:
             is_derived = name not in frame and rule["column"] in frame
             column = _column(frame, rule["column"] if is_derived else name).iloc[rows]
             if is_derived and "equals" in rule:
-                labels[:, index] = [_text(value) == rule["equals"] for value in column]
+                labels[:, index] = _numbered(column, {rule["equals"]: 1})
                 continue
             values = _numbers(column)
             is_binary = not is_derived or rule["low"] == rule["high"] == 1
@@ -176,17 +185,21 @@ def _column(frame: pd.DataFrame, name: str) -> pd.Series:
     return frame[name]
 
 
-def _text(value: object) -> str:
-    """As the reader of logs spells an id."""
-    if isinstance(value, bool):
-        return str(value).lower()
-    if isinstance(value, float) and value.is_integer():
-        return str(int(value))
-    return str(value).strip()
+def _spellings(value: object) -> list[str]:
+    """How a log may have had an id, which pandas may since have made a number or a bool of."""
+    text = str(value).strip()
+    return [
+        text,
+        text.removesuffix(".0"),
+        *([text.lower(), text.upper()] * isinstance(value, bool)),
+    ]
 
 
 def _numbered(column: pd.Series, numbers: dict[str, int]) -> np.ndarray:
-    return np.array([numbers.get(_text(value), 0) for value in column.tolist()], np.int64)
+    def number(value: object) -> int:
+        return numbers.get(str(value)) or next(filter(None, map(numbers.get, _spellings(value))), 0)
+
+    return np.array(list(map(number, column.tolist())), np.int64)
 
 
 def _numbers(column: pd.Series) -> np.ndarray:
@@ -203,7 +216,7 @@ def _feature(column: pd.Series, feature: Feature) -> np.ndarray:
         return _numbered(column, numbers)[:, None] - 1
     missing = [np.nan] * feature.width
     try:
-        values = (json.loads(each) if isinstance(each, str) else each for each in column.tolist())
+        values = (_parsed(each) if isinstance(each, str) else each for each in column.tolist())
         rows = [
             missing if np.ndim(each) == 0 and pd.isna(each) else np.ravel(each) for each in values
         ]
@@ -212,3 +225,8 @@ def _feature(column: pd.Series, feature: Feature) -> np.ndarray:
         raise InputError(
             f"The feature {feature.name!r} must hold {feature.width} number(s) per row."
         ) from error
+
+
+def _parsed(text: str) -> object:
+    parts = re.split(r"\s*[,;|\s]\s*", text.strip("[]() "))
+    return None if text.lower() in ("", "na", "nan", "null", "none") else list(map(float, parts))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from bench.analysis.advice import Advice, Confirmation, advice_for, leader_among
+from bench.analysis.advice import Advice, Confirmation, advice_for, leader_among, validation_leader
 from bench.analysis.leaderboard import Leaderboard
 from bench.analysis.rows import Row
 from bench.defaults import CONTROL_ENCODING, CORE_ENCODINGS, DEFAULT_BASELINE
@@ -103,10 +103,11 @@ class Adviser:
         if self.request.baseline not in screened:
             return None
         table = next(t for t in screening.request.tables if _is_table_of(t, setup))
+        left_out = [method.name for method in table.encodings if method.name not in screened]
         first_fresh = 1 + max(run.spec.seed for own in screened.values() for run in own)
         seeds = list(range(first_fresh, first_fresh + self.seeds))
         run_ids = [run.spec.run_id for own in screened.values() for run in own]
-        plan = Confirmation(setup.id, self.request.baseline, seeds, run_ids)
+        plan = Confirmation(setup.id, self.request.baseline, seeds, run_ids, left_out=left_out)
         contest = _Contest(table, setup, screened, plan)
         stored = self.folder.store.finding(plan.as_finding().id)
         earlier = Confirmation(**stored.content) if stored else plan
@@ -136,18 +137,21 @@ class Adviser:
             for name, runs in contest.screened.items()
         }
         leader = leader_among(board, list(rows.values())) if board else None
-        if not (leader and rows[contest.plan.baseline].finished):
+        if not (board and leader and rows[contest.plan.baseline].finished):
             return False
         if leader.method != contest.plan.leader:
             self._revise(contest, replace(contest.plan, leader=leader.method, runs={}, costs={}))
-        return leader.method != contest.plan.baseline
+        # A rival that is ahead may be the answer, and that too needs the baseline's seeds.
+        best = validation_leader([leader, *board.rivals], board.primary.lower_is_better)
+        return leader.method != contest.plan.baseline or best is not leader
 
     def _confirm(self, contests: list[_Contest]) -> bool:
         entries = []
         for contest in contests:
             plan = contest.plan
             say(f"{contest.setup.stem}: {plan.leader} leads on validation data; confirming it.")
-            for role, name in (("baseline", plan.baseline), ("leader", plan.leader or "")):
+            roles = {plan.leader or "": "leader", plan.baseline: "baseline"}
+            for name, role in roles.items():
                 entries.append(
                     (contest, role, replace(contest.table, encodings=(contest.method(name),)))
                 )

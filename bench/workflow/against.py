@@ -55,6 +55,12 @@ class Published:
                 if self.options.datasets:
                     raise
                 say(f"Skipping: {error}")
+        for board, request in requests.items():
+            if request.tables[0].setup.before_tuning() != board.setup.before_tuning():
+                say(
+                    f"Your options depart from the set-up of {board.name.title}, so your rows "
+                    "get a table of their own. To join it, make an encoding's options its defaults."
+                )
         if not requests:
             raise InputError(f"The data of no table in {self.path} can be had here.")
         return requests

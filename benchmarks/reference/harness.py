@@ -3,6 +3,7 @@
 import json
 
 from bench.grouping import grouped
+from bench.report.capacity_table import capacity_table
 from bench.report.kernel_tables import KernelRow, kernel_rows
 from benchmarks.reference.claims import ROPE, SIREN
 from benchmarks.reference.evidence import DataTask, Evidence, grid
@@ -136,6 +137,34 @@ def sweeps(evidence: Evidence) -> str:
     return f"```text\n{''.join(runs)}```"
 
 
+def _printed(script: str, evidence: Evidence) -> str:
+    output = evidence.output(f"{script}.txt").strip()
+    return f"```text\n$ python -m benchmarks.{script}\n{output}\n```"
+
+
+def training(evidence: Evidence) -> str:
+    return _printed("training", evidence)
+
+
+def serving(evidence: Evidence) -> str:
+    return _printed("serving", evidence)
+
+
+def coin_tosses(evidence: Evidence) -> str:
+    return _printed("coin_tosses", evidence)
+
+
+def portability(evidence: Evidence) -> str:
+    lines = (line.split(": ") for line in evidence.output("portability.txt").splitlines())
+    alike = grouped(lines, lambda line: line[1])
+    rows = [[outcome, ", ".join(f"`{name}`" for name, _ in own)] for outcome, own in alike.items()]
+    return "\n".join(f"- **{outcome}:** {names}" for outcome, names in rows)
+
+
+def capacity(evidence: Evidence) -> str:
+    return capacity_table(evidence.tables.capacities).grid()
+
+
 def scale(evidence: Evidence) -> str:
     stages = {
         "read and prepare": "read_s",
@@ -147,6 +176,7 @@ def scale(evidence: Evidence) -> str:
     rows = [
         [
             f"{line['events'] / 1e6:.1f} million",
+            line["form"],
             *(
                 f"{line[key]:.2f} s" if line[key] < 1 else f"{line[key]:.1f} s"
                 for key in stages.values()
@@ -155,4 +185,4 @@ def scale(evidence: Evidence) -> str:
         ]
         for line in evidence.output_lines("scale.jsonl")
     ]
-    return grid(["events", *stages, "peak memory"], rows)
+    return grid(["events", "as", *stages, "peak memory"], rows)

@@ -17,6 +17,8 @@ TABLES: dict[str, Callable[[Evidence], str]] = {
         *(beyond.tuning, beyond.core, beyond.sensitivity, beyond.order, beyond.length),
         *(harness.calibration, harness.inventory, harness.coverage, harness.rotation),
         *(harness.cost, harness.peer, harness.sweeps, harness.scale),
+        *(harness.training, harness.serving, harness.coin_tosses),
+        *(harness.portability, harness.capacity),
     )
 }
 

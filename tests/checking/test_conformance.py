@@ -156,7 +156,14 @@ class ReturnsNoLogits(Encoding):
         logits += 1
 
 
+class LeaksWhenPooling(Encoding):
+    def layer_values(self, layer, weights):
+        return layer.v if self.dims.pooling and layer.index == self.dims.layers - 1 else None
+
+
 BROKEN = [
+    ("tied labels", LeaksWhenPooling),
+    ("causality", rotating_by(lambda e, t, days: t.fraction.roll(-1, 1))),
     ("tied labels", ReadsItsOwnValue),
     ("tied labels", IgnoresWhatIsVisible),
     ("causality", ReadsLaterInputs),

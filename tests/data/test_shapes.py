@@ -235,7 +235,9 @@ def test_event_types_become_labels():
 
 
 def test_a_session_is_the_user_only_where_nothing_else_could_be():
-    frame = FRAME.rename(columns={"user": "personId"}).assign(sessionId=FRAME.index, userAgent="x")
+    frame = FRAME.rename(columns={"user": "personId"}).assign(
+        sessionId=FRAME.index, userAgent="x", is_new_user=0
+    )
     assert read(frame).users == 6
     assert read(frame.drop(columns="personId")).users == 48
     assert "'pid' is the person" in notes(read(frame.rename(columns={"personId": "pid"})))
@@ -248,3 +250,12 @@ def test_a_few_long_histories_give_no_correlation_above_one():
     time = START // 86400 * 86400 + np.concatenate([regular, np.sort(scattered).ravel()])
     user = np.concatenate([np.zeros(200, int), 1 + np.arange(400).repeat(24)])
     assert 0.9 < own_rhythm(user, time, 86400).agreement <= 1
+
+
+def test_a_query_keeps_ids_as_text_and_shards_to_one_layout(shards, tmp_path):
+    frame = FRAME.assign(item=["1.1", "1.10", "12e3", "12000"] * 12)
+    frame.to_csv(tmp_path / "ids.csv", index=False)
+    assert_is_the_log(read(tmp_path / "ids.csv", query="FROM events"), frame)
+    FRAME.assign(rating=5).to_csv(shards / "c.csv", index=False)
+    with pytest.raises(InputError, match=r"c\.csv has the columns"):
+        read(shards, query="FROM events")

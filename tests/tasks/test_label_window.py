@@ -78,3 +78,16 @@ def test_coin_tosses_stay_unpredictable_where_plain_labels_would_leak(cli, quick
     at_once = {"user": log.user_of(np.arange(len(log))), "item": log.item, "time": log.time}
     pd.DataFrame(at_once).assign(like=log.labels[:, 0]).to_csv(tmp_path / "flat.csv", index=False)
     assert scores("flat.csv", "--rivals", "trees-clock").min() < 0.5
+
+
+def test_a_rating_on_a_later_row_labels_the_view():
+    frame = pd.DataFrame(
+        {
+            "user": 1,
+            "item": [1, 1, 2],
+            "time": START + np.arange(3),
+            "kind": ["VIEW", "RATE", "VIEW"],
+        }
+    )
+    log = read(frame.assign(rating=[None, 5, None]), "view=kind=VIEW", label_window=60)
+    assert log.labels.tolist() == [[1, 1, 0], [0, 0, 0]]

@@ -34,8 +34,9 @@ USUAL_LABELS = (
 )
 _SESSION = "session sessionid"
 _PERSON = (
+    r"person|member|client|subscriber|reader|student|learner|listener|viewer|buyer|shopper|"
     r".*(user|person|customer|visitor|member|account|client|profile|subscriber|reader|student|"
-    r"learner|player|listener|viewer|buyer|shopper|device|cookie)(pseudo)?(id|uuid|guid|key|hash)?"
+    r"learner|player|listener|viewer|buyer|shopper|device|cookie)(pseudo)?(id|uuid|guid|key|hash)"
 )
 _DATE_PARTS = ("year", "month", "day", "hour", "minute", "second")
 REQUIRED = ("user", "item", "time")
@@ -153,13 +154,7 @@ def assign_roles(
 def _recognise(role: str, names: list[str], free: dict[int, str], source: str) -> int | None:
     tiers = [[i for i in free if free[i] in tier.split()] for tier in USUAL_NAMES[role]]
     if role == "user":  # a session is the last resort
-        tiers.append(
-            [
-                i
-                for i in free
-                if re.fullmatch(_PERSON, free[i]) and free[i] not in ("device", "player")
-            ]
-        )
+        tiers.append([i for i in free if re.fullmatch(_PERSON, free[i])])
         tiers.append([i for i in free if free[i] in _SESSION.split()])
     found = next(filter(None, tiers), [])
     if len(found) > 1:

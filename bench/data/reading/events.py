@@ -1,6 +1,7 @@
 """Reading a file or a DataFrame into checked columns, in the file's order."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -11,12 +12,12 @@ from bench.data.options import ReadOptions
 from bench.data.reading.columns import Roles, assign_roles, describe_roles, is_usual
 from bench.data.reading.features import FeatureColumn, read_feature
 from bench.data.reading.ids import read_ids
-from bench.data.reading.labels import Signal, numbers, of_type, read_signal
+from bench.data.reading.labels import Signal, numbers, read_signal
 from bench.data.reading.query import flattening
 from bench.data.reading.rows import Coded, Rows
 from bench.data.reading.table import Problems, Table
 from bench.data.reading.times import TimeColumn, utc_offsets
-from bench.data.reading.views import followed_within
+from bench.data.reading.views import followed_within, label_views
 from bench.errors import InputError
 
 
@@ -65,20 +66,14 @@ def read_events(table: Table, name: str, options: ReadOptions) -> RawEvents:
     window = round(options.label_window * MICRO)
     label_times = np.array([window, micros.max(where=rows.keep, initial=0)]) if window else None
 
-    usable = rows.keep.copy()
     if roles.view:
-        rows.keep &= of_type(rows, roles.view)
-        problems.note(
-            f"Rows that are no views, and only label them: {(usable & ~rows.keep).sum():,}."
+        signals = label_views(
+            rows, roles, options, partial(followed_within, user, item, micros, window)
         )
-    signals = []
-    for label in roles.labels:
-        signal = read_signal(rows, label, options, len(roles.labels) == 1)
-        if roles.view and label.value is not None:
-            acted = usable & (signal.values > 0)
-            followed = followed_within(user, item, micros, rows.keep, acted, window)
-            signal = Signal(label.value.casefold(), followed, signal.labels)
-        signals.append(signal)
+    else:
+        signals = [
+            read_signal(rows, each, options, len(roles.labels) == 1) for each in roles.labels
+        ]
     features = [read_feature(rows, *each) for each in roles.features.items()]
     if options.timezone:
         offset = utc_offsets(np.where(rows.keep, micros, 0), options.timezone)

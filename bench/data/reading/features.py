@@ -26,6 +26,7 @@ class FeatureColumn:
 def read_feature(rows: Rows, column: int, as_category: bool) -> FeatureColumn:
     coded, name = rows.coded[column], rows.name(column)
     texts = coded.texts if as_category else pc.replace_substring(coded.texts, '"', "")
+    texts = pc.replace_substring_regex(texts, r"^([-+]?\d+),(\d+)$", r"\1.\2")  # a decimal comma
     missing = np.asarray(pc.match_substring_regex(texts, _MISSING))
     parts = pc.split_pattern_regex(pc.utf8_trim(texts, "[]() "), r"\s*[,;|\s]\s*")
     numeric = np.asarray(

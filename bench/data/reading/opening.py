@@ -27,7 +27,12 @@ def open_table(source: Path | pd.DataFrame, options: ReadOptions) -> Iterator[Ta
     with unpacked(source) as shards:
         paths = [shard.path for shard in shards]
         if query:
-            yield ArrowTable(queried(paths, _format_of(paths[0]), query))
+            form = _format_of(paths[0])
+            if form != "json" and len(shards) > 1:  # DuckDB would go by the first file's columns
+                table = ShardedTable(shards, partial(_open_file, options=options))
+                for shard in shards:
+                    table.open_shard(shard)
+            yield ArrowTable(queried(paths, form, query))
         elif len(shards) == 1 and not shards[0].partitions:
             yield _open_file(paths[0], options)
         else:

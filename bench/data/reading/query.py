@@ -11,11 +11,11 @@ import pyarrow as pa
 from bench.errors import InputError
 
 _OFFLINE = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-# Dates stay text, so that their order and their offsets are read as in any other file.
+# Dates stay text, so that they are read as in any other file; and decimals, which may be ids.
 _READERS = {
     "parquet": "read_parquet($files, union_by_name = false)",
     "json": "read_json($files, sample_size = -1, dateformat = '%Y?', timestampformat = '%Y?')",
-    "text": "read_csv($files, sample_size = -1, auto_type_candidates = ['BIGINT', 'DOUBLE'])",
+    "text": "read_csv($files, sample_size = -1, auto_type_candidates = ['BIGINT'], skip = 0)",
 }
 
 

@@ -82,7 +82,7 @@ class Rows:
             column = column.dictionary_decode()
         try:
             if pa.types.is_nested(column.type) and index in self._vectors:
-                column = pc.binary_join(column.cast(pa.list_(pa.string())), ",")
+                column = pc.binary_join(column.cast(pa.list_(pa.string())), " ")
             if not is_time:
                 coded = pc.dictionary_encode(column, null_encoding="encode")
                 return pa.DictionaryArray.from_arrays(coded.indices, as_text(coded.dictionary))

@@ -20,16 +20,20 @@ class ShardedTable(Table):
         self.example = first.example
         self.row_word = first.row_word
 
+    def open_shard(self, shard: Shard) -> tuple[Table, list[str]]:
+        table = self.open_file(shard.path)
+        names = _names(table, shard)
+        if sorted(names) != sorted(self.names):
+            raise InputError(
+                f"{shard.name} has the columns {names}, but {self.shards[0].name} has "
+                f"{self.names}. Give them one layout, or choose the files with a quoted glob."
+            )
+        return table, names
+
     def blocks(self, wanted: list[int], problems: Problems) -> Iterator[Block]:
         problems.note(f"Files read as one log: {len(self.shards):,}.")
         for shard in self.shards:
-            table = self.open_file(shard.path)
-            names = _names(table, shard)
-            if sorted(names) != sorted(self.names):
-                raise InputError(
-                    f"{shard.name} has the columns {names}, but {self.shards[0].name} has "
-                    f"{self.names}. Give them one layout, or choose the files with a quoted glob."
-                )
+            table, names = self.open_shard(shard)
             places = wanted if names == self.names else [names.index(self.names[i]) for i in wanted]
             own = sorted(place for place in places if place < len(table.names))
             problems.file = f"{shard.name}, "

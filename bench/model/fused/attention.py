@@ -65,7 +65,9 @@ class Window:
     @cached_property
     def key_item(self) -> Tensor | None:
         """Unseen items only share an id, so they match no query."""
-        return None if self.item is None else _int32(torch.where(self.item > 0, self.item, -1))
+        if self.item is None:
+            return None
+        return _int32(torch.where(self.item > 0, self.item, -1).expand_as(self.key.time))
 
     @cached_property
     def turned_bias(self) -> Tensor | None:
@@ -121,7 +123,7 @@ def attend(
     times: list[Tensor] | tuple[None, None] = (None, None)
     if form.by_time is not None or form.decay is not None:
         times = window.whole_times if form.decay is None else window.exact_times
-    item = None if query_item is None else _int32(query_item)
+    item = None if query_item is None else _int32(query_item.expand_as(window.key.time))
     apply: Any = _Attend.apply
     one_pass = _Pass(window, item, times, float(form.bucket_width))
     out: Tensor = apply(one_pass, q, k, v, window.turned_bias, *terms)
