@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     from bench.model.backbone import Architecture, Backbone, backbone_class, register_backbone
     from bench.model.declared_bias import BiasForm, DeclaredBias
     from bench.model.encoding import Choice, Encoding, Range, SearchSpace, rope_frequencies
-    from bench.model.fused.dense import dense
     from bench.model.layer import Layer
     from bench.model.registry import create_encoding, encoding_class, register_encoding
     from bench.model.rotation import rotate
@@ -68,7 +67,6 @@ __all__ = [
     "backbone_class",
     "check_encoding",
     "create_encoding",
-    "dense",
     "encoding_class",
     "load_model",
     "open_results",
@@ -95,7 +93,6 @@ _HOMES = {
     "model.backbone": "Architecture Backbone backbone_class register_backbone",
     "model.encoding": "Choice Encoding Range SearchSpace rope_frequencies",
     "model.declared_bias": "BiasForm DeclaredBias",
-    "model.fused.dense": "dense",
     "model.layer": "Layer",
     "model.registry": "create_encoding encoding_class register_encoding",
     "model.rotation": "rotate",

@@ -71,7 +71,7 @@ def error_of(name: str, route: str) -> float:
     with warnings.catch_warnings(action="ignore"):
         run = ROUTES[route](layer)
         trials = inputs(3, 4), inputs(2, 33)
-        return max((run(*trial) - layer(*trial)).abs().max().item() for trial in trials)
+        return max(float((run(*trial) - layer(*trial)).abs().max()) for trial in trials)
 
 
 def verdict(name: str, route: str) -> str:

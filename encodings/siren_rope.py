@@ -18,7 +18,6 @@ from bench import (
     Range,
     SearchSpace,
     Tokens,
-    dense,
     register_encoding,
     rope_frequencies,
 )
@@ -44,22 +43,19 @@ class SineBranch(nn.Module):
         for layer in self.hidden:
             # ω₀ scales the weights, which are far fewer than the activations.
             weight, bias = (self.omega0 * each for each in layer.parameters())
-            x = dense(x, weight, bias, "sine")
-        return dense(x, self.output.weight, self.output.bias)
+            x = nn.functional.linear(x, weight, bias).sin()
+        out: Tensor = self.output(x)
+        return out
 
 
-class ReluBranch(nn.Sequential):
-    """Two ReLU layers and a linear output."""
-
-    def __init__(self, inputs: int, width: int, outputs: int) -> None:
-        hidden = nn.Linear(inputs, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU()
-        super().__init__(*hidden, nn.Linear(width, outputs))
-
-    def forward(self, x: Tensor) -> Tensor:
-        *hidden, output = (layer for layer in self if isinstance(layer, nn.Linear))
-        for layer in hidden:
-            x = dense(x, layer.weight, layer.bias, "relu")
-        return dense(x, output.weight, output.bias)
+def relu_branch(inputs: int, width: int, outputs: int) -> nn.Module:
+    return nn.Sequential(
+        nn.Linear(inputs, width),
+        nn.ReLU(inplace=True),
+        nn.Linear(width, width),
+        nn.ReLU(inplace=True),
+        nn.Linear(width, outputs),
+    )
 
 
 @register_encoding("siren-rope")
@@ -91,7 +87,7 @@ class SirenRope(Encoding):
         self.branches = nn.ModuleList(
             SineBranch(self.inputs, width, outputs, omega0)
             if kind == "sine"
-            else ReluBranch(self.inputs, width, outputs)
+            else relu_branch(self.inputs, width, outputs)
             for kind in self.branch_kinds
         )
         self.omega = nn.Parameter(torch.full((self.heads, dims.planes), math.pi))

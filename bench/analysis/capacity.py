@@ -28,11 +28,12 @@ _RATE = 0.02
 
 
 def _even_gaps(rng: np.random.Generator, now: np.ndarray) -> np.ndarray:
-    return now - rng.integers(LONGEST_GAP, size=now.shape)
+    return np.asarray(now - rng.integers(LONGEST_GAP, size=now.shape))
 
 
 def _gaps_of_every_size(rng: np.random.Generator, now: np.ndarray) -> np.ndarray:
-    return now - np.exp(rng.uniform(0, math.log(LONGEST_GAP), now.shape)).astype(np.int64)
+    gaps = np.exp(rng.uniform(0, math.log(LONGEST_GAP), now.shape))
+    return np.asarray(now - gaps.astype(np.int64))
 
 
 def _around_the_date(rng: np.random.Generator, now: np.ndarray) -> np.ndarray:

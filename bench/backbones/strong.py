@@ -13,7 +13,6 @@ from torch import Tensor, nn
 from bench.model.attention import Attention
 from bench.model.backbone import Architecture, Backbone, register_backbone
 from bench.model.encoding import Encoding
-from bench.model.fused.dense import Linear
 from bench.model.transformer import Block, Transformer, split_heads
 from bench.tasks.batch import Batch
 from bench.tasks.engagement import Engagement, head_of, hide_items
@@ -71,10 +70,10 @@ class ResidualEngagementModel(Model):
         nn.init.normal_(self.items.weight, std=0.05)
         counts = torch.from_numpy(np.append(0, facts.item_counts))
         self.has_embedding = nn.Buffer(counts >= MIN_EVENTS_FOR_EMBEDDING)
-        self.count_input = Linear(features, shape.width, bias=False)
-        self.actions = Linear(labels, shape.width)  # by its bias, events can be counted
+        self.count_input = nn.Linear(features, shape.width, bias=False)
+        self.actions = nn.Linear(labels, shape.width)  # by its bias, events can be counted
         self.backbone = backbone(shape)
-        self.similarity = Linear(shape.width, shape.width)
+        self.similarity = nn.Linear(shape.width, shape.width)
         self.pooling = EvidenceAttention(shape.heads)
         self.head = head_of(shape, labels)
         self.centre = nn.Buffer(nn.functional.pad(rates.logit(), (0, features - labels)))
@@ -121,8 +120,8 @@ class PointerModel(NextItemModel):
         super().__init__(facts, shape, backbone, encoding, negatives)
         self.points = not facts.excludes_seen
         if self.points:
-            self.query_key = Linear(shape.width, 2 * shape.width)
-            self.gates = Linear(shape.width, 1 + shape.heads)  # the catalogue, then each head
+            self.query_key = nn.Linear(shape.width, 2 * shape.width)
+            self.gates = nn.Linear(shape.width, 1 + shape.heads)  # the catalogue, then each head
 
     @classmethod
     def extra_passes(cls, task: Task) -> int:

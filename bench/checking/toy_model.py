@@ -148,10 +148,10 @@ class ToyModel:
         if any(map(encoding.overrides, LAYER_HOOKS)):
             heads, prefix = q.transpose(1, 2), torch.arange(1, length + 1)[None]
             layer = Layer(0, heads, -heads, heads.flip(-1), query, key, relations, prefix, sample.x)
-            outputs |= self._layer_outputs(layer, logits)
+            with torch.autocast("cpu", enabled=False):  # as `Attention` calls them
+                outputs |= self._layer_outputs(layer, logits)
         return {name: out for name, out in outputs.items() if out is not None}
 
-    @torch.autocast("cpu", enabled=False)
     def _layer_outputs(self, layer: Layer, logits: Tensor) -> dict[str, Any]:
         pair = self.encoding.layer_qk(layer)
         if not (isinstance(pair, tuple | list) and len(pair) == 2):

@@ -47,7 +47,7 @@ class Scaling:
     def __call__(self, column: np.ndarray) -> np.ndarray:
         """`[..., width]`. A missing value gives zeros."""
         if self.one_hot is not None:
-            return np.equal(column[..., None], self.one_hot)
+            return np.asarray(column[..., None] == np.array(self.one_hot))
         standard = (column[..., None] - self.mean) / self.deviation
         return np.asarray(np.nan_to_num(standard).clip(-_LIMIT, _LIMIT))
 

@@ -24,8 +24,14 @@ from bench.tasks.task import Task
 
 def made_up_dims(settings: Settings) -> Dims:
     """The model's shape with a made-up span, for trying an encoding without data."""
-    sizes = {"heads": settings.heads, "layers": settings.layers, "max_length": settings.max_length}
-    return replace(DIMS, model=settings.d_model, head=0, **sizes)
+    return replace(
+        DIMS,
+        model=settings.d_model,
+        heads=settings.heads,
+        head=0,
+        layers=settings.layers,
+        max_length=settings.max_length,
+    )
 
 
 def screen(spec: RunSpec, task: Task, options: dict[str, Any]) -> str:

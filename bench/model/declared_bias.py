@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from bench.model.encoding import Encoding
@@ -84,4 +85,4 @@ def is_declared(encoding: Encoding) -> bool:
 def _look_up(table: Tensor, index: Tensor) -> Tensor:
     """`[B, heads, S, S]`. A gather has a faster backward pass than indexing has."""
     found = table.gather(1, index.flatten().expand(table.shape[0], -1))
-    return found.unflatten(1, index.shape).transpose(0, 1)
+    return torch.unflatten(found, 1, index.shape).transpose(0, 1)

@@ -72,7 +72,7 @@ class Encoding(nn.Module):
         super().__init__()
         self.dims = dims
         if "_build" in vars(self):
-            self.register_load_state_dict_post_hook(_restore_after_loading)
+            nn.Module.register_load_state_dict_post_hook(self, _restore_after_loading)
 
     def fit(self, events: TrainingEvents) -> None:
         """Learn from the training events before training starts. Keep the result in a buffer."""

@@ -15,7 +15,6 @@ from bench.storage import cache_folder, digest, partial_name
 
 # These let loops with comparisons and sums vectorise; NaN and infinity keep their meaning.
 _FLAGS = ("-fno-trapping-math", "-fno-math-errno", "-fopenmp-simd", "-shared", "-fPIC")
-_HEADERS = Path(__file__).with_name("fused")
 
 
 @cache
@@ -28,13 +27,11 @@ def library(source: Path, level: str = "-O3") -> ctypes.CDLL | None:
     # A second OpenMP runtime beside PyTorch's aborts the process on macOS.
     threaded = [["-fopenmp"]] if platform.system() == "Linux" else []
     try:
-        texts = [each.read_text() for each in (source, *sorted(_HEADERS.glob("*.h")))]
+        texts = [each.read_text() for each in (source, *sorted(source.parent.glob("*.h")))]
         key = digest(texts, compiler, level, _FLAGS, identity, platform.platform())
         path = cache_folder() / "kernels" / f"{source.stem}-{key}.so"
         for flags in (a + b for a in [*native, []] for b in [*threaded, []]):
-            if path.exists() or _compile(
-                [*compiler, *flags, level, *_FLAGS, f"-I{_HEADERS}", str(source)], path
-            ):
+            if path.exists() or _compile([*compiler, *flags, level, *_FLAGS, str(source)], path):
                 return ctypes.CDLL(str(path))
     except (OSError, ImportError, subprocess.TimeoutExpired):
         pass

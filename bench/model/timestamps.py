@@ -18,15 +18,20 @@ _NOT_SECONDS = (
 )
 
 
+def is_traced() -> bool:
+    return bool(torch.jit.is_tracing())  # type: ignore[attr-defined, no-untyped-call]
+
+
 def is_captured() -> bool:
     """Whether a graph is being recorded, in which nothing may branch on a tensor's values."""
-    return torch.compiler.is_compiling() or torch.jit.is_tracing()
+    return torch.compiler.is_compiling() or is_traced()
 
 
 def as_rows(values: ArrayLike | Tensor, device: torch.device | None = None) -> Tensor:
     """At least `[1, S]`."""
     tensor = values if isinstance(values, Tensor) else torch.tensor(np.array(values))
-    return torch.atleast_2d(tensor.to(device or tensor.device))
+    rows: Tensor = torch.atleast_2d(tensor.to(device or tensor.device))
+    return rows
 
 
 def seconds_of(times: ArrayLike | Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
@@ -54,7 +59,7 @@ def seconds_of(times: ArrayLike | Tensor) -> tuple[Tensor, Tensor, Tensor | None
 def require_seconds(seconds: Tensor) -> None:
     if torch.compiler.is_compiling():
         torch._assert_async((seconds < _TOO_LATE).all(), _NOT_SECONDS)
-    elif not (torch.jit.is_tracing() or seconds.is_meta) and (seconds >= _TOO_LATE).any():
+    elif not (is_traced() or seconds.is_meta) and (seconds >= _TOO_LATE).any():
         raise InputError(_NOT_SECONDS)
 
 

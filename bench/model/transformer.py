@@ -1,13 +1,10 @@
 """The pre-norm transformer, whose parts the built-in backbones share."""
 
-from typing import cast
-
 import torch
 from torch import Tensor, nn
 
 from bench.model.attention import Attention
 from bench.model.backbone import Architecture, Backbone
-from bench.model.fused.dense import LayerNorm, Linear, Mask, dense_into
 
 
 class Dropout(nn.Module):
@@ -20,15 +17,13 @@ class Dropout(nn.Module):
 
     def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
         """`residual + scale · dropout(x)`."""
-        return self.mask(x).apply(x, residual)
-
-    def mask(self, like: Tensor) -> Mask:
         if not self.training or not self.rate:
-            return Mask(self.scale)
-        words = torch.empty((like.numel() + 3) // 4, dtype=torch.int64, device=like.device)
-        draws = words.random_(-(2**63), None).view(torch.int16)[: like.numel()]
+            return x * self.scale if residual is None else residual.add(x, alpha=self.scale)
+        words = torch.empty((x.numel() + 3) // 4, dtype=torch.int64, device=x.device)
+        draws = words.random_(-(2**63), None).view(torch.int16)[: x.numel()].view(x.shape)
         dropped = round(self.rate * 2**16)
-        return Mask(self.scale / (1 - dropped / 2**16), draws, dropped - 2**15)
+        mask = draws.to(torch.float32).ge_(dropped - 2**15).mul_(self.scale / (1 - dropped / 2**16))
+        return x * mask if residual is None else torch.addcmul(residual, x, mask)
 
 
 class Block(nn.Module):
@@ -38,17 +33,17 @@ class Block(nn.Module):
         super().__init__()
         self.layer = layer
         self.heads = shape.heads
-        self.attention_norm = LayerNorm(shape.width)
-        self.query = Linear(shape.width, shape.width)
-        self.key = Linear(shape.width, shape.width)
-        self.value = Linear(shape.width, shape.width, bias=False)
-        self.output = Linear(shape.width, shape.width)
+        self.attention_norm = nn.LayerNorm(shape.width)
+        self.query = nn.Linear(shape.width, shape.width)
+        self.key = nn.Linear(shape.width, shape.width)
+        self.value = nn.Linear(shape.width, shape.width, bias=False)
+        self.output = nn.Linear(shape.width, shape.width)
         self.no_history = nn.Parameter(torch.zeros(shape.width)) if shape.has_actions else None
         self.feed_forward = nn.Sequential(
-            LayerNorm(shape.width),
-            Linear(shape.width, shape.feed_forward, activation="relu"),
-            nn.Identity(),  # saved weights are named by their places
-            Linear(shape.feed_forward, shape.width),
+            nn.LayerNorm(shape.width),
+            nn.Linear(shape.width, shape.feed_forward),
+            nn.ReLU(),
+            nn.Linear(shape.feed_forward, shape.width),
         )
         self.dropout = Dropout(shape.dropout, shape.residual_scale)
 
@@ -56,9 +51,9 @@ class Block(nn.Module):
         state = self.attention_norm(x)
         q, k = self.query(state), self.key(state)
         v = self.value(state if actions is None else state + actions)
-        x = dense_into(x, self.attend(attention, q, k, v, state), self.output, self.dropout.mask(x))
-        norm, widen, _, narrow = self.feed_forward
-        return dense_into(x, widen(norm(x)), cast(Linear, narrow), self.dropout.mask(x))
+        x = self.dropout(self.output(self.attend(attention, q, k, v, state)), x)
+        out: Tensor = self.dropout(self.feed_forward(x), x)
+        return out
 
     def attend(self, attention: Attention, q: Tensor, k: Tensor, v: Tensor, x: Tensor) -> Tensor:
         return attend(attention, self.layer, self.heads, q, k, v, x, self.no_history)
@@ -92,7 +87,7 @@ class Transformer(Backbone):
         super().__init__(shape)
         self.dropout = Dropout(shape.dropout)
         self.blocks = nn.ModuleList(self.block(shape, layer) for layer in range(shape.layers))
-        self.norm = LayerNorm(shape.width)
+        self.norm = nn.LayerNorm(shape.width)
 
     @staticmethod
     def block(shape: Architecture, layer: int) -> nn.Module:

@@ -213,7 +213,7 @@ def _numbers(column: pd.Series) -> np.ndarray:
 def _feature(column: pd.Series, feature: Feature) -> np.ndarray:
     if feature.kind == "category":
         numbers = {value: number for number, value in enumerate(feature.values, start=1)}
-        return _numbered(column, numbers)[:, None] - 1
+        return np.reshape(_numbered(column, numbers) - 1, (-1, 1))
     missing = [np.nan] * feature.width
     try:
         values = (_parsed(each) if isinstance(each, str) else each for each in column.tolist())
@@ -227,6 +227,6 @@ def _feature(column: pd.Series, feature: Feature) -> np.ndarray:
         ) from error
 
 
-def _parsed(text: str) -> object:
+def _parsed(text: str) -> Any:
     parts = re.split(r"\s*[,;|\s]\s*", text.strip("[]() "))
     return None if text.lower() in ("", "na", "nan", "null", "none") else list(map(float, parts))

@@ -43,7 +43,7 @@ class RunRecord:
     encoding_state: Mapping[str, np.ndarray] = field(default_factory=dict)
     options: dict[str, Any] = field(default_factory=dict)
     """The encoding's options in effect, its defaults among them."""
-    dims: dict[str, int] = field(default_factory=dict)
+    dims: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     environment: dict[str, Any] = field(default_factory=dict)
     seconds: float = 0.0

@@ -13,7 +13,6 @@ from torch import Tensor, nn
 from bench.data.split import Part
 from bench.model.backbone import Architecture, Backbone
 from bench.model.encoding import Encoding
-from bench.model.fused.dense import Linear
 from bench.model.transformer import attend
 from bench.tasks.batch import Batch
 from bench.tasks.histories import PAIR_PRIOR, USER_PRIOR, Histories
@@ -34,9 +33,8 @@ def head_of(shape: Architecture, labels: int) -> nn.Module:
     widths = (2 * shape.width, *shape.head_widths)
     layers: list[nn.Module] = []
     for inputs, outputs in pairwise(widths):
-        # Saved weights are named by their places, so each activation keeps one.
-        layers += [Linear(inputs, outputs, activation="relu"), nn.Identity()]
-    return nn.Sequential(*layers, Linear(widths[-1], labels))
+        layers += [nn.Linear(inputs, outputs), nn.ReLU()]
+    return nn.Sequential(*layers, nn.Linear(widths[-1], labels))
 
 
 def count_features(
@@ -64,9 +62,9 @@ class EngagementModel(Model):
         rates = torch.tensor(facts.label_rates, dtype=torch.float32)
         self.items = nn.Embedding(len(facts.item_counts) + 1, shape.width)
         nn.init.normal_(self.items.weight, std=0.05)
-        self.actions = Linear(len(rates), shape.width, bias=False)
+        self.actions = nn.Linear(len(rates), shape.width, bias=False)
         self.backbone = backbone(shape)
-        self.similarity = Linear(shape.width, shape.width)
+        self.similarity = nn.Linear(shape.width, shape.width)
         self.no_history = nn.Parameter(torch.zeros(shape.width))
         self.head = head_of(shape, len(rates))
         self.rates = nn.Buffer(rates)

@@ -166,9 +166,10 @@ def test_a_bare_quotation_mark_swallows_no_tab_separated_row(titles, tmp_path):
     ]
     (path := tmp_path / "log").write_text("user\titem\ttime\ttitle\n" + "".join(rows))
     assert_is_the_log(read(path))
-    path.write_text(path.read_text().replace("\t", ","))
-    with pytest.raises(InputError, match="line 5: a quotation mark"):
-        read(path)
+    if titles[3].count('"') == 1:  # with commas, a mark that is left open is a fault
+        path.write_text(path.read_text().replace("\t", ","))
+        with pytest.raises(InputError, match="line 5: a quotation mark"):
+            read(path)
 
 
 def test_comment_lines_wide_rows_and_bare_hours(tmp_path):
@@ -227,7 +228,7 @@ def test_event_types_become_labels():
     assert (log.label_names, log.labels.mean()) == (["like"], 0.25)
     for columns, words in (
         ("label=kind", "label=kind=LIKE"),
-        ("label=kind=LIKED", "'LIKE'"),
+        ("label=kind=LIKED", "LIKE, VIEW"),
         ("view=kind=VIEW", "label_window"),
     ):
         with pytest.raises(InputError, match=words):

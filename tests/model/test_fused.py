@@ -1,4 +1,4 @@
-"""The C kernels against the plain PyTorch path, in values and in every gradient."""
+"""The C kernel against the plain PyTorch path, in values and in every gradient."""
 
 import os
 import shutil
@@ -10,23 +10,19 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from bench import Attention, BiasForm, DeclaredBias, Dims, Tokens, create_encoding, dense
+from bench import Attention, BiasForm, DeclaredBias, Dims, Tokens, create_encoding
 from bench.model.fused import attention as fused
-from bench.model.fused.calls import Kernels
-from bench.model.fused.dense import LayerNorm, Linear, dense_into
 from bench.model.torch_state import torch_state
-from bench.model.transformer import Dropout
 from tests.logs import ROOT, START
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="no C compiler")
 BIASES = ["none", "hstu-bias", "fade-rope", "t5-bias", "alibi"]
 
 
-def test_the_kernels_compile():
-    assert fused.KERNELS.can_take() and Kernels("dense.c").can_take()
+def test_the_kernel_compiles():
+    assert fused.KERNELS.can_take()
 
 
 def by(kernels, compute, leaves):
@@ -146,57 +142,11 @@ def test_flex_attention_gives_the_same_output(name, monkeypatch):
         torch.testing.assert_close(make().or_nothing(1, *inputs), wanted, rtol=0, atol=1e-4)
 
 
-@given(
-    st.integers(1, 120),
-    st.sampled_from([1, 5, 16, 32, 50, 96]),
-    st.sampled_from([1, 3, 8, 32, 64, 70]),
-    st.sampled_from(["none", "relu", "sine", "into"]),
-    st.booleans(),
-)
-def test_a_dense_layer_agrees_with_the_plain_path(rows, inputs, outputs, kind, has_bias):
-    torch.manual_seed(rows)
-    layer = Linear(inputs, outputs, has_bias, "none" if kind == "into" else kind)
-    x = (5 * torch.randn(inputs, 2, rows)).permute(1, 2, 0).requires_grad_()
-    residual = torch.randn(2, rows, outputs, requires_grad=True)
-
-    def compute():
-        if kind == "into":
-            return dense_into(residual, x, layer, Dropout(0.3, 0.5).mask(residual))
-        return layer(x)
-
-    assert_agree(compute, [x, residual, *layer.parameters()])
-
-
-@pytest.mark.parametrize("threads", [1, 2])
-def test_layer_norm_and_a_large_batch_agree_with_the_plain_path(threads):
-    layers = nn.Sequential(LayerNorm(48), Linear(48, 20))
-    layers[0].weight.data.normal_()
-    x = (3 + torch.randn(3001, 48)).requires_grad_()
-    with torch_state(threads=threads):
-        assert_agree(lambda: layers(x), [x, *layers.parameters()])
-
-
-def test_a_dense_layer_has_second_derivatives():
-    x, weight = torch.randn(4, 3, requires_grad=True), torch.randn(5, 3, requires_grad=True)
-
-    def slope():
-        return torch.autograd.grad(dense(x, weight, None, "sine").sum(), x, create_graph=True)[0]
-
-    assert_agree(slope, [x, weight])
-
-
 @pytest.mark.skipif(torch.backends.cpu.get_cpu_capability() != "AVX512", reason="tested above")
 def test_narrower_vectors_give_the_same():
     """This CPU's own width is tested above; most others have AVX2."""
     tests = f"{__file__}::test_attention_agrees_with_the_plain_path"
-    command = [
-        sys.executable,
-        "-m",
-        "pytest",
-        "-q",
-        tests,
-        f"{__file__}::test_a_dense_layer_agrees_with_the_plain_path",
-    ]
+    command = [sys.executable, "-m", "pytest", "-q", tests]
     environment = os.environ | {"CC": f"{os.environ.get('CC', 'cc')} -mno-avx512f"}
     done = subprocess.run(command, env=environment, cwd=ROOT, capture_output=True, text=True)
-    assert done.returncode == 0 and "2 passed" in done.stdout, done.stdout
+    assert done.returncode == 0 and "1 passed" in done.stdout, done.stdout

@@ -21,8 +21,14 @@ from benchmarks.portability import (
 from tests.logs import START
 
 
-@pytest.mark.parametrize("route", ROUTES)
-@pytest.mark.parametrize("name", CORE_ENCODINGS)
+# ONNX goes by way of torch.export, and `check` compiles every encoding as a full graph.
+@pytest.mark.parametrize(
+    ("name", "route"),
+    [
+        *((name, "ONNX Runtime") for name in CORE_ENCODINGS),
+        *(("siren-rope", r) for r in list(ROUTES)[:2]),
+    ],
+)
 def test_a_core_encoding_runs_on_new_times_and_lengths(name, route):
     assert error_of(name, route) <= TOLERANCE
 

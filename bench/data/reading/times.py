@@ -128,8 +128,8 @@ class TimeColumn:
                 "has no UTC offset, though other times have",
                 "say which zone it is in with --set timezone=UTC (or Europe/Paris, ...)",
             )
-        is_local = self._offsets is not None and self._offsets[self.rows.keep].any()
-        return micros, self._offsets if is_local else None
+        has_offsets = self._offsets is not None and self._offsets[self.rows.keep].any()
+        return micros, self._offsets if has_offsets else None
 
     def _find_strays(self, micros: np.ndarray) -> None:
         """A few times far from all the rest stretch the span that encodings are scaled by."""

@@ -1,1 +1,1 @@
-"""Layers as single passes over memory. Each has a plain PyTorch form, which is its reference."""
+"""Attention that stores no S × S tensor. The plain PyTorch form is its reference."""

@@ -64,10 +64,7 @@ class Kernels:
 
     def call(self, function: str, *fields: Field) -> None:
         """`fields` fill the function's struct, each with eight bytes. None is a null pointer."""
-        values = [
-            each.data_ptr() if type(each) in _ORDINARY else each or 0  # type: ignore[union-attr]
-            for each in fields
-        ]
+        values = [each.data_ptr() if isinstance(each, Tensor) else each or 0 for each in fields]
         getattr(self._library, function)(array("q", values).tobytes())
 
 

@@ -51,14 +51,14 @@ def attend(
     def is_visible(b: Tensor, h: Tensor, i: Tensor, j: Tensor) -> Tensor:
         return j < prefix[b, i]
 
-    out: Tensor
-    out, extras = _flex(q.device.type)(
+    mixed, extras = _flex(q.device.type)(
         *(each.transpose(1, 2) for each in (q, k, v)),
         score_mod=with_terms,
         block_mask=create_block_mask(is_visible, rows, None, length, length, q.device),
         scale=window.scale,
         return_aux=AuxRequest(lse=nothing is not None),
     )
+    out: Tensor = mixed
     if nothing is not None:  # the key for nothing takes its share of the weight from all the others
         out = out * (extras.lse - nothing[:, None]).sigmoid()[..., None].to(out.dtype)
     return out.transpose(1, 2)

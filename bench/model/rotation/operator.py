@@ -16,6 +16,7 @@ from torch import Tensor
 
 from bench.errors import InputError, unknown
 from bench.model.rotation import c_backend, complex_backend
+from bench.model.timestamps import is_traced
 
 BACKENDS = ("c", "complex", "triton")
 
@@ -180,7 +181,7 @@ def cos_sin(angles: Tensor) -> tuple[Tensor, Tensor]:
 
 def _is_exported() -> bool:
     """Whether a program is being recorded that must load where Clockwise is not installed."""
-    return torch.compiler.is_exporting() or torch.jit.is_tracing()
+    return torch.compiler.is_exporting() or is_traced()
 
 
 def _turn_by_standard_operations(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
