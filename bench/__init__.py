@@ -22,9 +22,11 @@ if TYPE_CHECKING:
     from bench.errors import InputError, NotApplicable
     from bench.model.attention import Attention
     from bench.model.backbone import Architecture, Backbone, backbone_class, register_backbone
+    from bench.model.chain import run_layers
     from bench.model.declared_bias import BiasForm, DeclaredBias
     from bench.model.encoding import Choice, Encoding, Range, SearchSpace, rope_frequencies
     from bench.model.layer import Layer
+    from bench.model.layers import Sine
     from bench.model.registry import create_encoding, encoding_class, register_encoding
     from bench.model.rotation import rotate
     from bench.model.tokens import Dims, Tokens
@@ -59,6 +61,7 @@ __all__ = [
     "Rival",
     "RunsFailed",
     "SearchSpace",
+    "Sine",
     "Tokens",
     "TrainingEvents",
     "WheelCopy",
@@ -79,6 +82,7 @@ __all__ = [
     "rope_frequencies",
     "rotate",
     "run",
+    "run_layers",
     "text_lines",
     "tune",
 ]
@@ -93,7 +97,9 @@ _HOMES = {
     "model.backbone": "Architecture Backbone backbone_class register_backbone",
     "model.encoding": "Choice Encoding Range SearchSpace rope_frequencies",
     "model.declared_bias": "BiasForm DeclaredBias",
+    "model.chain": "run_layers",
     "model.layer": "Layer",
+    "model.layers": "Sine",
     "model.registry": "create_encoding encoding_class register_encoding",
     "model.rotation": "rotate",
     "model.tokens": "Dims Tokens",

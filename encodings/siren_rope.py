@@ -17,9 +17,11 @@ from bench import (
     NotApplicable,
     Range,
     SearchSpace,
+    Sine,
     Tokens,
     register_encoding,
     rope_frequencies,
+    run_layers,
 )
 
 RELU_SPACE: SearchSpace = {"width": Choice(32, 64, 128), "base": Range(100.0, 100000.0, log=True)}
@@ -40,12 +42,8 @@ class SineBranch(nn.Module):
             nn.init.uniform_(layer.get_parameter("weight"), -bound, bound)
 
     def forward(self, x: Tensor) -> Tensor:
-        for layer in self.hidden:
-            # ω₀ scales the weights, which are far fewer than the activations.
-            weight, bias = (self.omega0 * each for each in layer.parameters())
-            x = nn.functional.linear(x, weight, bias).sin()
-        out: Tensor = self.output(x)
-        return out
+        (first, second), sine = self.hidden, Sine(self.omega0)
+        return run_layers([first, sine, second, sine, self.output], x)
 
 
 def relu_branch(inputs: int, width: int, outputs: int) -> nn.Module:
@@ -107,7 +105,7 @@ class SirenRope(Encoding):
         """f · ω, `[B, S, heads or 1, planes]`."""
         with torch.autocast(features.device.type, enabled=False):
             flat = features.to(self.omega.dtype).flatten(0, 1)
-            first, *rest = (branch(flat) for branch in self.branches)
+            first, *rest = (run_layers([branch], flat) for branch in self.branches)
             f: Tensor = sum(rest, first)
         return f.view(*features.shape[:2], *self.omega.shape) * self.omega
 

@@ -35,6 +35,13 @@ def read(source, columns="", **options):
     return load(source, ReadOptions(parse_columns(columns), **options)).log
 
 
+def log_with_feature(**sizes):
+    """Every built-in encoding applies to it."""
+    frame = event_frame(**sizes)
+    frame["price"] = np.random.default_rng(0).normal(size=len(frame))
+    return read(frame, "feature=price")
+
+
 def metrics_in(out):
     """`runs.csv`, without the one figure that is timed."""
     runs = pd.read_csv(f"{out}/runs.csv")

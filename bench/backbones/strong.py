@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from bench.model.attention import Attention
 from bench.model.backbone import Architecture, Backbone, register_backbone
+from bench.model.chain import run_layers
 from bench.model.encoding import Encoding
 from bench.model.transformer import Block, Transformer, split_heads
 from bench.tasks.batch import Batch
@@ -89,14 +90,14 @@ class ResidualEngagementModel(Model):
         offset = batch.counted[..., : batch.labels.shape[-1]]
         item = batch.item * self.has_embedding[batch.item]
         item = hide_items(item, HIDDEN_ITEM_SHARE) if self.training else item
-        x = self.items(item) + self.count_input(batch.counted - self.centre)
-        actions = self.actions(2 * (batch.labels - offset.sigmoid()))
+        x = self.items(item) + run_layers([self.count_input], batch.counted - self.centre)
+        actions = run_layers([self.actions], 2 * (batch.labels - offset.sigmoid()))
 
         attention = self.attention(batch)
         state = self.backbone(self.encoding.embed(x, batch.query, batch.key), attention, actions)
-        q = k = self.similarity(state)
+        q = k = run_layers([self.similarity], state)
         pooled = self.pooling(attention, self.backbone.shape.layers, q, k, actions, state)
-        change: Tensor = self.head(batch.at_targets(torch.cat([state, pooled], dim=-1)))
+        change = run_layers([self.head], batch.at_targets(torch.cat([state, pooled], dim=-1)))
         return change.float() + batch.at_targets(offset)
 
     def loss(self, batch: Batch) -> Tensor:
@@ -130,9 +131,10 @@ class PointerModel(NextItemModel):
     def pointer_inputs(self, batch: Batch, attention: Attention) -> tuple[Tensor, ...]:
         """The states, the pointer's queries and keys, and `[B, S, 1 + H]` log shares."""
         states = self.states(batch, attention)
-        q, k = split_heads(self.backbone.shape.heads, *self.query_key(states).chunk(2, dim=-1))
+        both, gates = (run_layers([layer], states) for layer in (self.query_key, self.gates))
+        q, k = split_heads(self.backbone.shape.heads, *both.chunk(2, dim=-1))
         # Along a short last axis, log_softmax is many times slower.
-        log_shares = self.gates(states).float().movedim(-1, 0).log_softmax(0).movedim(0, -1)
+        log_shares = gates.float().movedim(-1, 0).log_softmax(0).movedim(0, -1)
         return states, q, k, log_shares
 
     def mixture(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:

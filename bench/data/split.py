@@ -30,7 +30,7 @@ class Split:
     valid_end: np.ndarray
     test_end: np.ndarray
     hides_ties: bool = False
-    """Whether an event is kept from seeing the others of its page: its user's, at its moment."""
+    """Whether an event is kept from seeing the others of its page: its user's, in its second."""
     true_time: np.ndarray | None = None
     """Where the log's own times are a placebo."""
     true_span: tuple[int, int] | None = None
@@ -107,8 +107,13 @@ class Split:
 
     @cached_property
     def starts_page(self) -> np.ndarray:
-        """For each event, whether it is the first of its page. The true times decide."""
-        time = self.log.ticks if self.page_time is None else self.page_time
+        """For each event, whether it is the first of its page. The true times decide.
+
+        A page is a whole second, since loggers stamp a page's events milliseconds apart.
+        """
+        time = self.log.time
+        if self.page_time is not None:
+            time = self.page_time // (1 if self.log.microsecond is None else MICRO)
         starts = np.append(True, time[1:] != time[:-1])
         starts[self.log.offsets[:-1]] = True
         return starts

@@ -5,25 +5,8 @@ from torch import Tensor, nn
 
 from bench.model.attention import Attention
 from bench.model.backbone import Architecture, Backbone
-
-
-class Dropout(nn.Module):
-    """Dropout that cuts each random word into four draws: on a CPU the generator is the cost."""
-
-    def __init__(self, rate: float, scale: float = 1.0) -> None:
-        super().__init__()
-        self.rate = rate
-        self.scale = scale
-
-    def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
-        """`residual + scale · dropout(x)`."""
-        if not self.training or not self.rate:
-            return x * self.scale if residual is None else residual.add(x, alpha=self.scale)
-        words = torch.empty((x.numel() + 3) // 4, dtype=torch.int64, device=x.device)
-        draws = words.random_(-(2**63), None).view(torch.int16)[: x.numel()].view(x.shape)
-        dropped = round(self.rate * 2**16)
-        mask = draws.to(torch.float32).ge_(dropped - 2**15).mul_(self.scale / (1 - dropped / 2**16))
-        return x * mask if residual is None else torch.addcmul(residual, x, mask)
+from bench.model.chain import Chain, run_layers
+from bench.model.layers import Dropout
 
 
 class Block(nn.Module):
@@ -48,12 +31,23 @@ class Block(nn.Module):
         self.dropout = Dropout(shape.dropout, shape.residual_scale)
 
     def forward(self, x: Tensor, attention: Attention, actions: Tensor | None = None) -> Tensor:
-        state = self.attention_norm(x)
-        q, k = self.query(state), self.key(state)
-        v = self.value(state if actions is None else state + actions)
-        x = self.dropout(self.output(self.attend(attention, q, k, v, state)), x)
-        out: Tensor = self.dropout(self.feed_forward(x), x)
-        return out
+        state, q, k, v = self.project(x, actions)
+        return self.finish(x, self.attend(attention, q, k, v, state))
+
+    def project(self, inputs: Tensor, actions: Tensor | None) -> list[Tensor]:
+        """The normalised input, and the queries, keys and values."""
+        chain = Chain()
+        state = chain(self.attention_norm, chain.input(inputs))
+        q, k = chain(self.query, state), chain(self.key, state)
+        v = chain(self.value, state if actions is None else chain.add(state, chain.input(actions)))
+        return chain.run(state, q, k, v)
+
+    def finish(self, inputs: Tensor, mixed: Tensor) -> Tensor:
+        chain = Chain()
+        x = chain.input(inputs)
+        x = chain(self.dropout, chain(self.output, chain.input(mixed)), x)
+        x = chain(self.dropout, chain(self.feed_forward, x), x)
+        return chain.run(x)[0]
 
     def attend(self, attention: Attention, q: Tensor, k: Tensor, v: Tensor, x: Tensor) -> Tensor:
         return attend(attention, self.layer, self.heads, q, k, v, x, self.no_history)
@@ -94,8 +88,7 @@ class Transformer(Backbone):
         return Block(shape, layer)
 
     def forward(self, x: Tensor, attention: Attention, actions: Tensor | None = None) -> Tensor:
-        x = self.dropout(x)
+        x = run_layers([self.dropout], x)
         for block in self.blocks:
             x = block(x, attention, actions)
-        out: Tensor = self.norm(x)
-        return out
+        return run_layers([self.norm], x)

@@ -165,7 +165,7 @@ class ExportedModel:
         target, seconds = len(past.order), past.micros // MICRO
         if description.test_start is None:  # leave-one-out tests the last page
             is_paged = not ahead and self._settings.tied_labels == "hidden"
-            first = int(past.micros.searchsorted(past.micros[-1])) if is_paged else target
+            first = int(seconds.searchsorted(seconds[-1])) if is_paged else target
         elif seconds[-1] >= description.test_start:
             first = int(seconds.searchsorted(description.test_start))
         else:
@@ -184,10 +184,10 @@ class ExportedModel:
     ) -> dict[str, Tensor]:
         start, size, rows = self._start(past), len(past.order), len(shown.item)
         visible = np.arange(size + 1)
-        if self._settings.tied_labels == "hidden" or self._description.label_window:
-            visible = past.micros.searchsorted(
-                past.micros - round(self._description.label_window * MICRO)
-            )
+        if window := round(self._description.label_window * MICRO):
+            visible = past.micros.searchsorted(past.micros - window)
+        elif self._settings.tied_labels == "hidden":
+            visible = past.micros.searchsorted(past.micros - past.micros % MICRO)
         labels = np.zeros((size + 1, self._rates.shape[1]), np.float32)
         labels[: visible[-1]] = self._reader.labels(frame, past.order[: visible[-1]])
 

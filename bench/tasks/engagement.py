@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from bench.data.split import Part
 from bench.model.backbone import Architecture, Backbone
+from bench.model.chain import run_layers
 from bench.model.encoding import Encoding
 from bench.model.transformer import attend
 from bench.tasks.batch import Batch
@@ -79,12 +80,12 @@ class EngagementModel(Model):
         shape = self.backbone.shape
         item = hide_items(batch.item, UNKNOWN_ITEM_RATE) if self.training else batch.item
         attention = self.attention(batch)
-        actions = self.actions(2 * (batch.labels - self.rates))
+        actions = run_layers([self.actions], 2 * (batch.labels - self.rates))
         x = self.encoding.embed(self.items(item), batch.query, batch.key)
         state = self.backbone(x, attention, actions)
-        q = k = self.similarity(state)
+        q = k = run_layers([self.similarity], state)
         pooled = attend(attention, shape.layers, shape.heads, q, k, actions, state, self.no_history)
-        logits: Tensor = self.head(batch.at_targets(torch.cat([state, pooled], dim=-1)))
+        logits = run_layers([self.head], batch.at_targets(torch.cat([state, pooled], dim=-1)))
         return logits.float() + self.rates.logit()
 
     def loss(self, batch: Batch) -> Tensor:

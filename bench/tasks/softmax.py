@@ -1,16 +1,15 @@
 """Cross-entropy over a catalogue, without ever holding all the logits."""
 
-import ctypes
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from bench.model.native import address, library
+from bench.model.fused.calls import Kernels, padded, summed_over_threads, threads_for
 
-_SOURCE = Path(__file__).with_name("softmax.c")
+KERNELS = Kernels("cross_entropy.c")
 _CPU_LOGITS = 1 << 18
 """Logits held at once: on a CPU few enough to stay in cache, elsewhere enough to fill it."""
 _GPU_LOGITS = 1 << 26
@@ -23,15 +22,50 @@ def rows_per_chunk(items: int, device: torch.device) -> int:
     return max(1, budget // items, min(_MIN_ROWS, _GPU_LOGITS // items))
 
 
-def _softmax_error(logits: Tensor, target: Tensor, losses: Tensor) -> Tensor:
-    """Softmax minus one-hot, which may overwrite `logits`. Each row's loss goes into `losses`."""
-    if logits.is_cpu and logits.dtype == torch.float32 and (kernel := library(_SOURCE)):
-        pointers = map(address, (logits, target, losses))
-        kernel.softmax_error(*map(ctypes.c_int64, logits.shape), torch.get_num_threads(), *pointers)
-        return logits
-    log_p, own = logits.log_softmax(1), target[:, None]
-    losses.copy_(-log_p.gather(1, own)[:, 0])
-    return log_p.exp_().scatter_add_(1, own, log_p.new_full(own.shape, -1))
+def _by_kernel(
+    state: Tensor, table: Tensor, target: Tensor, also: Tensor | None
+) -> tuple[Tensor, Tensor, Tensor]:
+    (rows, width), threads = state.shape, threads_for(state)
+    if spare := padded(width) - width:
+        state, table = pad(state, (0, spare)), pad(table, (0, spare))
+    losses, grad_state = state.new_empty(rows), state.new_empty(state.shape)
+    grad_table = table.new_zeros(threads, *table.shape)
+    given = [each if each is None else each.contiguous() for each in (state, table, target, also)]
+    KERNELS.call(
+        "cross_entropy", threads, rows, *table.shape, *given, losses, grad_state, grad_table
+    )
+    return losses, grad_state[:, :width], summed_over_threads(grad_table)[:, :width]
+
+
+def _by_chunks(
+    state: Tensor, table: Tensor, target: Tensor, also: Tensor | None
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Each row's loss without `also`, and the gradients of the states and the table."""
+    grad_state, grad_table = torch.empty_like(state), torch.zeros_like(table)
+    losses = state.new_empty(len(state))
+    step = rows_per_chunk(len(table), state.device)
+    columns = table.T.contiguous()
+    for rows in (slice(start, start + step) for start in range(0, len(state), step)):
+        log_p, own = (state[rows] @ columns).to(state.dtype).log_softmax(1), target[rows, None]
+        losses[rows] = -log_p.gather(1, own)[:, 0]
+        error = log_p.exp_().scatter_add_(1, own, log_p.new_full(own.shape, -1))
+        grad_state[rows], weighted = error @ table, state[rows]
+        if also is not None:  # the gradient counts by the softmax's share of the probability
+            share = (-losses[rows] - also[rows]).sigmoid()[:, None]
+            grad_state[rows] *= share
+            weighted = weighted * share
+        grad_table += error.T @ weighted
+    return losses, grad_state, grad_table
+
+
+def _fits_kernel(state: Tensor, table: Tensor, target: Tensor, also: Tensor | None) -> bool:
+    """C checks no bounds, so a target outside the table is left for PyTorch to refuse."""
+    return (
+        KERNELS.can_take(state, table, also)
+        and (target.dtype, target.shape) == (torch.int64, state.shape[:1])
+        and state.shape[1] == table.shape[1]
+        and bool(((target >= 0) & (target < len(table))).all())
+    )
 
 
 class _ChunkedCrossEntropy(torch.autograd.Function):
@@ -41,19 +75,8 @@ class _ChunkedCrossEntropy(torch.autograd.Function):
     def forward(
         ctx: Any, state: Tensor, table: Tensor, target: Tensor, also: Tensor | None
     ) -> Tensor:
-        grad_state, grad_table = torch.empty_like(state), torch.zeros_like(table)
-        losses = state.new_empty(len(state))
-        step = rows_per_chunk(len(table), state.device)
-        columns = table.T.contiguous()
-        for rows in (slice(start, start + step) for start in range(0, len(state), step)):
-            logits = (state[rows] @ columns).to(state.dtype)
-            error = _softmax_error(logits, target[rows], losses[rows])
-            grad_state[rows], weighted = error @ table, state[rows]
-            if also is not None:  # the gradient counts by the softmax's share of the probability
-                share = (-losses[rows] - also[rows]).sigmoid()[:, None]
-                grad_state[rows] *= share
-                weighted = weighted * share
-            grad_table += error.T @ weighted
+        compute = _by_kernel if _fits_kernel(state, table, target, also) else _by_chunks
+        losses, grad_state, grad_table = compute(state, table, target, also)
         grad_also = None if also is None else -(also + losses).sigmoid()
         ctx.save_for_backward(grad_state, grad_table, grad_also)
         return _total(-losses, also)

@@ -17,7 +17,7 @@ from bench.model.backbone import BACKBONES
 from bench.model.registry import ENCODINGS
 from bench.store.settings import Settings
 from bench.tasks.softmax import full_cross_entropy
-from tests.logs import event_frame, read
+from tests.logs import log_with_feature
 
 DIMS = Dims(8, 2, layers=1, max_length=6)
 TOKENS = Tokens.from_times([[0, 10, 10, 500, 9000, 9000]], DIMS)
@@ -26,7 +26,7 @@ SETTINGS = Settings(d_model=16, max_length=10, batch_size=16, lr=0.01, tied_labe
 
 @pytest.fixture(scope="module")
 def repeating_log():
-    return read(event_frame(items=15))
+    return log_with_feature(items=15)
 
 
 def trainer_for(log, task, encoding="rope", **changes):

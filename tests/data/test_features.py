@@ -126,10 +126,10 @@ def rapid_log(**options):
     )
 
 
-def test_fractions_of_a_second_reach_the_encoding_and_tell_pages_apart():
+def test_fractions_of_a_second_reach_the_encoding_and_a_page_stays_a_whole_second():
     split = Split.of(rapid_log()).hiding_ties()
     batch = first_window(split, ahead=0)
-    assert batch.visible is None
+    assert batch.visible[0, :5].tolist() == [0, 0, 0, 3, 4]
     assert batch.key.gap(batch.key)[0, :4, 0].tolist() == pytest.approx([0, 0.15, 0.6, 1.35])
     assert batch.key.elapsed(batch.key)[0, :4, 0].tolist() == [0, 0, 0, 1]
     assert rapid_log(fractions="drop").microsecond is None

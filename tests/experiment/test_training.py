@@ -8,14 +8,14 @@ from bench.experiment import training
 from bench.experiment.training import TASK_CLASSES, Trainer
 from bench.model.registry import ENCODINGS
 from bench.store.settings import Settings
-from tests.logs import event_frame, read
+from tests.logs import log_with_feature
 
 SETTINGS = Settings(d_model=16, max_length=10, epochs=4, batch_size=16, lr=0.01)
 
 
 @pytest.fixture(scope="module")
 def split():
-    return Split.of(read(event_frame(items=70)))
+    return Split.of(log_with_feature(items=70))
 
 
 def trainer_for(split, task="next-item", name="siren-rope", seed=0, **changes):

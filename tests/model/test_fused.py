@@ -145,8 +145,8 @@ def test_flex_attention_gives_the_same_output(name, monkeypatch):
 @pytest.mark.skipif(torch.backends.cpu.get_cpu_capability() != "AVX512", reason="tested above")
 def test_narrower_vectors_give_the_same():
     """This CPU's own width is tested above; most others have AVX2."""
-    tests = f"{__file__}::test_attention_agrees_with_the_plain_path"
-    command = [sys.executable, "-m", "pytest", "-q", tests]
+    chains = ROOT / "tests/model/test_chain.py"
+    command = [sys.executable, "-m", "pytest", "-q", __file__, chains, "-k", "agrees_with"]
     environment = os.environ | {"CC": f"{os.environ.get('CC', 'cc')} -mno-avx512f"}
     done = subprocess.run(command, env=environment, cwd=ROOT, capture_output=True, text=True)
-    assert done.returncode == 0 and "1 passed" in done.stdout, done.stdout
+    assert done.returncode == 0 and " passed" in done.stdout, done.stdout

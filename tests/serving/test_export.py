@@ -31,7 +31,7 @@ def events(repeats=True):
     """Histories are longer than the window, and have pages and fractions of a second."""
     frame, rng = event_frame(30, 40, items=20 if repeats else 90), np.random.default_rng(0)
     time = frame.time + 0.25
-    frame["time"] = time.mask(frame.index % 5 == 1, time.shift())
+    frame["time"] = time.mask(frame.index % 5 == 1, time.shift() + 0.125)
     late = frame.time > frame.time.quantile(0.95)
     frame["item"] = frame.item.mask(late & (frame.index % 3 == 0), "new")
     return frame.assign(

@@ -38,8 +38,9 @@ def tosses(shared):
         "time": 1000 * time + np.tile(np.arange(PAGE), users * pages),
         "clicked": toss[::PAGE].repeat(PAGE) if shared else toss,
         "category": rng.integers(3, size=len(time)),
+        "price": rng.normal(size=len(time)),
     }
-    return read(pd.DataFrame(frame))
+    return read(pd.DataFrame(frame), "feature=price")
 
 
 def trainer_for(log, encoding="rope", **changes):

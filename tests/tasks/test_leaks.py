@@ -12,7 +12,7 @@ from bench.experiment.training import TASK_CLASSES, Trainer
 from bench.model.registry import ENCODINGS
 from bench.store.settings import Settings
 from bench.tasks.batch import make_batch
-from tests.logs import event_frame, read
+from tests.logs import event_frame, log_with_feature, read
 
 SETTINGS = Settings(d_model=16, max_length=12, epochs=2)
 CPU = torch.device("cpu")
@@ -23,12 +23,13 @@ CHANGES = {
     "labels": lambda labels: 1 - labels,
     "item": lambda item: (item + 7) % 40,
     "category": lambda category: category % 3 + 1,
+    "features": lambda features: features + 1,
 }
 
 
 @pytest.fixture(scope="module")
 def split():
-    return Split.of(read(event_frame()), "leave-one-out")
+    return Split.of(log_with_feature(), "leave-one-out")
 
 
 def trainer_for(split, task, name):
@@ -41,7 +42,7 @@ def outputs(trainer, split, request_time=True, **changed_from):
     for name, first in changed_from.items():
         arrays[name][first:13] = CHANGES[name](arrays[name][first:13])
     changed = replace(split, log=replace(split.log, **arrays))
-    for fitted in ("span", "_item_numbers", "_category_numbers"):
+    for fitted in ("span", "item_numbers", "category_numbers", "scalings"):
         vars(changed)[fitted] = getattr(split, fitted)
     with torch.no_grad():
         return trainer.model.eval()(
@@ -59,7 +60,7 @@ def shaken(trainer):
 def test_engagement_sees_neither_its_own_action_nor_the_future(split, name):
     trainer, later = shaken(trainer_for(split, "engagement", name)), EVENT + 1
     before = outputs(trainer, split)
-    after = outputs(trainer, split, labels=EVENT, item=later, time=later, category=later)
+    after = outputs(trainer, split, **dict.fromkeys(CHANGES, later) | {"labels": EVENT})
     assert torch.equal(before[:later], after[:later])
     assert not torch.equal(before[later], outputs(trainer, split, labels=EVENT)[later])
     assert torch.equal(before[0], outputs(trainer, split, labels=0)[0])
@@ -70,7 +71,7 @@ def test_engagement_sees_neither_its_own_action_nor_the_future(split, name):
 def test_next_item_sees_neither_its_target_nor_the_future(split, name, request_time):
     trainer = shaken(trainer_for(split, "next-item", name))
     before = outputs(trainer, split, request_time)
-    changes = {"item": EVENT, "category": EVENT, "labels": 0, "time": EVENT + request_time}
+    changes = dict.fromkeys(CHANGES, EVENT) | {"labels": 0, "time": EVENT + request_time}
     after = outputs(trainer, split, request_time, **changes)
     assert torch.equal(before[:EVENT], after[:EVENT])  # step EVENT - 1 predicts EVENT
     assert not torch.equal(before[EVENT], after[EVENT])
@@ -102,7 +103,10 @@ def test_test_events_change_nothing_about_training(task, kind):
 
 @pytest.mark.parametrize("name", ["rope", "siren-rope"])
 @pytest.mark.parametrize("task", TASK_CLASSES)
-def test_rotary_encodings_train_on_flash_attention(split, task, name):
+def test_without_our_kernels_rotary_encodings_train_on_flash_attention(
+    split, task, name, monkeypatch
+):
+    monkeypatch.setenv("BENCH_KERNELS", "torch")
     trainer = trainer_for(split, task, name)
     with torch.autograd.profiler.profile() as profile:
         next(trainer.steps())

@@ -45,7 +45,7 @@ def take_timings(request: TimingRequest, on_timing: Callable[[], None]) -> Resul
         # A surrounding pytest's variables would change this one, or switch its timers off.
         inherited = process_environment(request.threads).items()
         environment = {k: v for k, v in inherited if not k.startswith("PYTEST_")} | {
-            "BENCH_KERNELS": str(folder / "request"),
+            "BENCH_TIMING_REQUEST": str(folder / "request"),
             "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
             "PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path),
         }

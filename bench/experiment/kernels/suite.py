@@ -1,4 +1,4 @@
-"""The pytest-benchmark suite. `runner` starts it, with a request in the file `BENCH_KERNELS` names.
+"""The pytest-benchmark suite. `runner` starts it, and `BENCH_TIMING_REQUEST` names its request.
 
 Rotations and steps take turns with their reference (`copy`, and the baseline), round by round. The
 median ratio of neighbouring rounds then holds even while the machine's speed drifts.
@@ -27,7 +27,7 @@ from bench.model.registry import ENCODINGS
 from bench.plugins.loading import load_texts
 from bench.plugins.watchdog import watched
 
-REQUEST: dict[str, Any] = pickle.loads(Path(os.environ["BENCH_KERNELS"]).read_bytes())
+REQUEST: dict[str, Any] = pickle.loads(Path(os.environ["BENCH_TIMING_REQUEST"]).read_bytes())
 DEVICE = torch.device(REQUEST["device"])
 REFERENCES = {"rotation-fixed": "copy", "rotation-learned": "copy", "step": DEFAULT_BASELINE}
 

@@ -259,9 +259,10 @@ static void attend_head(const Call *call, int64_t thread, int64_t task) {
 }
 
 /* Each thread has a fixed share of the heads, so that sums come out the same every time. */
-void attend(const Call *n) {
+int attend(const Call *n) {
 #pragma omp parallel for num_threads(n->threads)
     for (int64_t thread = 0; thread < n->threads; thread++)
         for (int64_t task = thread; task < n->rows * n->heads; task += n->threads)
             attend_head(n, thread, task);
+    return 0;
 }

@@ -65,7 +65,8 @@ class Kernels:
     def call(self, function: str, *fields: Field) -> None:
         """`fields` fill the function's struct, each with eight bytes. None is a null pointer."""
         values = [each.data_ptr() if isinstance(each, Tensor) else each or 0 for each in fields]
-        getattr(self._library, function)(array("q", values).tobytes())
+        if getattr(self._library, function)(array("q", values).tobytes()):
+            raise MemoryError(f"the kernel {function} got no memory")
 
 
 def as_field(number: float) -> int:
