@@ -13,11 +13,16 @@ def _give_up(fault: str) -> None:
     os._exit(1)
 
 
+def _skip_last_sweep() -> None:
+    if "triton" not in sys.modules:  # which would print whatever it finds unswept, as leaks
+        gc.freeze()
+
+
 if __name__ == "__main__":
     # PyTorch and MLflow make a million lasting objects. Sweeping them again and again, and once
     # more on the way out, would add seconds to every command.
     gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_sweep)
     watchdog.last_resort = _give_up
     reserve_stdout()
     try:

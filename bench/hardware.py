@@ -1,7 +1,9 @@
 """Facts about this machine, without its name or any path."""
 
+import math
 import os
 import platform
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -34,3 +36,13 @@ def cores() -> int:
         return max(1, min(count or 1, round(int(quota) / int(period))))
     except (OSError, ValueError):
         return count or 1
+
+
+def memory() -> float:
+    """In bytes, within a container's limit; infinite where the system does not say."""
+    sizes = [math.inf]
+    with suppress(AttributeError, OSError, ValueError):
+        sizes.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    with suppress(OSError, ValueError):
+        sizes.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return min(sizes)

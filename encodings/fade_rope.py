@@ -52,7 +52,8 @@ class FadeRope(DeclaredBias):
         by_time = max(len(CALENDAR), int(share * dims.planes))
         self.theta = nn.Buffer(rope_frequencies(dims, base)[: dims.planes - by_time].clone())
         self.periods = nn.Buffer(torch.tensor(CALENDAR)[torch.arange(by_time) % len(CALENDAR)])
-        log_tau = torch.linspace(*map(math.log, FIRST_TIMESCALES), dims.heads)
+        first, last = map(math.log, FIRST_TIMESCALES)
+        log_tau = torch.linspace(first, last, dims.heads)
         self.gamma = nn.Parameter(torch.full((dims.layers, dims.heads), initial_decay / PACE))
         self.log_tau = nn.Parameter(log_tau.repeat(dims.layers, 1) / PACE)
 

@@ -12,7 +12,8 @@ from torch.nn.functional import layer_norm, normalize, silu
 
 from bench.model.attention import Attention
 from bench.model.backbone import Architecture, Backbone, register_backbone
-from bench.model.transformer import Dropout, split_heads
+from bench.model.layers import Dropout
+from bench.model.transformer import split_heads
 from bench.tasks.batch import Batch
 from bench.tasks.next_item import NextItemModel
 

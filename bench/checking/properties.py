@@ -2,8 +2,9 @@
 
 import copy
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
+from itertools import product
 
 import torch
 from torch import Tensor
@@ -24,6 +25,9 @@ from bench.model.registry import default_options
 from bench.model.tokens import Dims
 from bench.model.transformer import Transformer
 
+_LONG = 256
+"""A longer window is tried with one row, and at fewer places: its cost grows with its square."""
+
 
 class Broken(Exception):
     pass
@@ -32,20 +36,21 @@ class Broken(Exception):
 def shapes(make: MakeEncoding, dims: Dims) -> None:
     toy = ToyModel(make, dims)
     for length in (1, min(7, dims.max_length), dims.max_length):
-        sample = Sample.random(dims, length)
-        rows, heads = (3, 1), (dims.heads, 1)
+        sample = _of_length(dims, length)
+        count = len(sample.x)
+        rows, heads = (count, 1), (dims.heads, 1)
         angles = [rows, (length,), heads, (dims.planes,)]
-        per_head: list[tuple[int, ...]] = [(3,), (length,), (dims.heads,), (dims.head,)]
+        per_head: list[tuple[int, ...]] = [(count,), (length,), (dims.heads,), (dims.head,)]
         allowed: dict[str, list[tuple[int, ...]]] = {
-            "embed": [(3,), (length,), (dims.model,)],
+            "embed": [(count,), (length,), (dims.model,)],
             "angles": angles,
             "query_angles": angles,
             "bias": [rows, heads, (length,), (length,)],
-            "logits": [(3,), (dims.heads,), (length,), (length,)],
-            "values": [(3,), (dims.heads,), (length,), (dims.head,)],
+            "logits": [(count,), (dims.heads,), (length,), (length,)],
+            "values": [(count,), (dims.heads,), (length,), (dims.head,)],
             "layer_qk[0]": per_head,
             "layer_qk[1]": per_head,
-            "layer_logits": [(3,), (dims.heads,), (length,), (length,)],
+            "layer_logits": [(count,), (dims.heads,), (length,), (length,)],
             "layer_values": per_head,
         }
         outputs = toy.hook_outputs(sample)
@@ -62,11 +67,13 @@ def shapes(make: MakeEncoding, dims: Dims) -> None:
             ):
                 wanted = ", ".join(" or ".join(map(str, dict.fromkeys(s))) for s in sizes)
                 raise Broken(
-                    f"for 3 rows of length {length}, `{hook}` returns {found or out!r}. "
+                    f"for {count} rows of length {length}, `{hook}` returns {found or out!r}. "
                     f"Return a tensor of shape [{wanted}]."
                 )
-    other = toy.hook_outputs(replace(sample, x=-sample.x))["embed"]
-    if torch.equal(other, outputs["embed"]):
+    sample = _usual(dims)
+    if torch.equal(
+        *(toy.hook_outputs(replace(sample, x=x))["embed"] for x in (sample.x, -sample.x))
+    ):
         raise Broken("`embed` ignores x, so the model would see no items. Return x plus your term.")
 
 
@@ -80,7 +87,7 @@ def finite_values(make: MakeEncoding, dims: Dims) -> None:
     usual = _usual(dims)
     cases = {
         "at length 1": Sample.random(dims, 1),
-        f"at length {dims.max_length}": Sample.random(dims, dims.max_length),
+        f"at length {dims.max_length}": _of_length(dims, dims.max_length),
         "with all timestamps equal": _tied(usual),
     }
     for shaken in (False, True):
@@ -95,29 +102,33 @@ def finite_values(make: MakeEncoding, dims: Dims) -> None:
 
 def causality(make: MakeEncoding, dims: Dims) -> None:
     """Also in training mode, where a batch norm would mix events; dropout is held by the seed."""
-    toy = ToyModel(make, dims)
-    sample = Sample.random(dims, dims.max_length)
-    for training in (False, True):
+    toy, length = ToyModel(make, dims), min(dims.max_length, _LONG)
+    places = {1, 2, 5, length // 2, length - 1} & {*range(1, length)}
+    for training, ahead in product((False, True), repeat=2):
         toy.encoding.train(training)
-        for kept in {1, 2, 5, dims.max_length // 2, dims.max_length - 1} & {
-            *range(1, dims.max_length)
-        }:
-            for ahead in (False, True):
-                for seed, stretch in ((1, 1), (2, 30)):
-                    other = Sample.random(dims, dims.max_length, seed)
-                    known = kept + ahead
-                    later = stretch * (other.times[:, known:] - other.times[:, known - 1, None])
-                    times = torch.cat(
-                        [sample.times[:, :known], sample.times[:, known - 1, None] + later], 1
-                    )
-                    changed = replace(sample.continued_by(other, kept), times=times)
-                    before, after = (_seeded(toy, s, ahead)[:, :kept] for s in (sample, changed))
-                    if differ(before, after):
-                        raise Broken(
-                            f"outputs up to step {kept} change when later events do. Do not use "
-                            "a mean, a maximum or the last timestamp of the window: use the "
-                            "query's own time, a cumulative statistic, or dims.time_origin."
-                        )
+        _require_causal(toy, length, ahead, product(places, (1, 2)))
+    if dims.max_length > _LONG:
+        _require_causal(toy, dims.max_length, True, [(dims.max_length - _LONG // 2, 2)])
+
+
+def _require_causal(
+    toy: ToyModel, length: int, ahead: bool, cuts: Iterable[tuple[int, int]]
+) -> None:
+    """Each cut is how many events are kept, and the seed of those that replace the rest."""
+    sample = _of_length(toy.dims, length)
+    before = _seeded(toy, sample, ahead)
+    for kept, seed in cuts:
+        other, known = _of_length(toy.dims, length, seed), kept + ahead
+        stretch = 1 if seed % 2 else 30
+        later = stretch * (other.times[:, known:] - other.times[:, known - 1, None])
+        times = torch.cat([sample.times[:, :known], sample.times[:, known - 1, None] + later], 1)
+        changed = replace(sample.continued_by(other, kept), times=times)
+        if differ(before[:, :kept], _seeded(toy, changed, ahead)[:, :kept]):
+            raise Broken(
+                f"outputs up to step {kept} change when later events do. Do not use "
+                "a mean, a maximum or the last timestamp of the window: use the "
+                "query's own time, a cumulative statistic, or dims.time_origin."
+            )
 
 
 def tied_labels(make: MakeEncoding, dims: Dims) -> None:
@@ -235,7 +246,7 @@ def time_resolution(make: MakeEncoding, dims: Dims) -> None:
 
 
 def bfloat16(make: MakeEncoding, dims: Dims) -> None:
-    toy, sample = ToyModel(make, dims), Sample.random(dims, dims.max_length)
+    toy, sample = ToyModel(make, dims), _of_length(dims, dims.max_length)
     exact = toy.hook_outputs(sample)
     with torch.autocast("cpu", torch.bfloat16):
         rough = toy.hook_outputs(sample)
@@ -274,6 +285,10 @@ def search_space(make: MakeEncoding, dims: Dims) -> None:
 def _tied(sample: Sample) -> Sample:
     times = sample.times[:, :1].expand_as(sample.times)
     return replace(sample, times=times, fraction=0 * sample.fraction)
+
+
+def _of_length(dims: Dims, length: int, seed: int = 0) -> Sample:
+    return Sample.random(dims, length, seed, rows=1 if length > _LONG else 3)
 
 
 def _usual(dims: Dims) -> Sample:

@@ -227,10 +227,12 @@ def _show_plan(request: "Request", store: "Store | None" = None) -> None:
     from bench.store.store import Store
     from bench.workflow.estimate import seconds_left
     from bench.workflow.plan import adapted, plan
+    from bench.workflow.room import jobs_that_fit
 
     store = store or Store(request.out)
     request = adapted(request, store)
     planned = plan(request, store)
+    request = replace(request, jobs=jobs_that_fit(request, planned))
     for notice in planned.notices:
         say(notice)
     titles = [title for search in planned.searches for title in search.titles]

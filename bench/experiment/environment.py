@@ -2,15 +2,19 @@
 
 import os
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
 
 import bench
-from bench.errors import InputError
-from bench.hardware import cores, cpu_name
+from bench.errors import InputError, describe
+from bench.hardware import cores, cpu_name, memory
 from bench.model.rotation.operator import backend_name
+from bench.terminal import say
 
 KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
 """Stops glibc from handing each large tensor back to the system, to fault it in again."""
@@ -23,19 +27,53 @@ def process_environment(threads: int) -> dict[str, str]:
 
 
 def devices_for(choice: str) -> list[str]:
-    """The devices that `--device` stands for here: `cuda` is every GPU."""
-    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    available = ["cpu", *gpus, *["mps"] * torch.backends.mps.is_available()]
-    if choice in ("auto", "cuda") and gpus:
-        return gpus
+    """The devices that `--device` stands for here: `cuda` is every GPU that works."""
+    gpus = tuple(f"cuda:{index}" for index in range(torch.cuda.device_count()))
     if choice == "auto":
-        return ["cpu"]
-    if choice not in available:
-        raise InputError(
-            f"The device {choice!r} is not available to this PyTorch ({torch.__version__}). "
-            f"Choose from: auto, {', '.join(available)}."
-        )
-    return [choice]
+        return list(_working(gpus)) or ["cpu"]
+    available = ["cpu", *gpus, *["mps"] * torch.backends.mps.is_available()]
+    asked = gpus if choice == "cuda" else (choice,) * (choice in available)
+    if working := _working(asked):
+        return list(working)
+    others = ", ".join(device for device in available if device not in asked)
+    raise InputError(
+        f"The device {choice!r} is not available to this PyTorch ({torch.__version__}). "
+        f"Choose from: auto, {others}."
+    )
+
+
+@cache
+def _working(devices: tuple[str, ...]) -> tuple[str, ...]:
+    """A driver also counts the cards that this PyTorch cannot use, so each must add two numbers."""
+    working = []
+    for device in devices:
+        try:
+            torch.ones(2, device=device).sum().item()
+            working.append(device)
+        except (RuntimeError, AssertionError) as error:
+            say(f"{device} is left out, since it cannot compute ({describe(error)}).")
+    return tuple(working)
+
+
+def memory_of(device: torch.device) -> float:
+    """In bytes."""
+    if device.type == "cuda":
+        return float(torch.cuda.get_device_properties(device).total_memory)
+    return memory()
+
+
+@contextmanager
+def repeatable(device: torch.device) -> Iterator[None]:
+    """Ask CUDA for its deterministic kernels. Where there is none, PyTorch warns."""
+    if device.type != "cuda" or torch.are_deterministic_algorithms_enabled():
+        yield
+        return
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(False)
 
 
 def kind_of(device: str) -> str:

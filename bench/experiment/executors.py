@@ -32,6 +32,9 @@ class Executor(ABC):
     @abstractmethod
     def device_kind(self) -> str: ...
 
+    def limit(self, jobs: int) -> None:  # noqa: B027
+        """This machine has memory for so many jobs at once. Called before any job."""
+
     def prepare(self, jobs: int, threads: int) -> None:  # noqa: B027
         """A hint that this many jobs are about to come."""
 
@@ -127,10 +130,14 @@ class LocalExecutor(Executor):
 
     def __init__(self, jobs: int, devices: list[str]) -> None:
         self._workers = [Worker(device) for device in islice(cycle(devices), jobs)]
+        self._in_process = threading.Lock()
+        self.limit(jobs)
+
+    def limit(self, jobs: int) -> None:
+        del self._workers[jobs:]
         self._idle: LifoQueue[Worker] = LifoQueue()
         for worker in reversed(self._workers):
             self._idle.put(worker)
-        self._in_process = threading.Lock()
 
     @property
     def slots(self) -> int:

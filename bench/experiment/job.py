@@ -14,7 +14,7 @@ import torch
 
 from bench.data.events import EventLog
 from bench.errors import NotApplicable, describe
-from bench.experiment.environment import describe_environment
+from bench.experiment.environment import describe_environment, repeatable
 from bench.experiment.origins import origin_tasks, pooled
 from bench.experiment.screening import screen
 from bench.experiment.training import Trainer
@@ -82,8 +82,9 @@ def run_job(
             elif fault := screen(spec, tasks[-1], job.given_options):
                 record = record.failed(fault)
             else:
-                with watched(job.method_code.files, size, slow_calls=["fit"]):
-                    record = _train(record, job, tasks, torch.device(device), on_epoch)
+                where = torch.device(device)
+                with watched(job.method_code.files, size, slow_calls=["fit"]), repeatable(where):
+                    record = _train(record, job, tasks, where, on_epoch)
     except NotApplicable as reason:
         record = replace(record, status="not applicable", reason=str(reason))
     except BaseException as error:  # a plug-in's `sys.exit` too; Ctrl-C reaches only the driver

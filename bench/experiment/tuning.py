@@ -23,7 +23,13 @@ SHARED_SPACE: SearchSpace = {
 }
 FIRST_TRIAL_SEED = 1_000_000
 """Final runs count their seeds from 0, so they never meet a seed that chose their settings."""
-_RANDOM_TRIALS = 5
+_SAMPLER: dict[str, Any] = {
+    "n_startup_trials": 5,
+    "n_ei_candidates": 24,
+    "multivariate": True,
+    "constant_liar": True,
+}
+"""Spelt out, since Optuna's defaults differ between its versions."""
 _OPTION = "encoding."
 
 
@@ -63,7 +69,7 @@ class Search:
         number, parameters = len(earlier), {}
         if number:
             optuna = _optuna()
-            sampler = optuna.samplers.TPESampler(seed=number, n_startup_trials=_RANDOM_TRIALS)
+            sampler = optuna.samplers.TPESampler(seed=number, **_SAMPLER)
             study = optuna.create_study(sampler=sampler, direction=self._direction)
             study.add_trials(map(self._as_trial, earlier))
             distributions = {name: _distribution(values) for name, values in self.space.items()}

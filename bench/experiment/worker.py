@@ -21,8 +21,6 @@ def main(device: str) -> None:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # a plug-in's print must not corrupt the replies
     sys.stdout = sys.stderr
-    jobs: queue.Queue[bytes] = queue.Queue()
-    threading.Thread(target=_listen, args=(jobs,), daemon=True).start()
 
     gc.disable()  # collecting while PyTorch is imported costs a fifth of the time, and frees little
     import torch._dynamo  # noqa: F401 (the first optimiser would import it)
@@ -33,6 +31,9 @@ def main(device: str) -> None:
 
     gc.freeze()
     gc.enable()
+    # Only now: on Windows, importing NumPy hangs while a thread reads standard input.
+    jobs: queue.Queue[bytes] = queue.Queue()
+    threading.Thread(target=_listen, args=(jobs,), daemon=True).start()
 
     def reply(message: Any) -> None:
         try:

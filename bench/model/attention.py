@@ -90,7 +90,8 @@ class Attention:
         """The encoding's bias, with -inf where `hidden`."""
         if self._mask is None:
             bias = self.steps.new_zeros((), dtype=torch.float32) if self.bias is None else self.bias
-            self._mask = torch.where(self.hidden, -torch.inf, bias)
+            # CUDA's fused kernels take a mask only if its last stride is 1.
+            self._mask = torch.where(self.hidden, -torch.inf, bias).contiguous()
         return self._mask
 
     @cached_property

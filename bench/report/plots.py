@@ -1,6 +1,7 @@
 """Pictures, as bytes. Figures are built without pyplot, so no global state is touched."""
 
 import io
+import textwrap
 import warnings
 from collections.abc import Callable, Mapping
 from functools import partial, wraps
@@ -65,7 +66,8 @@ def forest_figure(board: Leaderboard, names: list[str], inches: float = _ARTICLE
 @picture
 def board_plot(board: Leaderboard) -> Figure:
     figure = forest_figure(board, [row.method for row in board.encodings], inches=7)
-    figure.suptitle(board.name.title, fontsize=9, x=0.01, ha="left", wrap=True)
+    # Matplotlib's own wrapping would read dollar signs as mathematics.
+    figure.suptitle(textwrap.fill(board.name.title, 100), fontsize=9, x=0.01, ha="left")
     return figure
 
 

@@ -69,7 +69,10 @@ def make_batch(
         scored &= item[:, ahead:] > 0
 
     def tensor(array: np.ndarray) -> Tensor:
-        return torch.from_numpy(np.ascontiguousarray(array)).to(device)
+        made = torch.from_numpy(np.ascontiguousarray(array))
+        if device.type == "cuda":  # a copy from pageable memory would wait for the last step
+            return made.pin_memory().to(device, non_blocking=True)
+        return made.to(device)
 
     key = query = Tokens(
         position=torch.arange(length, device=device).expand(len(windows), length),

@@ -1,12 +1,13 @@
 """`--dry-run`: about how long a plan's runs would take."""
 
 import time
-from itertools import islice
 
+import numpy as np
 import torch
 
+from bench.data.windows import shuffled_batches
 from bench.experiment.environment import devices_for, synchronise
-from bench.experiment.training import TASK_CLASSES, Trainer
+from bench.experiment.training import TASK_CLASSES, Trainer, reseed
 from bench.grouping import grouped
 from bench.model.encoding import Encoding
 from bench.model.torch_state import torch_state
@@ -18,6 +19,8 @@ from bench.workflow.request import Request
 
 USUAL_EPOCHS = 6
 """About where the best epoch lies, for an estimate with no earlier run to go by."""
+_SLOW_STEP = 0.4
+"""Seconds."""
 
 
 def seconds_left(request: Request, planned: Plan, store: Store) -> float:
@@ -48,13 +51,34 @@ def _timed(run: Run, device: torch.device) -> float:
     table, settings = run.table, run.spec.settings
     with torch_state(settings.threads):
         trainer = Trainer(TASK_CLASSES[run.spec.task](table.split), Encoding, settings, 0, device)
-        next(trainer.steps())
-        started = time.perf_counter()
-        targets = sum(count for _, count in islice(trainer.steps(), 10))
-        synchronise(device)
-    # Counting every event allows for validation.
-    epoch = (time.perf_counter() - started) * len(table.data.log) / targets
+        # Counting every event allows for validation.
+        epoch = _seconds_per_target(trainer) * len(table.data.log)
     epoch *= settings.origins if settings.split == "rolling" else 1
     if not settings.patience:
         return epoch * settings.epochs
     return epoch * min(settings.epochs, USUAL_EPOCHS + settings.patience)
+
+
+def _seconds_per_target(trainer: Trainer) -> float:
+    """Batches grow from one window, and stop short of their full size once a step is slow."""
+    rng = reseed(0, "estimate")
+    windows, full_size = trainer.windows(rng), trainer.settings.batch_size
+
+    def timed(rows: np.ndarray) -> tuple[float, int]:
+        started = time.perf_counter()
+        batch = trainer.batch(windows[rows])
+        trainer.step(batch, len(batch.events))
+        synchronise(trainer.device)
+        return time.perf_counter() - started, len(batch.events)
+
+    size = 1
+    timed(windows.length.argsort()[:1])  # warms up
+    while size < full_size and timed(rng.integers(len(windows), size=size))[0] < _SLOW_STEP:
+        size = min(2 * size, full_size)
+    seconds, targets = 0.0, 0
+    for rows in shuffled_batches(windows, size, rng)[:10]:
+        taken, count = timed(rows)
+        seconds, targets = seconds + taken, targets + count
+        if seconds > 3 * _SLOW_STEP:
+            break
+    return seconds / targets

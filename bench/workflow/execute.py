@@ -19,6 +19,7 @@ from bench.workflow.folder import OutputFolder
 from bench.workflow.plan import Plan, PlannedSearch, Run, adapted, plan
 from bench.workflow.progress import SweepProgress, sweep_progress
 from bench.workflow.request import Request
+from bench.workflow.room import jobs_that_fit
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,7 @@ def execute(request: Request, executor: Executor, folder: OutputFolder) -> Outco
     planned = plan(request, folder.store)
     with closing(executor), sweep_progress() as progress:
         threads = max(table.setup.settings.threads for table in request.tables)
+        executor.limit(jobs_that_fit(request, planned))
         executor.prepare(planned.trials_left + len(planned.finals_left), threads)
         _record_data(request, folder)
         sweep = _Sweep(request, executor, folder, progress)

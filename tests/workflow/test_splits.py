@@ -19,7 +19,7 @@ def feed():
     time = rng.integers(60 * DAY, size=12_000)
     born = (time - rng.integers(3 * DAY, size=len(time))) // (DAY // 4)
     return pd.DataFrame(
-        {"user": rng.integers(150, size=len(time)), "item": born, "time": START + time}
+        {"user": rng.integers(150, size=len(time)), "item": born + 100, "time": START + time}
     )
 
 

@@ -48,6 +48,11 @@ def external_uri() -> str:
     return os.environ.get("MLFLOW_TRACKING_URI", "")
 
 
+def _stored_name(experiment: str) -> str:
+    """Databricks takes only workspace paths as names."""
+    return os.environ.get("BENCH_EXPERIMENT_PREFIX", "") + experiment
+
+
 def _tag_key(name: str) -> str:
     return name if name.startswith("mlflow.") else safe_key(name)
 
@@ -124,19 +129,19 @@ class Tracking:
     def links(self, views: Sequence[View]) -> Iterator[tuple[str, str]]:
         """Each view that the store has, with its address after the server's own."""
         for name, own in grouped(views, lambda view: view.experiment).items():
-            held = self.client.get_experiment_by_name(name)
+            held = self.client.get_experiment_by_name(_stored_name(name))
             for view in own:
                 if held and VIEW_PREFIX + view.key in held.tags:
                     yield view.title, view.path(held.experiment_id)
 
     def _open(self, name: str) -> str:
         if name not in self._experiments:
-            found = self.client.get_experiment_by_name(name)
+            found = self.client.get_experiment_by_name(_stored_name(name))
             if not found:
                 location = None if external_uri() else artifacts_uri(self.out)
                 kind = {"mlflow.experimentKind": "custom_model_development"}
                 found = self.client.get_experiment(
-                    self.client.create_experiment(name, location, kind)
+                    self.client.create_experiment(_stored_name(name), location, kind)
                 )
             elif found.lifecycle_stage == "deleted":
                 self.client.restore_experiment(found.experiment_id)
