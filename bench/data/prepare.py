@@ -1,6 +1,7 @@
 """From rows to an event log: order, remove duplicates, take the k-core, derive labels."""
 
 import hashlib
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,15 +15,42 @@ from bench.data.reading.rows import Coded
 from bench.errors import InputError
 
 
+@dataclass
+class _Sorted:
+    """The surviving events in their order. Looking a column up by `rows` jumps about in memory,
+    so those that are needed more than once are carried along."""
+
+    rows: np.ndarray
+    moment: np.ndarray
+    """A number for each distinct user and time."""
+    user: np.ndarray
+    item: np.ndarray
+
+    def keep(self, kept: np.ndarray) -> None:
+        for name, column in vars(self).items():
+            setattr(self, name, column[kept])
+
+    def ties(self) -> np.ndarray:
+        """The places of the events that share their moment."""
+        same = self.moment[1:] == self.moment[:-1]
+        return np.flatnonzero(np.append(same, False) | np.append(False, same))
+
+    def order_ties(self, tied: np.ndarray, key: np.ndarray) -> None:
+        """By a key of up to 34 bits, in one pass over single words."""
+        word = self.moment[tied].astype(np.int64)
+        word <<= 34
+        word += key.astype(np.int64)
+        moved = tied[word.argsort(kind="stable")]
+        self.rows[tied], self.item[tied] = self.rows[moved], self.item[moved]
+
+
 def prepare(raw: RawEvents, name: str, options: ReadOptions) -> tuple[EventLog, Vocabulary]:
-    """Large arrays are reached through `rows`, the surviving row numbers in their final order."""
-    user, item = raw.user.codes, raw.item.codes
     notes = list(raw.notes)
     user_hash = _hash_ids(raw.user)
-    rows, moment = _sort_by_user_and_time(raw)
-    rows, moment = _remove_duplicates(raw, rows, moment, notes)
+    events = _sort_by_user_and_time(raw)
+    _remove_duplicates(raw, events, notes)
     if options.min_events:
-        core = k_core(user[rows], item[rows], options.min_events)
+        core = k_core(events.user, events.item, options.min_events)
         if not core.any():
             raise InputError(
                 f"Nothing of {name} is left once every user and item must have "
@@ -30,22 +58,22 @@ def prepare(raw: RawEvents, name: str, options: ReadOptions) -> tuple[EventLog, 
             )
         if removed := int((~core).sum()):
             notes.append(f"Events outside the {options.min_events}-core removed: {removed:,}.")
-            rows, moment = rows[core], moment[core]
+            events.keep(core)
 
-    tied_count = int((moment[1:] == moment[:-1]).sum())
-    tied, group = _ties(moment)
-    del moment
-    rows[tied] = rows[tied][_order_within(group, rows[tied])]
-    ascending = _ascending_share(raw.item, rows[tied], group)
+    tied_count = int((events.moment[1:] == events.moment[:-1]).sum())
+    tied = events.ties()
+    events.order_ties(tied, events.rows[tied])
+    ascending = _ascending_share(raw.item, events.item[tied], events.moment[tied])
     if options.ties == "shuffle":
-        pair_hash = _mix(_mix(user_hash)[user[rows[tied]]] + _hash_ids(raw.item)[item[rows[tied]]])
-        rows[tied] = rows[tied][_order_within(group, pair_hash >> np.uint64(30))]
-    del tied, group
+        pair = _mix(user_hash)[events.user[tied]] + _hash_ids(raw.item)[events.item[tied]]
+        events.order_ties(tied, _mix(pair) >> np.uint64(30))
+        del pair
 
-    per_user = np.bincount(user[rows], minlength=len(user_hash))
+    rows, per_user = events.rows, np.bincount(events.user, minlength=len(user_hash))
     present = per_user > 0
-    items, is_present = _renumber(item[rows])
-    time = raw.micros[rows]
+    items, is_present = _renumber(events.item)
+    del events, tied
+    time = raw.micros.take(rows)
     microsecond = _microseconds(time) if options.fractions == "keep" else None
     time //= MICRO
     label_names, labels = _labels(raw, rows, name)
@@ -112,51 +140,36 @@ def k_core(user: np.ndarray, item: np.ndarray, k: int) -> np.ndarray:
     return keep
 
 
-def _sort_by_user_and_time(raw: RawEvents) -> tuple[np.ndarray, np.ndarray]:
-    """Row numbers in order, and a number for each distinct (user, time). Ties are in any order."""
-    rows = np.flatnonzero(raw.keep).astype(np.int32)
-    key = raw.micros[rows]
+def _sort_by_user_and_time(raw: RawEvents) -> _Sorted:
+    """Ties are in any order."""
+    key, user = raw.micros[raw.keep], raw.user.codes[raw.keep]
     key -= key.min()
     key //= max(1, int(np.gcd.reduce(key)))
     if (int(key.max()) + 1) * len(raw.user.texts) >= 2**63:  # too wide for one word: use ranks
         order = key.argsort()
-        key = key[order]
-        rows = rows[order]
+        key.sort()
+        key[order] = np.concatenate([[0], (key[1:] != key[:-1]).cumsum()])
         del order
-        key = np.concatenate([[0], (key[1:] != key[:-1]).cumsum()])
-    key += raw.user.codes[rows] * np.int64(key.max() + 1)
-    order = key.argsort()
-    rows, key = rows[order], key[order]
+    key += user * np.int64(key.max() + 1)
+    rows = key.argsort().astype(np.int32)
+    if len(rows) < len(raw.keep):
+        rows = np.flatnonzero(raw.keep).astype(np.int32).take(rows)
+    key.sort()  # faster than looking it up in that order
     moment = np.zeros(len(key), np.int32)
     np.cumsum(key[1:] != key[:-1], out=moment[1:])
-    return rows, moment
+    del key
+    user.sort()
+    return _Sorted(rows, moment, user, raw.item.codes.take(rows))
 
 
-def _ties(moment: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A mask of the events that share their moment, and those events' moments."""
-    same = moment[1:] == moment[:-1]
-    tied = np.append(same, False) | np.append(False, same)
-    return tied, moment[tied]
-
-
-def _order_within(group: np.ndarray, key: np.ndarray) -> np.ndarray:
-    """Sorts each group by a key of up to 34 bits, in one pass over single words."""
-    word = group.astype(np.int64)
-    word <<= 34
-    word += key.astype(np.int64)
-    return word.argsort(kind="stable")
-
-
-def _remove_duplicates(
-    raw: RawEvents, rows: np.ndarray, moment: np.ndarray, notes: list[str]
-) -> tuple[np.ndarray, np.ndarray]:
+def _remove_duplicates(raw: RawEvents, events: _Sorted, notes: list[str]) -> None:
     """Merge rows with the same user, item and time, in a way that ignores their order."""
-    tied, group = _ties(moment)
-    rows[tied] = rows[tied][_order_within(group, raw.item.codes[rows[tied]])]
-    item = raw.item.codes[rows]
+    tied = events.ties()
+    events.order_ties(tied, events.item[tied])
+    rows, moment, item = events.rows, events.moment, events.item
     repeat = np.append(False, (moment[1:] == moment[:-1]) & (item[1:] == item[:-1]))
     if not repeat.any():
-        return rows, moment
+        return
 
     involved = np.flatnonzero(repeat | np.append(repeat[1:], False))
     starts = np.flatnonzero(~repeat[involved])
@@ -173,15 +186,15 @@ def _remove_duplicates(
     notes.append(f"Rows that repeat a user, item and time removed: {int(repeat.sum()):,}.")
     if disagree.any():
         notes.append(f"Events whose copies differed, given the largest value: {disagree.sum():,}.")
-    return rows[~repeat], moment[~repeat]
+    del rows, moment, item
+    events.keep(~repeat)
 
 
-def _ascending_share(item: Coded, tied_rows: np.ndarray, group: np.ndarray) -> float | None:
+def _ascending_share(item: Coded, codes: np.ndarray, group: np.ndarray) -> float | None:
     """How often tied neighbours ascend by item id in the file, as text or as numbers."""
     same = group[1:] == group[:-1]
     if not same.any():
         return None
-    codes = item.codes[tied_rows]
     by_length = np.argsort([len(text) for text in item.texts.to_pylist()], kind="stable")
     orders = (codes, by_length.argsort().astype(np.int32)[codes])
     return max(float((order[1:] > order[:-1])[same].mean()) for order in orders)
@@ -221,7 +234,7 @@ def _labels(raw: RawEvents, rows: np.ndarray, source: str) -> tuple[list[str], n
         )
     labels = np.empty((len(rows), len(names)), np.uint8)
     for signal in raw.signals:
-        values = signal.values[rows]
+        values = signal.values.take(rows)
         for name, (low, high) in signal.labels.items():
             labels[:, names.index(name)] = (values >= low) & (values <= high)
     return names, labels

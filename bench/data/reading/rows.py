@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,12 +48,25 @@ class Rows:
         self._starts = [0]
         self._lines: list[Sequence[int]] = []
         self._files: list[str] = []
+        # Arrow lets go of the interpreter's lock, so columns can be coded side by side.
+        with ThreadPoolExecutor(2) as threads:
+            chunks = self._read(wanted, times, threads)
+            self.times = {index: chunks.pop(index) for index in times}
+            self.coded = dict(zip(chunks, threads.map(_unify, chunks.values()), strict=True))
+        self.keep = np.ones(self._starts[-1], bool)
+
+    def _read(
+        self, wanted: list[int], times: set[int], threads: ThreadPoolExecutor
+    ) -> dict[int, list[pa.Array]]:
+        problems = self.problems
         chunks: dict[int, list[pa.Array]] = {index: [] for index in wanted}
-        for block in table.blocks(wanted, problems):
+        is_time = [index in times for index in wanted]
+        for block in self.table.blocks(wanted, problems):
             if not len(block.lines):
                 continue
-            for index, column in zip(wanted, block.columns, strict=True):
-                chunks[index].append(self._compact(column, index, index in times))
+            compacted = threads.map(self._compact, block.columns, wanted, is_time)
+            for index, column in zip(wanted, compacted, strict=True):
+                chunks[index].append(column)
             for index in times:
                 kinds = [_kind_of_time(each) for each in (chunks[index][0], chunks[index][-1])]
                 if kinds[0] != kinds[1]:
@@ -73,9 +87,7 @@ class Rows:
             raise InputError(f"{problems.source} has no usable row. {problems.notes()[-1]}")
         if not self._lines:
             raise InputError(f"{problems.source} has no events, only a header. Export it again.")
-        self.keep = np.ones(self._starts[-1], bool)
-        self.times = {index: chunks.pop(index) for index in times}
-        self.coded = {index: _unify(chunks.pop(index)) for index in list(chunks)}
+        return chunks
 
     def _compact(self, column: pa.Array, index: int, is_time: bool) -> pa.Array:
         if pa.types.is_dictionary(column.type):
