@@ -15,6 +15,7 @@ from bench.grouping import grouped
 from bench.store.records import RequestRecord, RunRecord
 from bench.terminal import say
 from bench.workflow.auditing import record_audit
+from bench.workflow.first_look import FirstLook
 from bench.workflow.folder import OutputFolder
 from bench.workflow.plan import Plan, PlannedSearch, Run, adapted, plan
 from bench.workflow.progress import SweepProgress, sweep_progress
@@ -95,6 +96,7 @@ class _Sweep:
         self.failures: list[Failure] = []
         self._stalled: dict[str, str] = {}
         """Why, by the code that did. Its other runs are not waited for."""
+        self._first_look: FirstLook | None = None
 
     def tune(self, planned: Plan) -> None:
         self._announce(planned.tuning_record)
@@ -109,6 +111,7 @@ class _Sweep:
         self._announce(planned.finals_record)
         self.reused += len(planned.finals) - len(planned.finals_left)
         self.progress.expect([run.work for run in planned.finals_left])
+        self._first_look = FirstLook(planned, self.folder)
         by_model = grouped(planned.finals_left, lambda run: run.spec.model_key)
         self._drive([self._in_turn(runs) for runs in by_model.values()])
 
@@ -125,6 +128,8 @@ class _Sweep:
 
     def _meanwhile(self) -> None:
         self._stop_if_late()
+        if self._first_look:
+            self._first_look.show_if_ready()
         self.folder.publish_if_due()
 
     def _stop_if_late(self) -> None:

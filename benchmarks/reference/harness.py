@@ -146,6 +146,10 @@ def training(evidence: Evidence) -> str:
     return _printed("training", evidence)
 
 
+def long_windows(evidence: Evidence) -> str:
+    return _printed("long_windows", evidence)
+
+
 def serving(evidence: Evidence) -> str:
     return _printed("serving", evidence)
 

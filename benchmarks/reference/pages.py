@@ -18,7 +18,7 @@ TABLES: dict[str, Callable[[Evidence], str]] = {
         *(harness.calibration, harness.inventory, harness.coverage, harness.rotation),
         *(harness.cost, harness.peer, harness.sweeps, harness.scale),
         *(harness.training, harness.serving, harness.coin_tosses),
-        *(harness.portability, harness.capacity),
+        *(harness.portability, harness.capacity, harness.long_windows),
     )
 }
 

@@ -16,7 +16,7 @@ from tests.logs import ROOT, SMALL, readme_example
         ("run --encodings siren_rope", "Did you mean 'siren-rope'"),
         ("run --datasets ml100k", "Did you mean 'ml-100k'"),
         ("run --datasets missing.csv", "no file missing.csv"),
-        ("run --datasets .", "not a regular file"),
+        ("run --datasets .", "holds no file with events"),
         ("run --datasets ml-1m", "ml-1m.zip into"),
         ("run --all", "ml-100k.zip into"),
         ("run --tasks nextitem", "'next-item'"),

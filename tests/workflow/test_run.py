@@ -156,3 +156,13 @@ def test_a_config_file_holds_any_option_and_the_command_line_wins(cli, log_file,
     ended = cli("run", "--config", "mine.toml", "--seeds", 2, "--tasks", "engagement", "--dry-run")
     assert "log.csv engagement none seed 1\n7 runs to do" in ended.out
     assert not (tmp_path / "results").exists()
+
+
+def test_a_long_sweep_shows_the_core_encodings_table_before_the_rest(
+    cli, quickly, log_file, monkeypatch
+):
+    monkeypatch.setattr("bench.workflow.first_look._LONG_SWEEP", 2)
+    grid = ("--encodings", "alibi,none,rope,fade-rope", "--tasks", "engagement", "--jobs", 1)
+    err = cli("run", "--datasets", log_file, *grid, "--rivals", "none", *SMALL).err
+    before, _, after = err.partition("A first look")
+    assert "[2/4]" in before and "| fade-rope" in after and "| alibi" not in after
