@@ -66,7 +66,8 @@ def least_need(
         copies = windows[np.full(rows, longest)]
         cut = (replace(copies, length=np.full(rows, int(length))) for length in probed)
         kept = [_kept_bytes(model, task, each, device) for each in cut]
-        return np.linalg.lstsq(probed.astype(int)[:, None] ** np.arange(3), kept, rcond=None)[0]
+        powers = probed.astype(int)[:, None] ** np.arange(3)
+        return np.asarray(np.linalg.lstsq(powers, kept, rcond=None)[0])
 
     # A bias by distance is kept once for all rows, so a further row tells what each one costs.
     of_two = parabola(2)

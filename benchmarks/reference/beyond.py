@@ -2,11 +2,10 @@
 
 from bench.analysis.comparison import compare
 from bench.analysis.rows import Row
-from bench.defaults import CORE_ENCODINGS
 from bench.grouping import grouped
 from benchmarks.reference.claims import CHECK_INS, FEED, ROPE, SIREN, against_rope
 from benchmarks.reference.evidence import DataTask, Evidence, changes, grid
-from benchmarks.reference.plan import MOVIES
+from benchmarks.reference.plan import COMPARED, MOVIES
 
 _MOVIES = [DataTask(MOVIES, "engagement"), DataTask(MOVIES, "next-item")]
 
@@ -30,7 +29,7 @@ def tuning(evidence: Evidence) -> str:
 
 def core(evidence: Evidence) -> str:
     columns = [(FEED, False), (CHECK_INS, False), *((case, True) for case in _MOVIES)]
-    others = [name for name in CORE_ENCODINGS if name != ROPE]
+    others = [name for name in COMPARED if name != ROPE]
     found = changes({
         (name, case): against_rope(evidence, case, encoding=name, tuned=tuned)
         for name in others

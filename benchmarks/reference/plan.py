@@ -1,7 +1,5 @@
 """The commands behind `results/reference`, in pieces. Each is an ordinary `python -m bench` one."""
 
-from bench.defaults import CORE_ENCODINGS
-
 MOVIES, MUSIC, BEAUTY = "ml-100k", "amazon-2014-digital-music", "amazon-2014-beauty"
 KUAIRAND, FOURSQUARE = "kuairand-pure-14-days", "foursquare-nyc-filtered"
 RHYTHM, NULL, HIDDEN = "rhythm", "rhythm-null", "rhythm-hidden"
@@ -12,8 +10,13 @@ SEEDS = 5
 PROTOCOL = {"backbone": "plain", "tied_labels": "visible", "placebo_span": "own"}
 """What every command sets, since the committed results were made so."""
 RIVALS = "smoothed-rates,popularity,markov"
+COMPARED = (
+    *("rope", "siren-rope", "sinusoidal", "learned", "t5-bias"),
+    *("time2vec", "hstu-bias", "to-rope", "clock-rope", "spectral-rope"),
+)
+"""The core encodings that the committed results hold: all but `fade-rope`."""
 
-_CORE = ",".join(CORE_ENCODINGS)
+_CORE = ",".join(COMPARED)
 _FIVE = f"--seeds {SEEDS}"
 _UNTUNED = f"run --trials 0 {_FIVE}"  # or the winners of the piece `tuned` would be used
 _PUBLISHED = (

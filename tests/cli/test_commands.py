@@ -16,7 +16,7 @@ from tests.logs import ROOT, SMALL, readme_example
         ("run --encodings siren_rope", "Did you mean 'siren-rope'"),
         ("run --datasets ml100k", "Did you mean 'ml-100k'"),
         ("run --datasets missing.csv", "no file missing.csv"),
-        ("run --datasets .", "holds no file with events"),
+        ("run --datasets empty", "holds no file with events"),
         ("run --datasets ml-1m", "ml-1m.zip into"),
         ("run --all", "ml-100k.zip into"),
         ("run --tasks nextitem", "'next-item'"),
@@ -60,6 +60,7 @@ def test_bad_input_gets_its_cause_and_status_2(cli, log_file, tmp_path, argument
     (tmp_path / "namesake.py").write_text(
         readme_example("Add an encoding").replace("recency-bias", "rope")
     )
+    (tmp_path / "empty").mkdir()
     (tmp_path / "typo.toml").write_text("seed = 3")
     ended = cli(*arguments.split())
     assert (ended.status, ended.out) == (2, "")

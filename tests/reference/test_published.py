@@ -20,7 +20,7 @@ from benchmarks.reference.pages import BLOCK, TABLES, pages, refreshed_pages
 FIGURE = re.compile(r"(?<![\w.:/-])\d[\d,]*(?:\.\d{2,}(?![\w.])|(?:\.\d+)?(?:%| times| s\b| GiB))")
 NOT_MEASURED = {
     *("0.05", "95%", "80%", "90%", "1%", "5%", "0.01", "0.02", "0.0003", "64 GiB"),  # the protocol
-    *("0.006", "0.003", "0.001", "0.025", "3.11", "2.13"),  # settings and versions
+    *("0.006", "0.003", "0.001", "0.025", "0.96", "0.98", "3.11", "2.13"),  # settings and versions
     *("0.044", "0.4%", "0.3%", "2.4%", "1.8%"),  # the paper's
 }
 
