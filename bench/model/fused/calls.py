@@ -4,7 +4,7 @@ import os
 import struct
 import sys
 from array import array
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -64,11 +64,16 @@ class Kernels:
 
     def call(self, function: str, *fields: Field) -> None:
         """`fields` fill the function's struct, each with eight bytes. None is a null pointer."""
-        values = [each.data_ptr() if isinstance(each, Tensor) else each or 0 for each in fields]
+        # Most fields are numbers, and asking for a Tensor's type is slow.
+        values = [
+            0 if each is None else each if isinstance(each, int) else each.data_ptr()
+            for each in fields
+        ]
         if getattr(self._library, function)(array("q", values).tobytes()):
             raise MemoryError(f"the kernel {function} got no memory")
 
 
+@lru_cache
 def as_field(number: float) -> int:
     """The bits of a double."""
     return int.from_bytes(struct.pack("d", number), sys.byteorder, signed=True)
