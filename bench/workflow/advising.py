@@ -163,6 +163,10 @@ class Adviser:
         (control,) = encodings_for(only_control, Overrides.parse(self.options.settings))
         by_budget: dict[int, list[tuple[_Contest, str, TableRequest]]] = {}
         for contest in contests:
+            say(
+                f"{contest.setup.stem}: {contest.plan.leader} has won; "
+                f"setting it against itself on shuffled gaps, and against {CONTROL_ENCODING}."
+            )
             table = replace(
                 contest.table, encodings=(replace(control, seeds=tuple(contest.plan.seeds)),)
             )
