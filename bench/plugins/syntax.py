@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 _DEFINITIONS = (ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
 PROSE_ATTRIBUTES = ("paper", "formula")
@@ -23,16 +23,16 @@ class Import:
 class Reach:
     statements: list[ast.stmt]
 
-    def nodes(self) -> Iterator[ast.AST]:
-        for statement in self.statements:
-            yield from ast.walk(statement)
+    @cached_property
+    def nodes(self) -> list[ast.AST]:
+        return [node for statement in self.statements for node in ast.walk(statement)]
 
     def canonical(self) -> object:
         """Plain data. Unlike `ast.dump`, it leaves out the empty fields that new Pythons add."""
         return _canonical(self.statements)
 
     def imports(self) -> Iterator[Import]:
-        for node in self.nodes():
+        for node in self.nodes:
             if isinstance(node, ast.Import):
                 yield from (Import(alias.name, EVERYTHING) for alias in node.names)
             elif isinstance(node, ast.ImportFrom):
@@ -44,19 +44,24 @@ class Reach:
 
     def first_arguments(self, *functions: str) -> Iterator[ast.expr]:
         """Of each call to one of these functions, under any name that an import gave it."""
-        aliases = (node for node in self.nodes() if isinstance(node, ast.alias))
+        aliases = (node for node in self.nodes if isinstance(node, ast.alias))
         names = {*functions, *(alias.asname for alias in aliases if alias.name in functions)}
-        for node in self.nodes():
+        for node in self.nodes:
             if isinstance(node, ast.Call) and _last_name(node.func) in names:
                 yield from [*node.args, *(keyword.value for keyword in node.keywords)][:1]
 
     def strings(self) -> set[str]:
-        constants = (node.value for node in self.nodes() if isinstance(node, ast.Constant))
+        constants = (node.value for node in self.nodes if isinstance(node, ast.Constant))
         return {value for value in constants if isinstance(value, str)}
 
 
 def reach(text: str, names: Iterable[str]) -> Reach:
     """Every top-level statement, but for the definitions that neither `names` nor those need."""
+    return _reach(text, frozenset(names))
+
+
+@lru_cache(maxsize=1024)
+def _reach(text: str, names: frozenset[str]) -> Reach:
     statements = _without_prose(text)
     needed = set(names)
     if EVERYTHING in needed:
@@ -64,7 +69,7 @@ def reach(text: str, names: Iterable[str]) -> Reach:
     kept: set[ast.stmt] = set()
     while more := [each for each in statements if each not in kept and _is_needed(each, needed)]:
         kept.update(more)
-        needed.update(node.id for node in Reach(more).nodes() if isinstance(node, ast.Name))
+        needed.update(node.id for node in Reach(more).nodes if isinstance(node, ast.Name))
         if needed & {"globals", "eval", "exec", "vars"}:  # any name may then be looked up
             return Reach(statements)
     reached = (_used_part(each, needed) for each in statements if each in kept)

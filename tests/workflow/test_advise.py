@@ -33,7 +33,7 @@ def sessions(tmp_path):
 
 def test_a_planted_effect_of_time_is_found_confirmed_and_timed(cli, quickly, sessions):
     command = ("advise", sessions, "--encodings", "fade-rope,alibi", *GRID)
-    command += ("--set", "batch_size=8", "--set", "epochs=4")
+    command += ("--set", "batch_size=24", "--set", "layers=1", "--set", "lr=0.02")
     ended = cli(*command)
     advice = stored_advice()
     assert (ended.status, advice["choice"], advice["uses_time"]) == (0, "fade-rope", "yes")
