@@ -94,6 +94,10 @@ class SetUp:
         """Words for a file's name, which stay the same when its data gets a later version."""
         return f"{self.data.name} {self.task} {self.name}"
 
+    def with_budget(self, trials: int) -> "SetUp":
+        """Without trials nothing is searched, so no setting counts as fixed."""
+        return replace(self, trials=trials, fixed=self.fixed if trials else ())
+
     def before_tuning(self) -> "SetUp":
         """That of the searches behind it."""
         return replace(self, trials=0)

@@ -56,7 +56,7 @@ class Published:
                     raise
                 say(f"Skipping: {error}")
         for board, request in requests.items():
-            if request.tables[0].setup.before_tuning() != board.setup.before_tuning():
+            if request.tables[0].setup.with_budget(board.setup.trials) != board.setup:
                 say(
                     f"Your options depart from the set-up of {board.name.title}, so your rows "
                     "get a table of their own. To join it, make an encoding's options its defaults."

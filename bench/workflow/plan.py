@@ -158,8 +158,7 @@ def _final_runs(request: Request, store: Store, planned: PlannedSearch) -> tuple
     untuned = planned.untuned
     trials = store.trials(planned.search.id)[: request.trial_limit]
     budget = max(len(trials), request.trials)
-    setup = untuned.table.setup
-    setup = replace(setup, trials=budget) if budget else replace(setup, fixed=())
+    setup = untuned.table.setup.with_budget(budget)
     spec = with_parameters(untuned.spec, SearchResult(trials).winning_parameters)
     seeds = untuned.method.seeds
     return setup, [replace(untuned, spec=replace(spec, seed=seed)) for seed in seeds]

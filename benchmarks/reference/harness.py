@@ -137,13 +137,14 @@ def sweeps(evidence: Evidence) -> str:
     return f"```text\n{''.join(runs)}```"
 
 
-def _printed(script: str, evidence: Evidence) -> str:
-    output = evidence.output(f"{script}.txt").strip()
+def _printed(script: str, evidence: Evidence, stem: str = "") -> str:
+    output = evidence.output(f"{stem or script}.txt").strip()
     return f"```text\n$ python -m benchmarks.{script}\n{output}\n```"
 
 
 def training(evidence: Evidence) -> str:
-    return _printed("training", evidence)
+    on_avx2 = _printed("training", evidence, "training-avx2")
+    return f"AVX-512:\n\n{_printed('training', evidence)}\n\nAVX2:\n\n{on_avx2}"
 
 
 def long_windows(evidence: Evidence) -> str:

@@ -34,6 +34,8 @@ def test_only_the_new_encoding_trains_in_the_published_set_up(
 
     ended = cli(*command)
     assert ended.status == 0 and files_in(tmp_path / "theirs") == before
+    assert "depart" not in ended.err
+    assert "depart" in cli(*command, "--set", "recency-bias.initial_rate=0.5", "--dry-run").err
     theirs = {record.created for record in trained_in("theirs")}
     assert [r.spec.method for r in trained_in("mine") if r.created not in theirs] == [
         "recency-bias"
