@@ -224,7 +224,7 @@ def _table_requests(finals: list[OldRun]) -> Iterator[RequestRecord]:
     """A table whose rows had several budgets becomes a table for each, all with its rivals."""
 
     def old_table(run: OldRun) -> tuple[SetUp, bool]:
-        return replace(run.setup, trials=0, fixed=()), run.was_tuned
+        return run.setup.with_budget(0), run.was_tuned
 
     for runs in grouped(finals, old_table).values():
         rivals = [run for run in runs if run.result.spec.is_rival]
