@@ -6,19 +6,14 @@ from pathlib import Path
 import click
 
 from bench.errors import InputError
-from benchmarks.reference import REFERENCE
-from benchmarks.reference.plan import PIECES, PROTOCOL, RIVALS
+from benchmarks.reference import REFERENCE, ROOT
+from benchmarks.reference.plan import PIECES
 
 _pieces = click.argument("pieces", nargs=-1, type=click.Choice(list(PIECES)), metavar="[PIECE]...")
 
 
 def _plan(pieces: tuple[str, ...]) -> list[str]:
-    shared = "".join(f" --set {key}={value}" for key, value in PROTOCOL.items())
-    commands = (command for piece in pieces or PIECES for command in PIECES[piece])
-    return [
-        command if command.startswith("probe") else f"{command}{shared} --rivals {RIVALS}"
-        for command in commands
-    ]
+    return [command for piece in pieces or PIECES for command in PIECES[piece]]
 
 
 @click.group()
@@ -50,11 +45,14 @@ def list_commands(pieces: tuple[str, ...]) -> None:
 
 @reference.command()
 def docs() -> None:
-    """Rewrite the measured tables of the README and docs from the committed records."""
+    """Rewrite the measured tables and the README's picture from the committed records."""
     from benchmarks.reference.evidence import Evidence
+    from benchmarks.reference.overview import overview
     from benchmarks.reference.pages import refreshed_pages
 
-    for path, text in refreshed_pages(Evidence(REFERENCE)).items():
+    evidence = Evidence(REFERENCE)
+    overview(evidence).saved(ROOT / "docs")
+    for path, text in refreshed_pages(evidence).items():
         if path.read_text(encoding="utf-8") != text:
             path.write_text(text, encoding="utf-8")
             click.echo(f"Rewritten: {path}")

@@ -1,46 +1,25 @@
-"""The committed records, by the names that the documentation's tables use."""
+"""The committed records, as the documentation's tables read them."""
 
 import json
+import re
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
 from bench.analysis.ablation import Ablation
-from bench.analysis.comparison import Comparison, judge
-from bench.analysis.leaderboard import Leaderboard, usual_metrics
+from bench.analysis.comparison import Comparison, compare, judge
+from bench.analysis.leaderboard import Leaderboard
 from bench.analysis.rows import Row
 from bench.analysis.tables import Tables
 from bench.errors import InputError
 from bench.report.table import Table, verdict_mark
-from bench.store.setup import SetUp
 from bench.store.store import Store
-from benchmarks.reference.plan import PROTOCOL
+from benchmarks.reference.cases import Case
 
 Key = TypeVar("Key", bound=Hashable)
 
-_MAKE = "Run `python -m benchmarks.reference make`."
-
-
-@dataclass(frozen=True)
-class DataTask:
-    """One task on one data set."""
-
-    dataset: str
-    task: str
-
-    @property
-    def metric(self) -> str:
-        return usual_metrics(self.task)[0].name
-
-    @property
-    def heading(self) -> str:
-        return usual_metrics(self.task)[0].heading
-
-
-def own_settings(setup: SetUp) -> dict[str, Any]:
-    """Its departures from the profile, beyond those that all the reference results share."""
-    return {key: value for key, value in setup.departures.items() if key not in PROTOCOL}
+MAKE = "Run `python -m benchmarks.reference make`."
+RIVAL_COLUMN = "strongest rival"
 
 
 class Evidence:
@@ -48,58 +27,82 @@ class Evidence:
         self.folder = folder
         self.tables = Tables(Store(folder))
 
-    def _find(self, on: DataTask, settings: Mapping[str, Any], tuned: bool) -> Leaderboard | None:
-        for board in self.tables.leaderboards:
-            setup = board.setup
-            is_here = DataTask(board.name.dataset, setup.task) == on and setup.profile == "quick"
-            if is_here and bool(setup.trials) == tuned and own_settings(setup) == settings:
-                return board
-        return None
+    def _find(self, case: Case) -> Leaderboard | None:
+        boards = self.tables.leaderboards
+        return next((board for board in boards if case.describes(board.setup)), None)
 
-    def board(self, on: DataTask, tuned: bool = False) -> Leaderboard:
-        board = self._find(on, {}, tuned)
+    def board(self, case: Case) -> Leaderboard:
+        board = self._find(case)
         if not board:
-            raise InputError(f"{self.folder} has no runs of {on.dataset}, {on.task}. {_MAKE}")
+            raise InputError(f"{self.folder} has no runs of {case.dataset}, {case.task}. {MAKE}")
         return board
 
-    def row(
-        self, on: DataTask, name: str, settings: Mapping[str, Any] = {}, tuned: bool = False
-    ) -> Row | None:
-        board = self._find(on, settings, tuned)
+    def row(self, case: Case, name: str) -> Row | None:
+        board = self._find(case)
         row = board.row(name) if board else None
         return row if row and row.finished else None
 
-    def required(self, on: DataTask, name: str, tuned: bool = False) -> Row:
-        row = self.row(on, name, tuned=tuned)
+    def required(self, case: Case, name: str) -> Row:
+        row = self.row(case, name)
         if not row:
-            raise InputError(f"{self.folder} has no run of {name} on {on.dataset}. {_MAKE}")
+            raise InputError(f"{self.folder} has no run of {name} on {case.dataset}. {MAKE}")
         return row
+
+    def compare(self, case: Case, name: str, reference: str, metric: str = "") -> Comparison | None:
+        """None where either has not run."""
+        row, other = self.row(case, name), self.row(case, reference)
+        return compare(row, other, metric or case.metric) if row and other else None
+
+    def strongest_rival(self, case: Case) -> Row:
+        """The best on test data, which is the hardest choice for the encodings."""
+        return self.board(case).rivals[0]
 
     def study(self, name: str) -> Ablation:
         """One that ran on a single data set and task."""
         for ablation in self.tables.ablations:
             if ablation.name == name:
                 return ablation
-        raise InputError(f"{self.folder} has no study {name}. {_MAKE}")
+        raise InputError(f"{self.folder} has no study {name}. {MAKE}")
 
-    def name(self, on: DataTask) -> str:
-        return f"`{on.dataset}`" + " (synthetic)" * self.board(on).name.synthetic
+    def name(self, case: Case) -> str:
+        board = self.board(case)
+        backbone = dict(case.settings).get("backbone")
+        name = f"`{case.dataset}`" + " (synthetic)" * board.name.synthetic
+        return f"{name}, on `{backbone}`" if backbone else name
+
+    def value(self, case: Case, name: str) -> str:
+        row = self.row(case, name)
+        return f"{row.mean(case.metric):.4f}" if row else ""
+
+    def rival_cell(self, case: Case, metric: str = "") -> str:
+        rival = self.strongest_rival(case)
+        return f"{rival.mean(metric or case.metric):.4f} `{rival.method}`"
 
     def output(self, file: str) -> str:
         """What one of the scripts in `benchmarks/` printed."""
         return (self.folder / "benchmarks" / file).read_text(encoding="utf-8")
 
+    def printed(self, file: str, pattern: str) -> list[tuple[str, ...]]:
+        """The pattern's groups, for each line of that output that it fits."""
+        return [match.groups() for match in re.finditer(pattern, self.output(file))]
+
     def output_lines(self, file: str) -> list[dict[str, Any]]:
         return [json.loads(line) for line in self.output(file).splitlines()]
 
 
+def change_text(comparison: Comparison) -> str:
+    """As a percentage of the reference, with the verdict if it has one."""
+    change, mark = comparison.change, verdict_mark(comparison.verdict)
+    return f"{change.mean:+.2%} ± {change.reach:.2%}" + (f" **{mark}**" if mark else "")
+
+
 def changes(family: Mapping[Key, Comparison | None]) -> dict[Key, str]:
-    """Each as a percentage of its reference, with Holm's correction over the family."""
-    texts = {}
-    for key, comparison in judge(family).items():
-        change, mark = comparison.change, verdict_mark(comparison.verdict)
-        texts[key] = f"{change.mean:+.2%} ± {change.reach:.2%}" + (f" **{mark}**" if mark else "")
-    return texts
+    """With Holm's correction over the family."""
+    return {key: change_text(comparison) for key, comparison in judge(family).items()}
+
+
+def quoted(*names: str) -> list[str]:
+    return [f"`{name}`" for name in names]
 
 
 def grid(columns: list[str], rows: list[list[str]]) -> str:

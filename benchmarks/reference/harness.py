@@ -1,12 +1,9 @@
-"""The tables about the harness itself: its calibration, its statistics and its speed."""
+"""The tables about the harness itself: its calibration, its statistics and its encodings."""
 
-import json
-
+from bench.analysis.leaderboard import Leaderboard
 from bench.grouping import grouped
 from bench.report.capacity_table import capacity_table
-from bench.report.kernel_tables import KernelRow, kernel_rows
-from benchmarks.reference.claims import ROPE, SIREN
-from benchmarks.reference.evidence import DataTask, Evidence, grid
+from benchmarks.reference.evidence import Evidence, grid
 from benchmarks.reference.plan import BEAUTY, MOVIES
 
 _PUBLISHED = {BEAUTY: (0.0531, 0.0921), MOVIES: (0.086, 0.167)}
@@ -36,23 +33,25 @@ def calibration(evidence: Evidence) -> str:
 
 def inventory(evidence: Evidence) -> str:
     rows = []
-    for (dataset, task), boards in grouped(
-        evidence.tables.leaderboards, lambda board: (board.name.dataset, board.name.task)
-    ).items():
+    for place, boards in grouped(evidence.tables.leaderboards, _place).items():
+        dataset, task, backbone = place
         records = {r.id: r for b in boards for r in b.finished if not r.spec.is_rival}
         studies = (
-            f"`{each.name}`"
-            for each in evidence.tables.ablations
-            if (each.first.name.dataset, each.first.name.task) == (dataset, task)
+            f"`{study.name}`" for study in evidence.tables.ablations if _place(study.first) == place
         )
         rows.append([
             f"`{dataset}`" + " (synthetic)" * boards[0].name.synthetic,
             task,
+            f"`{backbone}`",
             str(len({record.spec.method for record in records.values()})),
             str(len(records)),
             ", ".join(sorted(studies)),
         ])  # fmt: skip
-    return grid(["data", "task", "encodings", "runs", "studies"], rows)
+    return grid(["data", "task", "backbone", "encodings", "final runs", "studies"], rows)
+
+
+def _place(board: Leaderboard) -> tuple[str, str, str]:
+    return board.name.dataset, board.name.task, board.setup.settings.backbone
 
 
 def coverage(evidence: Evidence) -> str:
@@ -66,128 +65,22 @@ def coverage(evidence: Evidence) -> str:
     return grid(columns, rows)
 
 
-def _timings(evidence: Evidence, benchmark: str) -> list[KernelRow]:
-    return [row for row in kernel_rows(evidence.tables.kernels) if row["benchmark"] == benchmark]
-
-
-def rotation(evidence: Evidence) -> str:
-    names, rows = ("eager", "complex", "compiled", "fused", "copy"), []
-    both = (r for r in _timings(evidence, "rotation-learned") if r["pass"] == "forward+backward")
-    for shape, own in grouped(both, lambda row: row["shape"]).items():
-        by_name = {row["implementation"]: row for row in own}
-        rows.append([
-            shape.replace("x", " × "),
-            *(f"{by_name[name]['median_ms']:.1f} ms" for name in names),
-            f"{by_name['eager']['median_ms'] / by_name['fused']['median_ms']:.1f}",
-            f"{by_name['fused']['ratio']:.2f}",
-        ])  # fmt: skip
-    ratios = ["`eager` over `fused`", "`fused` over `copy`, taking turns"]
-    return grid(["B × H × S × D", *(f"`{name}`" for name in names), *ratios], rows)
-
-
-def cost(evidence: Evidence) -> str:
-    rows = []
-    steps = (row for row in _timings(evidence, "step") if row["implementation"] == SIREN)
-    for task, own in grouped(steps, lambda row: row["task"]).items():
-        inference, training = sorted(own, key=lambda row: row["pass"])
-        size = training["parameters"] / training["reference_parameters"]
-        shares = (training["ratio"], inference["ratio"], size)
-        rows.append([f"`paper` size, {task}", *(f"{share - 1:+.1%}" for share in shares)])
-    for task in ("engagement", "next-item"):
-        rope, siren = (evidence.required(DataTask(MOVIES, task), name) for name in (ROPE, SIREN))
-        time = rope.mean("train_targets_per_s") / siren.mean("train_targets_per_s")
-        size = siren.mean("parameters") / rope.mean("parameters")
-        rows.append([f"`quick` size, {task}", f"{time - 1:+.0%}", "", f"{size - 1:+.0%}"])
-    return grid(["model", "training time", "inference time", "parameters"], rows)
-
-
-def peer(evidence: Evidence) -> str:
-    found = json.loads(evidence.output("peer.json"))
-    theirs, best = found["rectools"], found["clockwise_at_best_validation"]
-    rows = [
-        [
-            f"RecTools {theirs['version']} as it ships",
-            f"{theirs['targets_per_s']:,.0f}",
-            f"{found['speed_ratio']:.2f}",
-            f"{theirs['ndcg_at_10']:.4f} after {theirs['epochs']} epochs, "
-            f"{theirs['seconds']:.0f} s",
-        ],
-        [
-            "RecTools, allocator tuned",
-            f"{found['rectools_allocator_tuned_targets_per_s']:,.0f}",
-            f"{found['speed_ratio_allocator_tuned']:.2f}",
-            "",
-        ],
-        [
-            "Clockwise, `learned`",
-            f"{found['clockwise_targets_per_s']:,.0f}",
-            "",
-            f"past RecTools' after {found['clockwise_seconds_to_rectools_ndcg']:.0f} s; "
-            f"{best['test']:.4f} at its best validation epoch, {best['seconds']:.0f} s",
-        ],
-    ]
-    return grid(["trainer", "targets/s", "Clockwise's multiple", "test NDCG@10"], rows)
-
-
-def sweeps(evidence: Evidence) -> str:
-    runs = (
-        f"$ python -m benchmarks.sweeps {name}\n{evidence.output(f'{name}.txt')}"
-        for name in ("jobs", "kills", "added")
-    )
-    return f"```text\n{''.join(runs)}```"
-
-
-def _printed(script: str, evidence: Evidence, stem: str = "") -> str:
-    output = evidence.output(f"{stem or script}.txt").strip()
-    return f"```text\n$ python -m benchmarks.{script}\n{output}\n```"
-
-
-def training(evidence: Evidence) -> str:
-    on_avx2 = _printed("training", evidence, "training-avx2")
-    return f"AVX-512:\n\n{_printed('training', evidence)}\n\nAVX2:\n\n{on_avx2}"
-
-
-def long_windows(evidence: Evidence) -> str:
-    return _printed("long_windows", evidence)
-
-
-def serving(evidence: Evidence) -> str:
-    return _printed("serving", evidence)
-
-
-def coin_tosses(evidence: Evidence) -> str:
-    return _printed("coin_tosses", evidence)
-
-
-def portability(evidence: Evidence) -> str:
-    lines = (line.split(": ") for line in evidence.output("portability.txt").splitlines())
-    alike = grouped(lines, lambda line: line[1])
-    rows = [[outcome, ", ".join(f"`{name}`" for name, _ in own)] for outcome, own in alike.items()]
-    return "\n".join(f"- **{outcome}:** {names}" for outcome, names in rows)
-
-
 def capacity(evidence: Evidence) -> str:
     return capacity_table(evidence.tables.capacities).grid()
 
 
-def scale(evidence: Evidence) -> str:
-    stages = {
-        "read and prepare": "read_s",
-        "split and window": "split_and_window_s",
-        "audit": "audit_s",
-        "total": "total_s",
-        "reopen from the cache": "reopen_s",
-    }
+def coin_tosses(evidence: Evidence) -> str:
+    pattern = r"(\d+) synthetic logs: another encoding in (\d+), a rival in (\d+)"
+    columns = ["synthetic logs of coin tosses", "another encoding is advised", "a rival is advised"]
+    return grid(columns, [list(line) for line in evidence.printed("coin_tosses.txt", pattern)])
+
+
+def portability(evidence: Evidence) -> str:
+    pattern = r"(\S+): torch.export (.+); fullgraph (.+); ONNX Runtime (.+)"
+    alike = grouped(evidence.printed("portability.txt", pattern), lambda line: line[1:])
+    usual, *others = sorted(alike, key=lambda outcomes: -len(alike[outcomes]))
     rows = [
-        [
-            f"{line['events'] / 1e6:.1f} million",
-            line["form"],
-            *(
-                f"{line[key]:.2f} s" if line[key] < 1 else f"{line[key]:.1f} s"
-                for key in stages.values()
-            ),
-            f"{line['peak_gib']:.1f} GiB",
-        ]
-        for line in evidence.output_lines("scale.jsonl")
+        [", ".join(f"`{line[0]}`" for line in alike[outcomes]), *outcomes] for outcomes in others
     ]
-    return grid(["events", "as", *stages, "peak memory"], rows)
+    rows.append([f"the other {len(alike[usual])}", *usual])
+    return grid(["encodings", "`torch.export`", "`fullgraph` compilation", "ONNX Runtime"], rows)

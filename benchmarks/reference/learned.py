@@ -8,9 +8,9 @@ import numpy as np
 from bench.analysis.probe import probe
 from bench.analysis.rows import Row
 from bench.data.clock import DAY
-from benchmarks.reference.claims import CHECK_INS, CONTROLS, FEED, REAL, ROPE, SIREN
+from benchmarks.reference.cases import PROBED
 from benchmarks.reference.evidence import Evidence, grid
-from benchmarks.reference.plan import NULL, RHYTHM
+from benchmarks.reference.plan import ROPE, SIREN
 
 _PERIOD_HOURS = {"a day": 24, "a week": 168, "a month": 720}
 
@@ -19,13 +19,12 @@ def gates(evidence: Evidence) -> str:
     rows = [
         [
             evidence.name(case),
-            case.task,
             _gate(evidence.row(case, SIREN)),
-            _gate(evidence.row(case, ROPE, {"rope.gated": True})),
+            _gate(evidence.row(case.with_settings({"rope.gated": True}), ROPE)),
         ]
-        for case in (*REAL, CONTROLS[RHYTHM], CONTROLS[NULL])
+        for case in PROBED
     ]
-    return grid(["data", "task", "λ of `siren-rope`", "λ of gated `rope`"], rows)
+    return grid(["data", "λ of `siren-rope`", "λ of gated `rope`"], rows)
 
 
 def _gate(row: Row | None) -> str:
@@ -40,7 +39,7 @@ def _spread(values: Sequence[float]) -> str:
 
 def scores(evidence: Evidence) -> str:
     rows = []
-    for case in (CHECK_INS, FEED, CONTROLS[RHYTHM], CONTROLS[NULL]):
+    for case in PROBED:
         probes = [probe(r) for r in evidence.required(case, SIREN).finished if r.encoding_state]
         for state in ("untrained", "trained"):
             seeds = [each[state] for each in probes]

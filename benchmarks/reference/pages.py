@@ -5,20 +5,21 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
-from benchmarks.reference import ROOT, beyond, claims, harness, learned
+from benchmarks.reference import ROOT, claims, declared, harness, learned, sources, speed
 from benchmarks.reference.evidence import Evidence
 
 BLOCK = re.compile(r"<!-- measured: (\w+) -->\n.*?<!-- end -->", re.DOTALL)
 TABLES: dict[str, Callable[[Evidence], str]] = {
     table.__name__: table
     for table in (
-        *(claims.primary, claims.headline, claims.per_label, claims.alternatives, claims.branches),
-        *(claims.placebos, claims.controls, learned.gates, learned.scores),
-        *(beyond.tuning, beyond.core, beyond.sensitivity, beyond.order, beyond.length),
-        *(harness.calibration, harness.inventory, harness.coverage, harness.rotation),
-        *(harness.cost, harness.peer, harness.sweeps, harness.scale),
-        *(harness.training, harness.serving, harness.coin_tosses),
-        *(harness.portability, harness.capacity, harness.long_windows),
+        *(declared.headline, declared.declared_tests),
+        *(sources.headroom, sources.against_rivals, sources.placebos, sources.tuning),
+        *(claims.per_label, claims.alternatives, claims.branches, claims.controls, claims.length),
+        *(learned.gates, learned.scores),
+        *(harness.calibration, harness.inventory, harness.coverage, harness.coin_tosses),
+        *(harness.portability, harness.capacity),
+        *(speed.rotation, speed.cost, speed.peer, speed.sweeps, speed.scale),
+        *(speed.training, speed.serving, speed.long_windows),
     )
 }
 

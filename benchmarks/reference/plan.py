@@ -1,60 +1,71 @@
 """The commands behind `results/reference`, in pieces. Each is an ordinary `python -m bench` one."""
 
-MOVIES, MUSIC, BEAUTY = "ml-100k", "amazon-2014-digital-music", "amazon-2014-beauty"
-KUAIRAND, FOURSQUARE = "kuairand-pure-14-days", "foursquare-nyc-filtered"
-RHYTHM, NULL, HIDDEN = "rhythm", "rhythm-null", "rhythm-hidden"
+from bench.defaults import CORE_ENCODINGS
+from benchmarks.reference import declaration
 
-PROBED = (RHYTHM, NULL, FOURSQUARE, KUAIRAND)
+KUAIRAND, FOURSQUARE = "kuairand-pure-14-days", "foursquare-nyc-filtered"
+MEMPHIS, TWEETS = "memphis-cloze", "movietweetings-100k"
+MOVIES, MUSIC, BEAUTY = "ml-100k", "amazon-2014-digital-music", "amazon-2014-beauty"
+RHYTHM, NULL, HIDDEN, FORGETTING = "rhythm", "rhythm-null", "rhythm-hidden", "forgetting"
+
+ROPE, SIREN, FADE, HSTU_BIAS = "rope", "siren-rope", "fade-rope", "hstu-bias"
+SINE_BRANCH, RELU_BRANCH = "siren-rope-sine", "siren-rope-mlp"
+TIME_AWARE = (SIREN, FADE, HSTU_BIAS)
+MAIN_ENCODINGS = (ROPE, *TIME_AWARE)
 SEEDS = 5
 
-PROTOCOL = {"backbone": "plain", "tied_labels": "visible", "placebo_span": "own"}
-"""What every command sets, since the committed results were made so."""
-RIVALS = "smoothed-rates,popularity,markov"
-COMPARED = (
-    *("rope", "siren-rope", "sinusoidal", "learned", "t5-bias"),
-    *("time2vec", "hstu-bias", "to-rope", "clock-rope", "spectral-rope"),
-)
-"""The core encodings that the committed results hold: all but `fade-rope`."""
 
-_CORE = ",".join(COMPARED)
+def _on(dataset: str) -> str:
+    return f"--datasets {dataset} --tasks {declaration.TASK_OF_LOG[dataset]}"
+
+
+_PRIMARY_LOGS = (KUAIRAND, FOURSQUARE, MEMPHIS)
+_MAIN = f"--encodings {','.join(MAIN_ENCODINGS)}"
+_TIME_AWARE = f"--encodings {','.join(TIME_AWARE)}"
+_CORE = f"--encodings {','.join(CORE_ENCODINGS)}"
+_BRANCHES = f"--encodings {SINE_BRANCH},{RELU_BRANCH}"
 _FIVE = f"--seeds {SEEDS}"
-_UNTUNED = f"run --trials 0 {_FIVE}"  # or the winners of the piece `tuned` would be used
+_UNTUNED = f"run --trials 0 {_FIVE}"  # or the winners of the piece `declared` would be used
+_TUNED = (
+    f"run --profile {declaration.PROFILE} --trials {declaration.TRIALS} --seeds {declaration.SEEDS}"
+)
 _PUBLISHED = (
     "run --profile standard --trials 0 --seeds 1 --tasks next-item --encodings learned "
-    "--set split=leave-one-out --set ties=file --set feed_forward=1"
+    "--set backbone=plain --set split=leave-one-out --set ties=file --set feed_forward=1"
 )
 
 PIECES = {
+    "declared": [f"{_TUNED} {_on(log)} {_MAIN}" for log in declaration.TASK_OF_LOG],
+    "controls": [
+        *(f"{_UNTUNED} {_on(log)} {_MAIN},noise-rope" for log in declaration.TASK_OF_LOG),
+        *(f"ablate placebo {_FIVE} {_on(log)} {_TIME_AWARE}" for log in declaration.TASK_OF_LOG),
+    ],
+    "authors": [
+        f"{_UNTUNED} --profile paper {_on(KUAIRAND)} --encodings {ROPE},{SIREN},siren-rope-authors"
+    ],
+    "every": [f"{_UNTUNED} --datasets {MOVIES},{MUSIC}", f"{_UNTUNED} {_on(MEMPHIS)}"],
+    "core": [
+        f"{_UNTUNED} {_on(KUAIRAND)} {_CORE}",
+        f"{_UNTUNED} {_on(FOURSQUARE)} {_CORE},time-features",
+        f"{_UNTUNED} --datasets {RHYTHM},{NULL},{HIDDEN},{FORGETTING} --tasks engagement {_CORE}",
+    ],
+    "backbones": [
+        f"{_UNTUNED} {_on(log)} {_MAIN} --set backbone={backbone}"
+        for backbone in ("plain", "hstu")
+        for log in _PRIMARY_LOGS
+    ],
+    "larger": [f"run --profile standard --trials 0 --seeds 3 --datasets ml-1m {_MAIN}"],
     "calibration": [
         f"{_PUBLISHED} --datasets {BEAUTY} --set layers=1 --set heads=1",
         f"{_PUBLISHED} --datasets {MOVIES} --set min_events=0",
     ],
-    "defaults": [f"{_UNTUNED} --datasets {MOVIES},{MUSIC}"],
-    "core": [
-        f"{_UNTUNED} --datasets {RHYTHM},{NULL},{HIDDEN} --tasks engagement --encodings {_CORE}",
-        f"{_UNTUNED} --datasets {FOURSQUARE} --tasks next-item --encodings {_CORE}",
-        f"{_UNTUNED} --datasets {KUAIRAND} --tasks engagement --encodings {_CORE}",
-    ],
-    "primary": [f"ablate benchmarks/reference/primary.toml --seeds 20 --datasets {KUAIRAND}"],
-    "claims": [
-        f"{_UNTUNED} --datasets {RHYTHM},{NULL} --tasks engagement --encodings rope,siren-rope",
-        f"{_UNTUNED} --datasets {FOURSQUARE} --tasks next-item "
-        "--encodings rope,siren-rope,time-features",
-        f"ablate placebo {_FIVE} --datasets {KUAIRAND} --tasks engagement --encodings siren-rope",
-        f"ablate paper {_FIVE} --datasets {MOVIES},{KUAIRAND}",
-        f"ablate placebo {_FIVE} --datasets {RHYTHM} --tasks engagement --encodings siren-rope",
-        f"ablate placebo {_FIVE} --datasets {FOURSQUARE} --tasks next-item --encodings siren-rope",
-        f"ablate query-time {_FIVE} --datasets {FOURSQUARE},{RHYTHM} --encodings siren-rope",
-        f"{_UNTUNED} --datasets {HIDDEN} --tasks engagement "
-        "--encodings rope,siren-rope,siren-rope-sine,siren-rope-mlp,spectral-rope",
-        f"ablate gate {_FIVE} --datasets {RHYTHM} --tasks engagement --encodings rope",
-        f"probe --datasets {RHYTHM} --tasks engagement --encodings siren-rope",
-        f"probe --datasets {FOURSQUARE} --encodings siren-rope",
-    ],
-    "tuned": [f"run --trials 10 {_FIVE} --datasets {MOVIES} --encodings {_CORE}"],
     "studies": [
-        f"ablate order {_FIVE} --datasets {MOVIES} --tasks next-item",
-        f"ablate sensitivity {_FIVE} --datasets {RHYTHM} --tasks engagement --encodings siren-rope",
+        f"ablate paper {_FIVE} --datasets {KUAIRAND}",
+        f"{_UNTUNED} {_on(FOURSQUARE)} {_BRANCHES}",
+        f"{_UNTUNED} --datasets {HIDDEN} --tasks engagement {_BRANCHES}",
+        f"ablate query-time {_FIVE} {_on(FOURSQUARE)} --encodings {SIREN}",
+        f"ablate gate {_FIVE} --datasets {RHYTHM} --tasks engagement --encodings {ROPE}",
+        f"probe --datasets {FOURSQUARE},{RHYTHM} --encodings {SIREN}",
         f"ablate length {_FIVE} --datasets {MOVIES} --tasks next-item",
     ],
 }

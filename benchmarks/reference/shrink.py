@@ -8,8 +8,11 @@ import numpy as np
 from bench.analysis.tables import Tables
 from bench.store.records import Record, RequestRecord, RunRecord
 from bench.store.serialisation import to_json
-from benchmarks.reference.evidence import own_settings
-from benchmarks.reference.plan import PROBED, SEEDS
+from benchmarks.reference.cases import PROBED
+from benchmarks.reference.plan import SIREN
+
+_WITH_SLICES = {"backbone", "tied_labels"}
+"""A table that departs from its profile in any other setting is a study's arm."""
 
 
 def shrunk(record: RunRecord, keep_weights: bool = False, keep_slices: bool = False) -> RunRecord:
@@ -39,19 +42,23 @@ def without_paths(request: RequestRecord) -> RequestRecord:
 
 def shrink(tables: Tables) -> None:
     """Keeps only the weights and slices that something shows."""
-    with_slices, with_weights = set(), set()
+    shown, with_slices, with_weights = set(), set(), set()
     for board in tables.leaderboards:
-        if board.setup.profile != "quick" or own_settings(board.setup):
-            continue
-        with_slices |= {record.id for record in board.records}
-        row = board.row("siren-rope")
-        if row and board.name.dataset in PROBED and not board.setup.trials:
-            with_weights |= {record.id for record in row.records[:SEEDS]}
+        ids = {record.id for record in board.records}
+        shown |= ids
+        if set(board.setup.departures) <= _WITH_SLICES:
+            with_slices |= ids
+        row = board.row(SIREN)
+        if row and any(case.describes(board.setup) for case in PROBED):
+            with_weights |= {record.id for record in row.records}
 
     store = tables.store
     pairs: list[tuple[Record, Record]] = [(each, without_paths(each)) for each in store.requests()]
     for result in store.results():
-        pairs.append((result, shrunk(result, result.id in with_weights, result.id in with_slices)))
-    for record, small in pairs:
-        if to_json(small) != to_json(record):
-            store.add(small)
+        # What a run must keep is not known until a table shows it.
+        if result.spec.trial or result.id in shown:
+            small = shrunk(result, result.id in with_weights, result.id in with_slices)
+            pairs.append((result, small))
+    for before, after in pairs:
+        if to_json(after) != to_json(before):
+            store.add(after)

@@ -5,16 +5,18 @@ import numpy as np
 import pytest
 
 from bench.analysis.comparison import compare
+from bench.analysis.tables import Tables
 from bench.data.dataset import DATASETS
 from bench.store.serialisation import from_json, to_json
 from bench.workflow.resolve import resolve
 from benchmarks.reference import ROOT
+from benchmarks.reference.declaration import TRIALS
 from benchmarks.reference.evidence import changes
 from benchmarks.reference.making import make, parse
 from benchmarks.reference.plan import PIECES
-from benchmarks.reference.shrink import shrunk
+from benchmarks.reference.shrink import shrink, shrunk
 from tests.logs import SMALL
-from tests.records import board_of, finals_in, made_up_record
+from tests.records import MemoryStore, add_table, board_of, finals_in, made_up_record
 
 
 @pytest.mark.parametrize("piece", PIECES)
@@ -66,6 +68,20 @@ def test_shrinking_leaves_means_as_they_are_and_intervals_within_a_thousandth():
     assert after.mean == before.mean
     assert after.error == pytest.approx(before.error, rel=1e-3)
     assert len(to_json(small[0])) < len(to_json(records[0]))
+
+
+def test_weights_stay_where_they_are_probed_or_no_table_shows_them_yet():
+    weights = {"encoding_state": {"w": np.ones(2, np.float32)}}
+    store = MemoryStore()
+    for log in ("memphis-cloze", "other"):
+        records = [
+            made_up_record(name, 0, 0.8, data=log, **weights) for name in ("siren-rope", "a")
+        ]
+        add_table(store, records, dataset=log, trials=TRIALS)
+    store.add(made_up_record("a", 0, 0.8, data="unlisted", **weights))
+    shrink(Tables(store))
+    kept = {(r.spec.fingerprint, r.spec.method) for r in store.results() if r.encoding_state}
+    assert kept == {("memphis-cloze", "siren-rope"), ("unlisted", "a")}
 
 
 def test_a_change_is_relative_to_the_reference_on_the_seeds_that_both_have():

@@ -1,6 +1,7 @@
 """What the README, the docs and results/reference say is what the committed records say."""
 
 import re
+import shutil
 from dataclasses import replace
 
 import pandas as pd
@@ -14,7 +15,8 @@ from bench.workflow.config_file import read_config
 from bench.workflow.plan import adapted, plan
 from bench.workflow.resolve import resolve
 from benchmarks.reference import REFERENCE, ROOT
-from benchmarks.reference.evidence import Evidence
+from benchmarks.reference.evidence import RIVAL_COLUMN, Evidence
+from benchmarks.reference.overview import overview
 from benchmarks.reference.pages import BLOCK, TABLES, pages, refreshed_pages
 
 FIGURE = re.compile(r"(?<![\w.:/-])\d[\d,]*(?:\.\d{2,}(?![\w.])|(?:\.\d+)?(?:%| times| s\b| GiB))")
@@ -100,3 +102,26 @@ def test_every_link_between_pages_leads_somewhere():
                 titles = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
                 anchors = [re.sub(r"[^\w -]", "", t.lower()).replace(" ", "-") for t in titles]
                 assert anchor in anchors, (path.name, link)
+
+
+@pytest.mark.parametrize("term", ["NE", "[Rr]ival", "[Ss]et-up", "[Aa]rm", "[Pp]lacebo"])
+def test_each_page_explains_a_term_where_it_first_uses_it(term):
+    """In bold, with its meaning, or as a link to the glossary."""
+    unread = r"```.*?```|`[^`]*`|(?m:^#[^\n]*)|\]\((?!(?:docs/)?glossary)[^)]*\)"
+    for path in pages():
+        prose = re.sub(unread, "", path.read_text(encoding="utf-8"), flags=re.DOTALL)
+        first = re.search(rf"(\*\*)?\b{term}s?\b(\]\()?", prose)
+        assert not first or any(first.groups()), path.name
+
+
+def test_a_table_that_marks_a_row_better_shows_the_strongest_rival():
+    texts = (path.read_text(encoding="utf-8") for path in pages())
+    tables = [found[0] for text in texts for found in BLOCK.finditer(text)]
+    marked = [table for table in tables if "**better**" in table]
+    assert marked and all(RIVAL_COLUMN in table for table in marked)
+
+
+def test_the_readmes_picture_is_that_of_the_records(evidence, tmp_path):
+    shutil.copytree(ROOT / "docs/plots", tmp_path / "plots")
+    stale = replace(overview(evidence), draw=lambda: pytest.fail("run benchmarks.reference docs"))
+    assert stale.saved(tmp_path).is_file()

@@ -1,0 +1,59 @@
+"""The leaderboards that the documentation's tables quote, by name."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from bench.analysis.leaderboard import usual_metrics
+from bench.store.setup import Pairs, SetUp
+from benchmarks.reference import declaration, plan
+
+
+@dataclass(frozen=True)
+class Case:
+    """One task on one data set, at the declared profile."""
+
+    dataset: str
+    task: str
+    settings: Pairs = ()
+    trials: int = 0
+
+    @property
+    def metric(self) -> str:
+        return usual_metrics(self.task)[0].name
+
+    @property
+    def heading(self) -> str:
+        return usual_metrics(self.task)[0].heading
+
+    @property
+    def tuned(self) -> "Case":
+        return replace(self, trials=declaration.TRIALS)
+
+    def with_settings(self, settings: dict[str, Any]) -> "Case":
+        return replace(self, settings=tuple(sorted((dict(self.settings) | settings).items())))
+
+    def describes(self, setup: SetUp) -> bool:
+        return (
+            (setup.data.name, setup.task) == (self.dataset, self.task)
+            and (setup.profile, setup.trials) == (declaration.PROFILE, self.trials)
+            and setup.departures == dict(self.settings)
+        )
+
+
+def _on_plain(dataset: str, task: str) -> Case:
+    """It stands in for a piece of the plan that has not run.
+
+    Nothing leaks there: next-item reads no labels, and synthetic events draw their own.
+    """
+    return Case(dataset, task).with_settings({"backbone": "plain", "tied_labels": "visible"})
+
+
+UNTUNED = [Case(dataset, task) for dataset, task in declaration.TASK_OF_LOG.items()]
+TUNED = [case.tuned for case in UNTUNED]
+
+MOVIES, MUSIC = _on_plain(plan.MOVIES, "next-item"), _on_plain(plan.MUSIC, "next-item")
+RHYTHM = _on_plain(plan.RHYTHM, "engagement")
+NULL = _on_plain(plan.NULL, "engagement")
+HIDDEN = _on_plain(plan.HIDDEN, "engagement")
+
+PROBED = [*TUNED, RHYTHM, NULL]

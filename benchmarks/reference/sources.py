@@ -1,0 +1,96 @@
+"""The tables that ask where a gain comes from: headroom, rivals, placebos and tuning."""
+
+from bench.analysis.comparison import Comparison, compare
+from bench.analysis.controls import headrooms
+from bench.defaults import CONTROL_ENCODING
+from benchmarks.reference.cases import TUNED, UNTUNED, Case
+from benchmarks.reference.evidence import RIVAL_COLUMN, Evidence, changes, grid, quoted
+from benchmarks.reference.plan import MAIN_ENCODINGS, ROPE, TIME_AWARE
+
+_PLACEBOS = {"shuffled gaps": "gaps", "shifted clocks": "offset"}
+
+
+def headroom(evidence: Evidence) -> str:
+    """What the clock gives a rival, beside what it gives each encoding."""
+    family: dict[tuple[Case, str], Comparison | None] = {}
+    for case in TUNED:
+        (family[case, "rival"],) = headrooms(evidence.board(case))
+        for name in TIME_AWARE:
+            family[case, name] = evidence.compare(case, name, ROPE)
+    found = changes(family)
+    rows = [
+        [
+            f"{evidence.name(case)}, {case.heading}",
+            *(found.get((case, name), "") for name in ("rival", *TIME_AWARE)),
+            evidence.value(case, ROPE),
+            evidence.rival_cell(case),
+        ]
+        for case in TUNED
+    ]
+    gains = [f"`{name}` against `{ROPE}`" for name in TIME_AWARE]
+    return grid(["log", "time headroom", *gains, f"`{ROPE}`", RIVAL_COLUMN], rows)
+
+
+def against_rivals(evidence: Evidence) -> str:
+    found = changes({
+        (case, name): evidence.compare(case, name, evidence.strongest_rival(case).method)
+        for case in TUNED
+        for name in MAIN_ENCODINGS
+    })  # fmt: skip
+    rows = [
+        [
+            f"{evidence.name(case)}, {case.heading}",
+            evidence.rival_cell(case),
+            *(found.get((case, name), "") for name in MAIN_ENCODINGS),
+        ]
+        for case in TUNED
+    ]
+    return grid(["log", RIVAL_COLUMN, *quoted(*MAIN_ENCODINGS)], rows)
+
+
+def placebos(evidence: Evidence) -> str:
+    """Each encoding on the true times, against the baseline, the control and itself on fakes."""
+    titles = [*quoted(ROPE, CONTROL_ENCODING), *(f"itself on {fake}" for fake in _PLACEBOS)]
+    lines = [(case, name) for case in UNTUNED for name in TIME_AWARE if evidence.row(case, name)]
+    family = {}
+    for case, name in lines:
+        fakes = (case.with_settings({"placebo": placebo}) for placebo in _PLACEBOS.values())
+        references = [
+            evidence.row(case, ROPE),
+            evidence.row(case, CONTROL_ENCODING),
+            *(evidence.row(fake, name) for fake in fakes),
+        ]
+        for title, reference in zip(titles, references, strict=True):
+            if reference:
+                row = evidence.required(case, name)
+                family[case, name, title] = compare(row, reference, case.metric)
+    found = changes(family)
+    rows = []
+    for case, name in lines:
+        is_first = name == TIME_AWARE[0]
+        rows.append([
+            f"{evidence.name(case)}, {case.heading}" if is_first else "",
+            evidence.rival_cell(case) if is_first else "",
+            f"{evidence.value(case, name)} `{name}`",
+            *(found.get((case, name, title), "") for title in titles),
+        ])  # fmt: skip
+    return grid(["log", RIVAL_COLUMN, "encoding", *(f"against {title}" for title in titles)], rows)
+
+
+def tuning(evidence: Evidence) -> str:
+    rows = [
+        [
+            f"{evidence.name(case)}, {case.heading}",
+            *(_before_and_after(evidence, case, name) for name in MAIN_ENCODINGS),
+        ]
+        for case in UNTUNED
+    ]
+    return grid(["log", *quoted(*MAIN_ENCODINGS)], rows)
+
+
+def _before_and_after(evidence: Evidence, case: Case, name: str) -> str:
+    """On the seeds that both have."""
+    untuned, tuned = evidence.row(case, name), evidence.row(case.tuned, name)
+    if not (untuned and tuned):
+        return ""
+    return f"{untuned.mean(case.metric):.4f} → {tuned.mean(case.metric, seeds_of=untuned):.4f}"

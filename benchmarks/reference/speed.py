@@ -1,0 +1,157 @@
+"""The tables of speed and memory, from the kernel timings and from what the scripts printed."""
+
+import json
+
+from bench.grouping import grouped
+from bench.report.kernel_tables import KernelRow, kernel_rows
+from benchmarks.reference.cases import UNTUNED
+from benchmarks.reference.evidence import Evidence, grid
+from benchmarks.reference.plan import ROPE, SIREN
+
+
+def _timings(evidence: Evidence, benchmark: str) -> list[KernelRow]:
+    return [row for row in kernel_rows(evidence.tables.kernels) if row["benchmark"] == benchmark]
+
+
+def rotation(evidence: Evidence) -> str:
+    names, rows = ("eager", "complex", "compiled", "fused", "copy"), []
+    both = (r for r in _timings(evidence, "rotation-learned") if r["pass"] == "forward+backward")
+    for shape, own in grouped(both, lambda row: row["shape"]).items():
+        by_name = {row["implementation"]: row for row in own}
+        rows.append([
+            shape.replace("x", " × "),
+            *(f"{by_name[name]['median_ms']:.1f} ms" for name in names),
+            f"{by_name['eager']['median_ms'] / by_name['fused']['median_ms']:.1f}",
+            f"{by_name['fused']['ratio']:.2f}",
+        ])  # fmt: skip
+    ratios = ["`eager` over `fused`", "`fused` over `copy`, taking turns"]
+    return grid(["B × H × S × D", *(f"`{name}`" for name in names), *ratios], rows)
+
+
+def cost(evidence: Evidence) -> str:
+    rows = []
+    steps = (row for row in _timings(evidence, "step") if row["implementation"] == SIREN)
+    for task, own in grouped(steps, lambda row: row["task"]).items():
+        inference, training = sorted(own, key=lambda row: row["pass"])
+        size = training["parameters"] / training["reference_parameters"]
+        shares = (training["ratio"], inference["ratio"], size)
+        rows.append([f"`paper` size, {task}", *(f"{share - 1:+.1%}" for share in shares)])
+    for case in UNTUNED:
+        rope, siren = (evidence.row(case, name) for name in (ROPE, SIREN))
+        if not (rope and siren):
+            continue
+        time = rope.mean("train_targets_per_s") / siren.mean("train_targets_per_s")
+        size = siren.mean("parameters") / rope.mean("parameters")
+        rows.append(
+            [f"`quick` size, {evidence.name(case)}", f"{time - 1:+.0%}", "", f"{size - 1:+.0%}"]
+        )
+    return grid(["model", "training time", "inference time", "parameters"], rows)
+
+
+def peer(evidence: Evidence) -> str:
+    found = json.loads(evidence.output("peer.json"))
+    theirs, best = found["rectools"], found["clockwise_at_best_validation"]
+    rows = [
+        [
+            f"RecTools {theirs['version']} as it ships",
+            f"{theirs['targets_per_s']:,.0f}",
+            f"{found['speed_ratio']:.2f}",
+            f"{theirs['ndcg_at_10']:.4f} after {theirs['epochs']} epochs, "
+            f"{theirs['seconds']:.0f} s",
+        ],
+        [
+            "RecTools, allocator tuned",
+            f"{found['rectools_allocator_tuned_targets_per_s']:,.0f}",
+            f"{found['speed_ratio_allocator_tuned']:.2f}",
+            "",
+        ],
+        [
+            "Clockwise, `learned`",
+            f"{found['clockwise_targets_per_s']:,.0f}",
+            "",
+            f"past RecTools' after {found['clockwise_seconds_to_rectools_ndcg']:.0f} s; "
+            f"{best['test']:.4f} at its best validation epoch, {best['seconds']:.0f} s",
+        ],
+    ]
+    return grid(["trainer", "targets/s", "Clockwise's multiple", "test NDCG@10"], rows)
+
+
+def sweeps(evidence: Evidence) -> str:
+    ((one, two, speed_up, jobs_agree),) = evidence.printed(
+        "jobs.txt", r"1 job (\d+ s), 2 jobs (\d+ s): (\S+)x; same metrics: (\w+)"
+    )
+    ((kills, kills_agree, calm, killed),) = evidence.printed(
+        "kills.txt", r"(\d+) kills; same metrics: (\w+); .*\[(\d+), (\d+)\]"
+    )
+    ((empty, full, results),) = evidence.printed(
+        "added.txt", r"one run: (\S+ s) in an empty folder, (\S+ s) among (\S+) results"
+    )
+    yes_or_no = {"True": "yes", "False": "no"}
+    rows = [
+        [
+            "`jobs`",
+            f"one job: {one}",
+            f"two: {two}, {speed_up} times as fast",
+            yes_or_no[jobs_agree],
+        ],
+        [
+            "`kills`",
+            f"undisturbed: {calm} MLflow runs",
+            f"killed {kills} times: {killed} MLflow runs",
+            yes_or_no[kills_agree],
+        ],
+        ["`added`", f"an empty folder: {empty}", f"among {results} results: {full}", ""],
+    ]
+    return grid(["benchmark", "reference", "measured", "same metrics"], rows)
+
+
+def training(evidence: Evidence) -> str:
+    pattern = r"(.+): (\S+)x as fast as \w+; strong costs (\S+)x plain"
+    avx512 = evidence.printed("training.txt", pattern)
+    avx2 = {what: ratios for what, *ratios in evidence.printed("training-avx2.txt", pattern)}
+    rows = [[what, *ratios, *avx2[what]] for what, *ratios in avx512]
+    titles = ("speed-up", "`strong`'s time over `plain`'s")
+    columns = [f"{title}, {cpu}" for cpu in ("AVX-512", "AVX2") for title in titles]
+    return grid(["task, encoding", *columns], rows)
+
+
+def long_windows(evidence: Evidence) -> str:
+    file = "long_windows.txt"
+    layers = evidence.printed(file, r"a layer with (\S+): (\S+)x the time, (\S+)x the memory")
+    epochs = evidence.printed(file, r"an epoch of (\S+) on (\S+), (\S+): (\S+ GiB)")
+    rows = [[f"a layer with `{name}`", time, memory, ""] for name, time, memory in layers]
+    rows += [
+        [f"an epoch of `{name}` on `{dataset}`, {task}", "", "", peak]
+        for name, dataset, task, peak in epochs
+    ]
+    columns = ["what runs", "time over `rope`'s", "memory over `rope`'s", "the process's peak"]
+    return grid(columns, rows)
+
+
+def serving(evidence: Evidence) -> str:
+    lines = evidence.printed("serving.txt", r"(\S+): recommend takes (\S+ ms), (\S+)x its forward")
+    rows = [[f"`{name}`", time, ratio] for name, time, ratio in lines]
+    return grid(["encoding", "`recommend`", "over its bare forward pass"], rows)
+
+
+def scale(evidence: Evidence) -> str:
+    stages = {
+        "read and prepare": "read_s",
+        "split and window": "split_and_window_s",
+        "audit": "audit_s",
+        "total": "total_s",
+        "reopen from the cache": "reopen_s",
+    }
+    rows = [
+        [
+            f"{line['events'] / 1e6:.1f} million",
+            line["form"],
+            *(
+                f"{line[key]:.2f} s" if line[key] < 1 else f"{line[key]:.1f} s"
+                for key in stages.values()
+            ),
+            f"{line['peak_gib']:.1f} GiB",
+        ]
+        for line in evidence.output_lines("scale.jsonl")
+    ]
+    return grid(["events", "as", *stages, "peak memory"], rows)
