@@ -13,7 +13,8 @@ TABLES: dict[str, Callable[[Evidence], str]] = {
     table.__name__: table
     for table in (
         *(declared.headline, declared.declared_tests),
-        *(sources.headroom, sources.against_rivals, sources.placebos, sources.tuning),
+        *(sources.headroom, sources.against_rivals, sources.placebos),
+        *(sources.tuning, sources.backbones),
         *(claims.per_label, claims.alternatives, claims.branches, claims.controls, claims.length),
         *(learned.gates, learned.scores),
         *(harness.calibration, harness.inventory, harness.coverage, harness.coin_tosses),

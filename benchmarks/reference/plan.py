@@ -12,6 +12,7 @@ ROPE, SIREN, FADE, HSTU_BIAS = "rope", "siren-rope", "fade-rope", "hstu-bias"
 SINE_BRANCH, RELU_BRANCH = "siren-rope-sine", "siren-rope-mlp"
 TIME_AWARE = (SIREN, FADE, HSTU_BIAS)
 MAIN_ENCODINGS = (ROPE, *TIME_AWARE)
+OTHER_BACKBONES = ("plain", "hstu")
 SEEDS = 5
 
 
@@ -51,7 +52,7 @@ PIECES = {
     ],
     "backbones": [
         f"{_UNTUNED} {_on(log)} {_MAIN} --set backbone={backbone}"
-        for backbone in ("plain", "hstu")
+        for backbone in OTHER_BACKBONES
         for log in _PRIMARY_LOGS
     ],
     "larger": [f"run --profile standard --trials 0 --seeds 3 --datasets ml-1m {_MAIN}"],

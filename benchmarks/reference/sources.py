@@ -1,13 +1,14 @@
-"""The tables that ask where a gain comes from: headroom, rivals, placebos and tuning."""
+"""The tables that ask where a gain comes from: headroom, rivals, placebos, backbone and tuning."""
 
 from bench.analysis.comparison import Comparison, compare
 from bench.analysis.controls import headrooms
 from bench.defaults import CONTROL_ENCODING
 from benchmarks.reference.cases import TUNED, UNTUNED, Case
 from benchmarks.reference.evidence import RIVAL_COLUMN, Evidence, changes, grid, quoted
-from benchmarks.reference.plan import MAIN_ENCODINGS, ROPE, TIME_AWARE
+from benchmarks.reference.plan import MAIN_ENCODINGS, OTHER_BACKBONES, ROPE, TIME_AWARE
 
 _PLACEBOS = {"shuffled gaps": "gaps", "shifted clocks": "offset"}
+_GAINS = [f"`{name}` against `{ROPE}`" for name in TIME_AWARE]
 
 
 def headroom(evidence: Evidence) -> str:
@@ -27,8 +28,7 @@ def headroom(evidence: Evidence) -> str:
         ]
         for case in TUNED
     ]
-    gains = [f"`{name}` against `{ROPE}`" for name in TIME_AWARE]
-    return grid(["log", "time headroom", *gains, f"`{ROPE}`", RIVAL_COLUMN], rows)
+    return grid(["log", "time headroom", *_GAINS, f"`{ROPE}`", RIVAL_COLUMN], rows)
 
 
 def against_rivals(evidence: Evidence) -> str:
@@ -75,6 +75,29 @@ def placebos(evidence: Evidence) -> str:
             *(found.get((case, name, title), "") for title in titles),
         ])  # fmt: skip
     return grid(["log", RIVAL_COLUMN, "encoding", *(f"against {title}" for title in titles)], rows)
+
+
+def backbones(evidence: Evidence) -> str:
+    """Only for logs where some other backbone has run."""
+    cases = []
+    for case in UNTUNED:
+        others = [case.with_settings({"backbone": name}) for name in OTHER_BACKBONES]
+        run = [other for other in others if evidence.row(other, ROPE)]
+        if run:
+            cases += [case, *run]
+    found = changes(
+        {(case, name): evidence.compare(case, name, ROPE) for case in cases for name in TIME_AWARE}
+    )
+    rows = [
+        [
+            f"{evidence.name(case)}, {case.heading}",
+            *(found.get((case, name), "") for name in TIME_AWARE),
+            evidence.value(case, ROPE),
+            evidence.rival_cell(case),
+        ]
+        for case in cases
+    ]
+    return grid(["log", *_GAINS, f"`{ROPE}`", RIVAL_COLUMN], rows)
 
 
 def tuning(evidence: Evidence) -> str:

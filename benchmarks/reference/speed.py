@@ -36,15 +36,11 @@ def cost(evidence: Evidence) -> str:
         size = training["parameters"] / training["reference_parameters"]
         shares = (training["ratio"], inference["ratio"], size)
         rows.append([f"`paper` size, {task}", *(f"{share - 1:+.1%}" for share in shares)])
+    # No times here: these runs shared a busy machine, and were not taken in turns.
     for case in UNTUNED:
-        rope, siren = (evidence.row(case, name) for name in (ROPE, SIREN))
-        if not (rope and siren):
-            continue
-        time = rope.mean("train_targets_per_s") / siren.mean("train_targets_per_s")
+        rope, siren = (evidence.required(case, name) for name in (ROPE, SIREN))
         size = siren.mean("parameters") / rope.mean("parameters")
-        rows.append(
-            [f"`quick` size, {evidence.name(case)}", f"{time - 1:+.0%}", "", f"{size - 1:+.0%}"]
-        )
+        rows.append([f"`quick` size, {evidence.name(case)}", "", "", f"{size - 1:+.0%}"])
     return grid(["model", "training time", "inference time", "parameters"], rows)
 
 
