@@ -10,12 +10,13 @@ from benchmarks.reference import declaration, plan
 
 @dataclass(frozen=True)
 class Case:
-    """One task on one data set, at the declared profile."""
+    """One task on one data set."""
 
     dataset: str
     task: str
     settings: Pairs = ()
     trials: int = 0
+    profile: str = declaration.PROFILE
 
     @property
     def metric(self) -> str:
@@ -35,7 +36,7 @@ class Case:
     def describes(self, setup: SetUp) -> bool:
         return (
             (setup.data.name, setup.task) == (self.dataset, self.task)
-            and (setup.profile, setup.trials) == (declaration.PROFILE, self.trials)
+            and (setup.profile, setup.trials) == (self.profile, self.trials)
             and setup.departures == dict(self.settings)
         )
 
@@ -50,10 +51,11 @@ def _on_plain(dataset: str, task: str) -> Case:
 
 UNTUNED = [Case(dataset, task) for dataset, task in declaration.TASK_OF_LOG.items()]
 TUNED = [case.tuned for case in UNTUNED]
+PAPER_SIZE = Case(plan.KUAIRAND, "engagement", profile="paper")
 
 MOVIES, MUSIC = _on_plain(plan.MOVIES, "next-item"), _on_plain(plan.MUSIC, "next-item")
 RHYTHM = _on_plain(plan.RHYTHM, "engagement")
 NULL = _on_plain(plan.NULL, "engagement")
 HIDDEN = _on_plain(plan.HIDDEN, "engagement")
 
-PROBED = [*TUNED, RHYTHM, NULL]
+PROBED = [*TUNED, PAPER_SIZE, RHYTHM, NULL]

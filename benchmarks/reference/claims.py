@@ -1,9 +1,19 @@
 """The tables that answer the paper's claims about accuracy, and those of the further studies."""
 
 from bench.analysis.comparison import compare
-from benchmarks.reference.cases import HIDDEN, MOVIES, MUSIC, NULL, RHYTHM, TUNED, UNTUNED, Case
+from benchmarks.reference.cases import (
+    HIDDEN,
+    MOVIES,
+    MUSIC,
+    NULL,
+    PAPER_SIZE,
+    RHYTHM,
+    TUNED,
+    UNTUNED,
+    Case,
+)
 from benchmarks.reference.evidence import RIVAL_COLUMN, Evidence, changes, grid
-from benchmarks.reference.plan import RELU_BRANCH, ROPE, SINE_BRANCH, SIREN
+from benchmarks.reference.plan import AUTHORS, RELU_BRANCH, ROPE, SINE_BRANCH, SIREN
 
 
 def per_label(evidence: Evidence) -> str:
@@ -30,6 +40,29 @@ def per_label(evidence: Evidence) -> str:
         for case, label in labels
     ]
     return grid(["log", "label", "NE ↓", "AUC ↑", "its NE", f"{RIVAL_COLUMN}'s NE"], rows)
+
+
+def paper_size(evidence: Evidence) -> str:
+    """The paper's own model: the mean NE, and then each label's."""
+    names = (SIREN, AUTHORS)
+    labels = [name for name in evidence.board(PAPER_SIZE).metrics if name.startswith("ne_")]
+    titles = {"ne": "mean"} | {metric: f"`{metric.removeprefix('ne_')}`" for metric in labels}
+    found = changes({
+        (metric, name): evidence.compare(PAPER_SIZE, name, ROPE, metric)
+        for metric in titles
+        for name in names
+    })  # fmt: skip
+    rows = [
+        [
+            title,
+            *(found.get((metric, name), "") for name in names),
+            f"{evidence.required(PAPER_SIZE, ROPE).mean(metric):.4f}",
+            evidence.rival_cell(PAPER_SIZE, metric),
+        ]
+        for metric, title in titles.items()
+    ]
+    gains = [f"`{name}` against `{ROPE}`" for name in names]
+    return grid(["NE ↓", *gains, f"`{ROPE}`", RIVAL_COLUMN], rows)
 
 
 def _pairs_table(evidence: Evidence, cases: list[Case], pairs: dict[str, tuple[str, str]]) -> str:

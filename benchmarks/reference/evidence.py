@@ -14,6 +14,7 @@ from bench.analysis.tables import Tables
 from bench.errors import InputError
 from bench.report.table import Table, verdict_mark
 from bench.store.store import Store
+from benchmarks.reference import declaration
 from benchmarks.reference.cases import Case
 
 Key = TypeVar("Key", bound=Hashable)
@@ -68,6 +69,8 @@ class Evidence:
         board = self.board(case)
         backbone = dict(case.settings).get("backbone")
         name = f"`{case.dataset}`" + " (synthetic)" * board.name.synthetic
+        if case.profile != declaration.PROFILE:
+            name += f", `{case.profile}` size"
         return f"{name}, on `{backbone}`" if backbone else name
 
     def value(self, case: Case, name: str) -> str:

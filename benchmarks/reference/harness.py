@@ -34,7 +34,7 @@ def calibration(evidence: Evidence) -> str:
 def inventory(evidence: Evidence) -> str:
     rows = []
     for place, boards in grouped(evidence.tables.leaderboards, _place).items():
-        dataset, task, backbone = place
+        dataset, task, profile, backbone = place
         records = {r.id: r for b in boards for r in b.finished if not r.spec.is_rival}
         studies = (
             f"`{study.name}`" for study in evidence.tables.ablations if _place(study.first) == place
@@ -42,16 +42,17 @@ def inventory(evidence: Evidence) -> str:
         rows.append([
             f"`{dataset}`" + " (synthetic)" * boards[0].name.synthetic,
             task,
+            f"`{profile}`",
             f"`{backbone}`",
             str(len({record.spec.method for record in records.values()})),
             str(len(records)),
             ", ".join(sorted(studies)),
         ])  # fmt: skip
-    return grid(["data", "task", "backbone", "encodings", "final runs", "studies"], rows)
+    return grid(["data", "task", "size", "backbone", "encodings", "final runs", "studies"], rows)
 
 
-def _place(board: Leaderboard) -> tuple[str, str, str]:
-    return board.name.dataset, board.name.task, board.setup.settings.backbone
+def _place(board: Leaderboard) -> tuple[str, str, str, str]:
+    return board.name.dataset, board.name.task, board.setup.profile, board.setup.settings.backbone
 
 
 def coverage(evidence: Evidence) -> str:

@@ -10,6 +10,7 @@ RHYTHM, NULL, HIDDEN, FORGETTING = "rhythm", "rhythm-null", "rhythm-hidden", "fo
 
 ROPE, SIREN, FADE, HSTU_BIAS = "rope", "siren-rope", "fade-rope", "hstu-bias"
 SINE_BRANCH, RELU_BRANCH = "siren-rope-sine", "siren-rope-mlp"
+AUTHORS = "siren-rope-authors"
 TIME_AWARE = (SIREN, FADE, HSTU_BIAS)
 MAIN_ENCODINGS = (ROPE, *TIME_AWARE)
 OTHER_BACKBONES = ("plain", "hstu")
@@ -41,9 +42,7 @@ PIECES = {
         *(f"{_UNTUNED} {_on(log)} {_MAIN},noise-rope" for log in declaration.TASK_OF_LOG),
         *(f"ablate placebo {_FIVE} {_on(log)} {_TIME_AWARE}" for log in declaration.TASK_OF_LOG),
     ],
-    "authors": [
-        f"{_UNTUNED} --profile paper {_on(KUAIRAND)} --encodings {ROPE},{SIREN},siren-rope-authors"
-    ],
+    "authors": [f"{_UNTUNED} --profile paper {_on(KUAIRAND)} --encodings {ROPE},{SIREN},{AUTHORS}"],
     "every": [f"{_UNTUNED} --datasets {MOVIES},{MUSIC}", f"{_UNTUNED} {_on(MEMPHIS)}"],
     "core": [
         f"{_UNTUNED} {_on(KUAIRAND)} {_CORE}",
