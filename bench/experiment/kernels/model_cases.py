@@ -79,10 +79,12 @@ def attention_case(timing: Timing, make: MakeEncoding, device: torch.device) -> 
         if timing.backward:
             torch.autograd.grad(out, leaves, grad.to(out.dtype), allow_unused=True)
 
+    encoding.eval()  # in training it may be random, and then no two passes agree
     with torch.no_grad():
         tolerance = 1e-3 if timing.dtype == "float32" else 0.1
         if not (layer(length)[:, :10] - layer(10)).abs().max() <= tolerance:
             raise AssertionError(f"{timing.implementation} is not finite and causal")
+    encoding.train(timing.backward)
     fused = Attention(encoding, tokens, tokens, False).fused
     return Case(run, {"fused_attention": fused, "peak_mb": peak_megabytes(run, device)})
 
