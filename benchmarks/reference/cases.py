@@ -51,6 +51,7 @@ def _on_plain(dataset: str, task: str) -> Case:
 
 UNTUNED = [Case(dataset, task) for dataset, task in declaration.TASK_OF_LOG.items()]
 TUNED = [case.tuned for case in UNTUNED]
+EVERY_ENCODING = Case(plan.MEMPHIS, "engagement")
 PAPER_SIZE = Case(plan.KUAIRAND, "engagement", profile="paper")
 
 MOVIES, MUSIC = _on_plain(plan.MOVIES, "next-item"), _on_plain(plan.MUSIC, "next-item")

@@ -14,7 +14,7 @@ TABLES: dict[str, Callable[[Evidence], str]] = {
     for table in (
         *(declared.headline, declared.declared_tests),
         *(sources.headroom, sources.against_rivals, sources.placebos),
-        *(sources.tuning, sources.backbones),
+        *(sources.leaders, sources.tuning, sources.backbones),
         *(claims.per_label, claims.paper_size, claims.alternatives, claims.branches),
         *(claims.controls, claims.length),
         *(learned.gates, learned.scores),

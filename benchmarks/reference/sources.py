@@ -3,12 +3,13 @@
 from bench.analysis.comparison import Comparison, compare
 from bench.analysis.controls import headrooms
 from bench.defaults import CONTROL_ENCODING
-from benchmarks.reference.cases import TUNED, UNTUNED, Case
+from benchmarks.reference.cases import EVERY_ENCODING, TUNED, UNTUNED, Case
 from benchmarks.reference.evidence import RIVAL_COLUMN, Evidence, changes, grid, quoted
-from benchmarks.reference.plan import MAIN_ENCODINGS, OTHER_BACKBONES, ROPE, TIME_AWARE
+from benchmarks.reference.plan import MAIN_ENCODINGS, OTHER_BACKBONES, ROPE, SIREN, TIME_AWARE
 
 _PLACEBOS = {"shuffled gaps": "gaps", "shifted clocks": "offset"}
 _GAINS = [f"`{name}` against `{ROPE}`" for name in TIME_AWARE]
+_LEADERS = 5
 
 
 def headroom(evidence: Evidence) -> str:
@@ -46,6 +47,29 @@ def against_rivals(evidence: Evidence) -> str:
         for case in TUNED
     ]
     return grid(["log", RIVAL_COLUMN, *quoted(*MAIN_ENCODINGS)], rows)
+
+
+def leaders(evidence: Evidence) -> str:
+    """The best few and the paper's, corrected over all that ran: the few were picked from those."""
+    case = EVERY_ENCODING
+    ranked = [row.method for row in evidence.board(case).encodings if row.finished]
+    names = [name for name in ranked if name != ROPE]
+    rival = evidence.strongest_rival(case).method
+    gains = changes({name: evidence.compare(case, name, ROPE) for name in names})
+    leads = changes({name: evidence.compare(case, name, rival) for name in names})
+    rows = [
+        [
+            f"`{name}`",
+            f"{place} of {len(ranked)}",
+            evidence.value(case, name),
+            gains[name],
+            leads[name],
+        ]
+        for place, name in enumerate(ranked, 1)
+        if name in (*names[:_LEADERS], SIREN)
+    ]
+    against = [f"against `{ROPE}`", f"against the {RIVAL_COLUMN}, {evidence.rival_cell(case)}"]
+    return grid(["encoding", "place", case.heading, *against], rows)
 
 
 def placebos(evidence: Evidence) -> str:
