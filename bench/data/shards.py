@@ -1,6 +1,7 @@
 """The files of one log: a file, a folder, a glob, or an archive of several."""
 
 import glob
+import shutil
 import tarfile
 import tempfile
 import zipfile
@@ -100,8 +101,20 @@ def _unpack(path: Path, target: Path) -> bool:
         return False
     with tarfile.open(path) as tar:
         _check_size(sum(member.size for member in tar), path)
-        tar.extractall(target, [member for member in tar if member.isfile()], filter="data")
+        _extract_files(tar, target)
     return True
+
+
+def _extract_files(tar: tarfile.TarFile, target: Path) -> None:
+    """The filter that makes `extractall` safe is not in Python 3.11.2, which Debian 12 has."""
+    for member in tar:
+        if member.isfile() and (content := tar.extractfile(member)):
+            place = (target / member.name.lstrip("/")).resolve()
+            if not place.is_relative_to(target.resolve()):
+                raise tarfile.TarError(f"{member.name!r} points outside the archive")
+            place.parent.mkdir(parents=True, exist_ok=True)
+            with place.open("wb") as copy:
+                shutil.copyfileobj(content, copy)
 
 
 def _is_tar(path: Path) -> bool:

@@ -3,6 +3,7 @@
 import json
 import shlex
 import shutil
+import tarfile
 
 import numpy as np
 import pandas as pd
@@ -45,6 +46,20 @@ def test_a_folder_a_glob_and_archives_are_one_log(shards, tmp_path):
     archives = [shutil.make_archive(tmp_path / "packed", form, shards) for form in ("zip", "gztar")]
     for source in (shards, f"{shards}/*.csv*", *archives):
         assert_is_the_log(read(source))
+
+
+@pytest.mark.parametrize("name", ["../outside.csv", "inner/../../outside.csv"])
+def test_a_tar_cannot_write_outside_its_folder(shards, tmp_path, name):
+    with tarfile.open(tmp_path / "log.tar", "w") as tar:
+        tar.add(shards / "a.csv", name)
+    with pytest.raises(InputError, match="points outside the archive"):
+        read(tmp_path / "log.tar")
+
+
+def test_a_tars_links_are_not_followed(shards, tmp_path):
+    (other := tmp_path / "other.csv").write_text(f"user,item,time\nu9,i1,{START}\n")
+    (shards / "link.csv").symlink_to(other)
+    assert_is_the_log(read(shutil.make_archive(tmp_path / "packed", "tar", shards)))
 
 
 def test_a_changed_shard_is_noticed_and_a_faulty_one_is_named(shards):
