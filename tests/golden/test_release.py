@@ -35,15 +35,23 @@ def assert_same_numbers(before, after):
     pd.testing.assert_frame_equal(before, after, check_dtype=False)
 
 
+def tolerance(name):
+    if name.startswith("next-item") or " auc" in name:
+        return 0.008  # another CPU's rounding can swap two neighbours in a ranking
+    if name.startswith(("engagement rope ", "engagement spectral-rope ")):
+        # This run amplifies rounding: with ATEN_CPU_CAPABILITY=default, the release's own NE
+        # moves by up to 2.7e-4. The log has no cycle, so spectral-rope is rope here.
+        return 4e-4
+    return 1e-4
+
+
 @pytest.mark.parametrize("options", PINNED)
 def test_tiny_seeded_runs_give_the_releases_metrics(cli, old, options):
     assert cli("run", *OWN, *options.split()).status == 0
     rows = metrics_in("results/local").itertuples()
     found = {f"{row.task} {row.encoding} {row.metric}": row.value for row in rows}
     for name, value in PINNED[options].items():
-        # Another CPU's rounding can swap two neighbours in a ranking.
-        is_of_ranks = name.startswith("next-item") or " auc" in name
-        assert found[name] == pytest.approx(value, abs=0.008 if is_of_ranks else 1e-4), name
+        assert found[name] == pytest.approx(value, abs=tolerance(name)), name
 
 
 def test_the_folder_opens_with_the_same_numbers_and_stays_untouched(old):

@@ -59,7 +59,8 @@ def test_a_killed_or_interrupted_sweep_goes_on_to_the_same_metrics(cli, log_file
             wait_until(lambda after=after: stored(out) >= after)
             workers = psutil.Process(driver.pid).children()
             driver.send_signal(how)
-            assert (driver.wait(), len(workers) >= 2) == (status, True)
+            assert driver.wait() == status, (tmp_path / "log").read_text()
+            assert len(workers) >= 2
             wait_until(lambda workers=workers: all(map(is_gone, workers)))
         assert "Traceback" not in (tmp_path / "log").read_text()
 
