@@ -17,12 +17,7 @@ from benchmarks.reference.plan import AUTHORS, RELU_BRANCH, ROPE, SINE_BRANCH, S
 
 
 def per_label(evidence: Evidence) -> str:
-    labels = [
-        (case, metric.removeprefix("ne_"))
-        for case in TUNED
-        for metric in evidence.board(case).metrics
-        if metric.startswith("ne_")
-    ]
+    labels = [(case, label) for case in TUNED for label in evidence.labels(case)]
     found = changes({
         (case, label, kind): evidence.compare(case, SIREN, ROPE, f"{kind}_{label}")
         for case, label in labels
@@ -45,8 +40,7 @@ def per_label(evidence: Evidence) -> str:
 def paper_size(evidence: Evidence) -> str:
     """The paper's own model: the mean NE, and then each label's."""
     names = (SIREN, AUTHORS)
-    labels = [name for name in evidence.board(PAPER_SIZE).metrics if name.startswith("ne_")]
-    titles = {"ne": "mean"} | {metric: f"`{metric.removeprefix('ne_')}`" for metric in labels}
+    titles = {"ne": "mean"} | {f"ne_{label}": f"`{label}`" for label in evidence.labels(PAPER_SIZE)}
     found = changes({
         (metric, name): evidence.compare(PAPER_SIZE, name, ROPE, metric)
         for metric in titles

@@ -73,6 +73,11 @@ class Evidence:
             name += f", `{case.profile}` size"
         return f"{name}, on `{backbone}`" if backbone else name
 
+    def labels(self, case: Case) -> list[str]:
+        """Those with an NE of their own; next-item has none."""
+        metrics = self.board(case).metrics
+        return [metric.removeprefix("ne_") for metric in metrics if metric.startswith("ne_")]
+
     def value(self, case: Case, name: str) -> str:
         row = self.row(case, name)
         return f"{row.mean(case.metric):.4f}" if row else ""
