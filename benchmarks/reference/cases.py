@@ -52,9 +52,14 @@ def _on_plain(dataset: str, task: str) -> Case:
 UNTUNED = [Case(dataset, task) for dataset, task in declaration.TASK_OF_LOG.items()]
 TUNED = [case.tuned for case in UNTUNED]
 EVERY_ENCODING = Case(plan.MEMPHIS, "engagement")
+NEXT_ALBUM = Case(plan.MUSIC, "next-item")
 PAPER_SIZE = Case(plan.KUAIRAND, "engagement", profile="paper")
 
-MOVIES, MUSIC = _on_plain(plan.MOVIES, "next-item"), _on_plain(plan.MUSIC, "next-item")
+RATINGS = [
+    Case(dataset, task)
+    for task in ("engagement", "next-item")
+    for dataset in (plan.MOVIES, plan.MUSIC)
+]
 RHYTHM = _on_plain(plan.RHYTHM, "engagement")
 NULL = _on_plain(plan.NULL, "engagement")
 HIDDEN = _on_plain(plan.HIDDEN, "engagement")

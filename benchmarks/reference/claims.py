@@ -3,10 +3,9 @@
 from bench.analysis.comparison import compare
 from benchmarks.reference.cases import (
     HIDDEN,
-    MOVIES,
-    MUSIC,
     NULL,
     PAPER_SIZE,
+    RATINGS,
     RHYTHM,
     TUNED,
     UNTUNED,
@@ -78,12 +77,12 @@ def _pairs_table(evidence: Evidence, cases: list[Case], pairs: dict[str, tuple[s
 def alternatives(evidence: Evidence) -> str:
     others = ("time-features", "to-rope", "clock-rope")
     pairs = {f"against `{name}`": (SIREN, name) for name in others}
-    return _pairs_table(evidence, [*UNTUNED, MOVIES, MUSIC, RHYTHM], pairs)
+    return _pairs_table(evidence, [*UNTUNED, *RATINGS, RHYTHM], pairs)
 
 
 def branches(evidence: Evidence) -> str:
     pairs = {"sine branch alone": (SINE_BRANCH, SIREN), "ReLU branch alone": (RELU_BRANCH, SIREN)}
-    return _pairs_table(evidence, [*UNTUNED, MOVIES, MUSIC, HIDDEN], pairs)
+    return _pairs_table(evidence, [*UNTUNED, *RATINGS, HIDDEN], pairs)
 
 
 def controls(evidence: Evidence) -> str:

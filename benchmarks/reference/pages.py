@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
-from benchmarks.reference import ROOT, claims, declared, harness, learned, sources, speed
+from benchmarks.reference import ROOT, claims, declared, harness, learned, sources, speed, wider
 from benchmarks.reference.evidence import Evidence
 
 BLOCK = re.compile(r"<!-- measured: (\w+) -->\n.*?<!-- end -->", re.DOTALL)
@@ -14,7 +14,8 @@ TABLES: dict[str, Callable[[Evidence], str]] = {
     for table in (
         *(declared.headline, declared.declared_tests),
         *(sources.headroom, sources.against_rivals, sources.placebos),
-        *(sources.leaders, sources.tuning, sources.backbones),
+        *(sources.query_time, sources.tuning, sources.backbones),
+        *(wider.leaders, wider.ratings),
         *(claims.per_label, claims.paper_size, claims.alternatives, claims.branches),
         *(claims.controls, claims.length),
         *(learned.gates, learned.scores),

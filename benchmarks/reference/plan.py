@@ -22,6 +22,7 @@ def _on(dataset: str) -> str:
 
 
 _PRIMARY_LOGS = (KUAIRAND, FOURSQUARE, MEMPHIS)
+_NEXT_ALBUM = f"--datasets {MUSIC} --tasks next-item"
 _MAIN = f"--encodings {','.join(MAIN_ENCODINGS)}"
 _TIME_AWARE = f"--encodings {','.join(TIME_AWARE)}"
 _CORE = f"--encodings {','.join(CORE_ENCODINGS)}"
@@ -44,6 +45,10 @@ PIECES = {
     ],
     "authors": [f"{_UNTUNED} --profile paper {_on(KUAIRAND)} --encodings {ROPE},{SIREN},{AUTHORS}"],
     "every": [f"{_UNTUNED} --datasets {MOVIES},{MUSIC}", f"{_UNTUNED} {_on(MEMPHIS)}"],
+    "follow-up": [
+        f"ablate placebo {_FIVE} {_NEXT_ALBUM} {_TIME_AWARE}",
+        f"ablate query-time {_FIVE} {_NEXT_ALBUM} --encodings {SIREN}",
+    ],
     "core": [
         f"{_UNTUNED} {_on(KUAIRAND)} {_CORE}",
         f"{_UNTUNED} {_on(FOURSQUARE)} {_CORE},time-features",

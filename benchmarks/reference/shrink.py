@@ -8,11 +8,17 @@ import numpy as np
 from bench.analysis.tables import Tables
 from bench.store.records import Record, RequestRecord, RunRecord
 from bench.store.serialisation import to_json
+from bench.store.setup import SetUp
 from benchmarks.reference.cases import PROBED
+from benchmarks.reference.declaration import TASK_OF_LOG
 from benchmarks.reference.plan import SIREN
 
 _WITH_SLICES = {"backbone", "tied_labels"}
 """A table that departs from its profile in any other setting is a study's arm."""
+
+
+def _keeps_slices(setup: SetUp) -> bool:
+    return setup.data.name in TASK_OF_LOG and set(setup.departures) <= _WITH_SLICES
 
 
 def shrunk(record: RunRecord, keep_weights: bool = False, keep_slices: bool = False) -> RunRecord:
@@ -46,7 +52,7 @@ def shrink(tables: Tables) -> None:
     for board in tables.leaderboards:
         ids = {record.id for record in board.records}
         shown |= ids
-        if set(board.setup.departures) <= _WITH_SLICES:
+        if _keeps_slices(board.setup):
             with_slices |= ids
         row = board.row(SIREN)
         if row and any(case.describes(board.setup) for case in PROBED):

@@ -3,13 +3,12 @@
 from bench.analysis.comparison import Comparison, compare
 from bench.analysis.controls import headrooms
 from bench.defaults import CONTROL_ENCODING
-from benchmarks.reference.cases import EVERY_ENCODING, TUNED, UNTUNED, Case
+from benchmarks.reference.cases import NEXT_ALBUM, TUNED, UNTUNED, Case
 from benchmarks.reference.evidence import RIVAL_COLUMN, Evidence, changes, grid, quoted
 from benchmarks.reference.plan import MAIN_ENCODINGS, OTHER_BACKBONES, ROPE, SIREN, TIME_AWARE
 
 _PLACEBOS = {"shuffled gaps": "gaps", "shifted clocks": "offset"}
 _GAINS = [f"`{name}` against `{ROPE}`" for name in TIME_AWARE]
-_LEADERS = 5
 
 
 def headroom(evidence: Evidence) -> str:
@@ -49,33 +48,10 @@ def against_rivals(evidence: Evidence) -> str:
     return grid(["log", RIVAL_COLUMN, *quoted(*MAIN_ENCODINGS)], rows)
 
 
-def leaders(evidence: Evidence) -> str:
-    """The best few and the paper's, corrected over all that ran: the few were picked from those."""
-    case = EVERY_ENCODING
-    ranked = [row.method for row in evidence.board(case).encodings if row.finished]
-    names = [name for name in ranked if name != ROPE]
-    rival = evidence.strongest_rival(case).method
-    gains = changes({name: evidence.compare(case, name, ROPE) for name in names})
-    leads = changes({name: evidence.compare(case, name, rival) for name in names})
-    rows = [
-        [
-            f"`{name}`",
-            f"{place} of {len(ranked)}",
-            evidence.value(case, name),
-            gains[name],
-            leads[name],
-        ]
-        for place, name in enumerate(ranked, 1)
-        if name in (*names[:_LEADERS], SIREN)
-    ]
-    against = [f"against `{ROPE}`", f"against the {RIVAL_COLUMN}, {evidence.rival_cell(case)}"]
-    return grid(["encoding", "place", case.heading, *against], rows)
-
-
 def placebos(evidence: Evidence) -> str:
     """Each encoding on the true times, against the baseline, the control and itself on fakes."""
     titles = [*quoted(ROPE, CONTROL_ENCODING), *(f"itself on {fake}" for fake in _PLACEBOS)]
-    lines = [(case, name) for case in UNTUNED for name in TIME_AWARE if evidence.row(case, name)]
+    lines = [(case, name) for case in (*UNTUNED, NEXT_ALBUM) for name in TIME_AWARE]
     family = {}
     for case, name in lines:
         fakes = (case.with_settings({"placebo": placebo}) for placebo in _PLACEBOS.values())
@@ -99,6 +75,28 @@ def placebos(evidence: Evidence) -> str:
             *(found.get((case, name, title), "") for title in titles),
         ])  # fmt: skip
     return grid(["log", RIVAL_COLUMN, "encoding", *(f"against {title}" for title in titles)], rows)
+
+
+def query_time(evidence: Evidence) -> str:
+    """SIREN-RoPE against the baseline, with and without the time of the request."""
+    family = {}
+    for case in (*UNTUNED, NEXT_ALBUM):
+        if blind := evidence.row(case.with_settings({"query_time": "last-event"}), SIREN):
+            family[case, "request"] = evidence.compare(case, SIREN, ROPE)
+            family[case, "last event"] = compare(blind, evidence.required(case, ROPE), case.metric)
+    found = changes(family)
+    rows = [
+        [
+            f"{evidence.name(case)}, {case.heading}",
+            found[case, "request"],
+            found[case, "last event"],
+            evidence.value(case, ROPE),
+            evidence.rival_cell(case),
+        ]
+        for case in dict.fromkeys(case for case, _ in found)
+    ]
+    times = ["with the request's time", "with the last event's"]
+    return grid(["log", *times, f"`{ROPE}`", RIVAL_COLUMN], rows)
 
 
 def backbones(evidence: Evidence) -> str:

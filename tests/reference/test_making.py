@@ -84,6 +84,16 @@ def test_weights_stay_where_they_are_probed_or_no_table_shows_them_yet():
     assert kept == {("memphis-cloze", "siren-rope"), ("unlisted", "a")}
 
 
+def test_slices_stay_on_the_declared_logs_alone():
+    slices = {"slices": {"gap: longer": 0.7}, "slice_targets": {"gap: longer": 9}}
+    store = MemoryStore()
+    for log in ("memphis-cloze", "other"):
+        add_table(store, [made_up_record("rope", 0, 0.8, data=log, **slices)], dataset=log)
+    shrink(Tables(store))
+    kept = {record.spec.fingerprint: record.slices for record in store.results()}
+    assert kept == {"memphis-cloze": {"gap: longer": 0.7}, "other": {}}
+
+
 def test_a_change_is_relative_to_the_reference_on_the_seeds_that_both_have():
     rope = [made_up_record("rope", seed, value) for seed, value in enumerate((0.8, 0.8, 0.8, 2))]
     other = [made_up_record("other", seed, value) for seed, value in enumerate((0.59, 0.6, 0.61))]

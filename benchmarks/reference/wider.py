@@ -1,0 +1,54 @@
+"""The tables that go beyond the four main encodings."""
+
+from bench.analysis.comparison import judge
+from bench.analysis.controls import headrooms
+from benchmarks.reference.cases import EVERY_ENCODING, RATINGS
+from benchmarks.reference.evidence import RIVAL_COLUMN, Evidence, change_text, changes, grid
+from benchmarks.reference.plan import FADE, ROPE, SIREN
+
+_LEADERS = 5
+
+
+def leaders(evidence: Evidence) -> str:
+    """The best few and the paper's, corrected over all that ran: the few were picked from those."""
+    case = EVERY_ENCODING
+    ranked = [row.method for row in evidence.board(case).encodings if row.finished]
+    names = [name for name in ranked if name != ROPE]
+    rival = evidence.strongest_rival(case).method
+    gains = changes({name: evidence.compare(case, name, ROPE) for name in names})
+    leads = changes({name: evidence.compare(case, name, rival) for name in names})
+    rows = [
+        [
+            f"`{name}`",
+            f"{place} of {len(ranked)}",
+            evidence.value(case, name),
+            gains[name],
+            leads[name],
+        ]
+        for place, name in enumerate(ranked, 1)
+        if name in (*names[:_LEADERS], SIREN)
+    ]
+    against = [f"against `{ROPE}`", f"against the {RIVAL_COLUMN}, {evidence.rival_cell(case)}"]
+    return grid(["encoding", "place", case.heading, *against], rows)
+
+
+def ratings(evidence: Evidence) -> str:
+    """A line for each table of every encoding, corrected over all of that table's encodings."""
+    headroom = changes({case: each for case in RATINGS for each in headrooms(evidence.board(case))})
+    rows = []
+    for case in RATINGS:
+        ranked = [row.method for row in evidence.board(case).encodings if row.finished]
+        others = [name for name in ranked if name != ROPE]
+        gains = judge({name: evidence.compare(case, name, ROPE) for name in others})
+        verdicts = [gain.verdict for gain in gains.values()]
+        rows.append([
+            f"{evidence.name(case)}, {case.heading}",
+            headroom.get(case, "no rival has a clock"),
+            evidence.rival_cell(case),
+            evidence.value(case, ROPE),
+            f"{verdicts.count('better')} and {verdicts.count('worse')} of {len(others)}",
+            f"`{others[0]}` {change_text(gains[others[0]])}",
+            *(change_text(gains[name]) for name in (SIREN, FADE)),
+        ])  # fmt: skip
+    columns = ["log", "time headroom", RIVAL_COLUMN, f"`{ROPE}`", "better and worse"]
+    return grid([*columns, "best of them", f"`{SIREN}`", f"`{FADE}`"], rows)
