@@ -41,14 +41,6 @@ class Case:
         )
 
 
-def _on_plain(dataset: str, task: str) -> Case:
-    """It stands in for a piece of the plan that has not run.
-
-    Nothing leaks there: next-item reads no labels, and synthetic events draw their own.
-    """
-    return Case(dataset, task).with_settings({"backbone": "plain", "tied_labels": "visible"})
-
-
 UNTUNED = [Case(dataset, task) for dataset, task in declaration.TASK_OF_LOG.items()]
 TUNED = [case.tuned for case in UNTUNED]
 EVERY_ENCODING = Case(plan.MEMPHIS, "engagement")
@@ -60,8 +52,9 @@ RATINGS = [
     for task in ("engagement", "next-item")
     for dataset in (plan.MOVIES, plan.MUSIC)
 ]
-RHYTHM = _on_plain(plan.RHYTHM, "engagement")
-NULL = _on_plain(plan.NULL, "engagement")
-HIDDEN = _on_plain(plan.HIDDEN, "engagement")
+RHYTHM = Case(plan.RHYTHM, "engagement")
+NULL = Case(plan.NULL, "engagement")
+HIDDEN = Case(plan.HIDDEN, "engagement")
+FORGETTING = Case(plan.FORGETTING, "engagement")
 
 PROBED = [*TUNED, PAPER_SIZE, RHYTHM, NULL]

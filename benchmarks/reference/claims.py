@@ -2,6 +2,7 @@
 
 from bench.analysis.comparison import compare
 from benchmarks.reference.cases import (
+    FORGETTING,
     HIDDEN,
     NULL,
     PAPER_SIZE,
@@ -12,7 +13,7 @@ from benchmarks.reference.cases import (
     Case,
 )
 from benchmarks.reference.evidence import RIVAL_COLUMN, Evidence, changes, grid
-from benchmarks.reference.plan import AUTHORS, RELU_BRANCH, ROPE, SINE_BRANCH, SIREN
+from benchmarks.reference.plan import AUTHORS, RELU_BRANCH, ROPE, SINE_BRANCH, SIREN, TIME_AWARE
 
 
 def per_label(evidence: Evidence) -> str:
@@ -88,8 +89,8 @@ def branches(evidence: Evidence) -> str:
 def controls(evidence: Evidence) -> str:
     found = changes({
         (case, name): evidence.compare(case, name, ROPE)
-        for case in (RHYTHM, NULL, HIDDEN)
-        for name in (SIREN, SINE_BRANCH, RELU_BRANCH, "spectral-rope")
+        for case in (RHYTHM, NULL, HIDDEN, FORGETTING)
+        for name in (*TIME_AWARE, SINE_BRANCH, RELU_BRANCH, "spectral-rope")
     })  # fmt: skip
     rows = []
     for (case, name), change in found.items():
