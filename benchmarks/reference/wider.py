@@ -2,17 +2,21 @@
 
 from bench.analysis.comparison import judge
 from bench.analysis.controls import headrooms
-from benchmarks.reference.cases import EVERY_ENCODING, RATINGS
+from benchmarks.reference.cases import EVERY_ENCODING, RATINGS, Case
 from benchmarks.reference.evidence import RIVAL_COLUMN, Evidence, change_text, changes, grid
 from benchmarks.reference.plan import FADE, ROPE, SIREN
 
 _LEADERS = 5
 
 
+def _ranked(evidence: Evidence, case: Case) -> list[str]:
+    return [row.method for row in evidence.board(case).encodings if row.finished]
+
+
 def leaders(evidence: Evidence) -> str:
     """The best few and the paper's, corrected over all that ran: the few were picked from those."""
     case = EVERY_ENCODING
-    ranked = [row.method for row in evidence.board(case).encodings if row.finished]
+    ranked = _ranked(evidence, case)
     names = [name for name in ranked if name != ROPE]
     rival = evidence.strongest_rival(case).method
     gains = changes({name: evidence.compare(case, name, ROPE) for name in names})
@@ -37,8 +41,7 @@ def ratings(evidence: Evidence) -> str:
     headroom = changes({case: each for case in RATINGS for each in headrooms(evidence.board(case))})
     rows = []
     for case in RATINGS:
-        ranked = [row.method for row in evidence.board(case).encodings if row.finished]
-        others = [name for name in ranked if name != ROPE]
+        others = [name for name in _ranked(evidence, case) if name != ROPE]
         gains = judge({name: evidence.compare(case, name, ROPE) for name in others})
         verdicts = [gain.verdict for gain in gains.values()]
         rows.append([
