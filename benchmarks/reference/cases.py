@@ -52,6 +52,7 @@ RATINGS = [
     for task in ("engagement", "next-item")
     for dataset in (plan.MOVIES, plan.MUSIC)
 ]
+LARGER = [Case(plan.MORE_MOVIES, task, profile="standard") for task in ("engagement", "next-item")]
 RHYTHM = Case(plan.RHYTHM, "engagement")
 NULL = Case(plan.NULL, "engagement")
 HIDDEN = Case(plan.HIDDEN, "engagement")

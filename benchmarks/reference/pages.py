@@ -15,7 +15,7 @@ TABLES: dict[str, Callable[[Evidence], str]] = {
         *(declared.headline, declared.declared_tests),
         *(sources.headroom, sources.against_rivals, sources.placebos),
         *(sources.query_time, sources.tuning, sources.backbones),
-        *(wider.leaders, wider.ratings),
+        *(wider.leaders, wider.ratings, wider.larger),
         *(claims.per_label, claims.paper_size, claims.alternatives, claims.branches),
         *(claims.controls, claims.length),
         *(learned.gates, learned.scores),

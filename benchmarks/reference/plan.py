@@ -6,6 +6,7 @@ from benchmarks.reference import declaration
 KUAIRAND, FOURSQUARE = "kuairand-pure-14-days", "foursquare-nyc-filtered"
 MEMPHIS, TWEETS = "memphis-cloze", "movietweetings-100k"
 MOVIES, MUSIC, BEAUTY = "ml-100k", "amazon-2014-digital-music", "amazon-2014-beauty"
+MORE_MOVIES = "ml-1m"
 RHYTHM, NULL, HIDDEN, FORGETTING = "rhythm", "rhythm-null", "rhythm-hidden", "forgetting"
 
 ROPE, SIREN, FADE, HSTU_BIAS = "rope", "siren-rope", "fade-rope", "hstu-bias"
@@ -59,7 +60,7 @@ PIECES = {
         for backbone in OTHER_BACKBONES
         for log in _PRIMARY_LOGS
     ],
-    "larger": [f"run --profile standard --trials 0 --seeds 3 --datasets ml-1m {_MAIN}"],
+    "larger": [f"run --profile standard --trials 0 --seeds 3 --datasets {MORE_MOVIES} {_MAIN}"],
     "calibration": [
         f"{_PUBLISHED} --datasets {BEAUTY} --set layers=1 --set heads=1",
         f"{_PUBLISHED} --datasets {MOVIES} --set min_events=0",

@@ -13,7 +13,7 @@ from benchmarks.reference.cases import PROBED
 from benchmarks.reference.declaration import TASK_OF_LOG
 from benchmarks.reference.plan import SIREN
 
-_WITH_SLICES = {"backbone", "tied_labels"}
+_WITH_SLICES = {"backbone"}
 """A table that departs from its profile in any other setting is a study's arm."""
 
 

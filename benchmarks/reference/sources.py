@@ -8,7 +8,7 @@ from benchmarks.reference.evidence import RIVAL_COLUMN, Evidence, changes, grid,
 from benchmarks.reference.plan import MAIN_ENCODINGS, OTHER_BACKBONES, ROPE, SIREN, TIME_AWARE
 
 _PLACEBOS = {"shuffled gaps": "gaps", "shifted clocks": "offset"}
-_GAINS = [f"`{name}` against `{ROPE}`" for name in TIME_AWARE]
+GAIN_COLUMNS = [f"`{name}` against `{ROPE}`" for name in TIME_AWARE]
 
 
 def headroom(evidence: Evidence) -> str:
@@ -28,7 +28,7 @@ def headroom(evidence: Evidence) -> str:
         ]
         for case in TUNED
     ]
-    return grid(["log", "time headroom", *_GAINS, f"`{ROPE}`", RIVAL_COLUMN], rows)
+    return grid(["log", "time headroom", *GAIN_COLUMNS, f"`{ROPE}`", RIVAL_COLUMN], rows)
 
 
 def against_rivals(evidence: Evidence) -> str:
@@ -119,7 +119,7 @@ def backbones(evidence: Evidence) -> str:
         ]
         for case in cases
     ]
-    return grid(["log", *_GAINS, f"`{ROPE}`", RIVAL_COLUMN], rows)
+    return grid(["log", *GAIN_COLUMNS, f"`{ROPE}`", RIVAL_COLUMN], rows)
 
 
 def tuning(evidence: Evidence) -> str:
