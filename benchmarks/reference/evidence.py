@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from bench.analysis.ablation import Ablation
 from bench.analysis.comparison import Comparison, compare, judge
+from bench.analysis.controls import headrooms
 from bench.analysis.leaderboard import Leaderboard
 from bench.analysis.rows import Row
 from bench.analysis.tables import Tables
@@ -21,6 +22,8 @@ Key = TypeVar("Key", bound=Hashable)
 
 MAKE = "Run `python -m benchmarks.reference make`."
 RIVAL_COLUMN = "strongest rival"
+HEADROOM_COLUMN = "time headroom"
+NO_HEADROOM = "no rival has a clock"
 
 
 class Evidence:
@@ -57,6 +60,10 @@ class Evidence:
     def strongest_rival(self, case: Case) -> Row:
         """The best on test data, which is the hardest choice for the encodings."""
         return self.board(case).rivals[0]
+
+    def headroom(self, case: Case) -> Comparison | None:
+        """None where no rival that applies reads the clock."""
+        return next(iter(headrooms(self.board(case))), None)
 
     def study(self, name: str) -> Ablation:
         """One that ran on a single data set and task."""

@@ -13,9 +13,9 @@ TABLES: dict[str, Callable[[Evidence], str]] = {
     table.__name__: table
     for table in (
         *(declared.headline, declared.declared_tests),
-        *(sources.headroom, sources.against_rivals, sources.placebos),
+        *(sources.headroom, sources.larger, sources.against_rivals, sources.placebos),
         *(sources.query_time, sources.tuning, sources.backbones),
-        *(wider.leaders, wider.ratings, wider.larger),
+        *(wider.leaders, wider.ratings),
         *(claims.per_label, claims.paper_size, claims.alternatives, claims.branches),
         *(claims.controls, claims.length),
         *(learned.gates, learned.scores),

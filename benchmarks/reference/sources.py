@@ -1,34 +1,50 @@
 """The tables that ask where a gain comes from: headroom, rivals, placebos, backbone and tuning."""
 
 from bench.analysis.comparison import Comparison, compare
-from bench.analysis.controls import headrooms
 from bench.defaults import CONTROL_ENCODING
-from benchmarks.reference.cases import NEXT_ALBUM, TUNED, UNTUNED, Case
-from benchmarks.reference.evidence import RIVAL_COLUMN, Evidence, changes, grid, quoted
+from benchmarks.reference.cases import LARGER, NEXT_ALBUM, TUNED, UNTUNED, Case
+from benchmarks.reference.evidence import (
+    HEADROOM_COLUMN,
+    NO_HEADROOM,
+    RIVAL_COLUMN,
+    Evidence,
+    changes,
+    grid,
+    quoted,
+)
 from benchmarks.reference.plan import MAIN_ENCODINGS, OTHER_BACKBONES, ROPE, SIREN, TIME_AWARE
 
 _PLACEBOS = {"shuffled gaps": "gaps", "shifted clocks": "offset"}
-GAIN_COLUMNS = [f"`{name}` against `{ROPE}`" for name in TIME_AWARE]
+_GAIN_COLUMNS = [f"`{name}` against `{ROPE}`" for name in TIME_AWARE]
 
 
-def headroom(evidence: Evidence) -> str:
+def _headroom_table(evidence: Evidence, cases: list[Case]) -> str:
     """What the clock gives a rival, beside what it gives each encoding."""
     family: dict[tuple[Case, str], Comparison | None] = {}
-    for case in TUNED:
-        (family[case, "rival"],) = headrooms(evidence.board(case))
+    for case in cases:
+        family[case, HEADROOM_COLUMN] = evidence.headroom(case)
         for name in TIME_AWARE:
             family[case, name] = evidence.compare(case, name, ROPE)
     found = changes(family)
     rows = [
         [
             f"{evidence.name(case)}, {case.heading}",
-            *(found.get((case, name), "") for name in ("rival", *TIME_AWARE)),
+            found.get((case, HEADROOM_COLUMN), NO_HEADROOM),
+            *(found.get((case, name), "") for name in TIME_AWARE),
             evidence.value(case, ROPE),
             evidence.rival_cell(case),
         ]
-        for case in TUNED
+        for case in cases
     ]
-    return grid(["log", "time headroom", *GAIN_COLUMNS, f"`{ROPE}`", RIVAL_COLUMN], rows)
+    return grid(["log", HEADROOM_COLUMN, *_GAIN_COLUMNS, f"`{ROPE}`", RIVAL_COLUMN], rows)
+
+
+def headroom(evidence: Evidence) -> str:
+    return _headroom_table(evidence, TUNED)
+
+
+def larger(evidence: Evidence) -> str:
+    return _headroom_table(evidence, LARGER)
 
 
 def against_rivals(evidence: Evidence) -> str:
@@ -119,7 +135,7 @@ def backbones(evidence: Evidence) -> str:
         ]
         for case in cases
     ]
-    return grid(["log", *GAIN_COLUMNS, f"`{ROPE}`", RIVAL_COLUMN], rows)
+    return grid(["log", *_GAIN_COLUMNS, f"`{ROPE}`", RIVAL_COLUMN], rows)
 
 
 def tuning(evidence: Evidence) -> str:

@@ -1,22 +1,23 @@
 """The tables that go beyond the declared tests: more encodings, and more logs."""
 
 from bench.analysis.comparison import judge
-from bench.analysis.controls import headrooms
-from benchmarks.reference.cases import EVERY_ENCODING, LARGER, RATINGS, Case
-from benchmarks.reference.evidence import RIVAL_COLUMN, Evidence, change_text, changes, grid
-from benchmarks.reference.plan import FADE, ROPE, SIREN, TIME_AWARE
-from benchmarks.reference.sources import GAIN_COLUMNS
+from benchmarks.reference.cases import EVERY_ENCODING, RATINGS, Case
+from benchmarks.reference.evidence import (
+    HEADROOM_COLUMN,
+    NO_HEADROOM,
+    RIVAL_COLUMN,
+    Evidence,
+    change_text,
+    changes,
+    grid,
+)
+from benchmarks.reference.plan import FADE, ROPE, SIREN
 
 _LEADERS = 5
 
 
 def _ranked(evidence: Evidence, case: Case) -> list[str]:
     return [row.method for row in evidence.board(case).encodings if row.finished]
-
-
-def _headrooms(evidence: Evidence, cases: list[Case]) -> dict[Case, str]:
-    found = changes({case: each for case in cases for each in headrooms(evidence.board(case))})
-    return {case: found.get(case, "no rival has a clock") for case in cases}
 
 
 def leaders(evidence: Evidence) -> str:
@@ -43,40 +44,22 @@ def leaders(evidence: Evidence) -> str:
 
 
 def ratings(evidence: Evidence) -> str:
-    """A line for each table of every encoding, corrected over all of that table's encodings."""
-    headroom = _headrooms(evidence, RATINGS)
+    """A line for each table of every encoding, corrected over its headroom and all its gains."""
     rows = []
     for case in RATINGS:
         others = [name for name in _ranked(evidence, case) if name != ROPE]
-        gains = judge({name: evidence.compare(case, name, ROPE) for name in others})
+        family = {name: evidence.compare(case, name, ROPE) for name in others}
+        gains = judge(family | {HEADROOM_COLUMN: evidence.headroom(case)})
+        headroom = gains.pop(HEADROOM_COLUMN, None)
         verdicts = [gain.verdict for gain in gains.values()]
         rows.append([
             f"{evidence.name(case)}, {case.heading}",
-            headroom[case],
+            change_text(headroom) if headroom else NO_HEADROOM,
             evidence.rival_cell(case),
             evidence.value(case, ROPE),
             f"{verdicts.count('better')} and {verdicts.count('worse')} of {len(others)}",
             f"`{others[0]}` {change_text(gains[others[0]])}",
             *(change_text(gains[name]) for name in (SIREN, FADE)),
         ])  # fmt: skip
-    columns = ["log", "time headroom", RIVAL_COLUMN, f"`{ROPE}`", "better and worse"]
+    columns = ["log", HEADROOM_COLUMN, RIVAL_COLUMN, f"`{ROPE}`", "better and worse"]
     return grid([*columns, "best of them", f"`{SIREN}`", f"`{FADE}`"], rows)
-
-
-def larger(evidence: Evidence) -> str:
-    """The main encodings on the log of a million events, corrected over both tasks."""
-    headroom = _headrooms(evidence, LARGER)
-    found = changes(
-        {(case, name): evidence.compare(case, name, ROPE) for case in LARGER for name in TIME_AWARE}
-    )
-    rows = [
-        [
-            f"{evidence.name(case)}, {case.heading}",
-            headroom[case],
-            *(found.get((case, name), "") for name in TIME_AWARE),
-            evidence.value(case, ROPE),
-            evidence.rival_cell(case),
-        ]
-        for case in LARGER
-    ]
-    return grid(["log", "time headroom", *GAIN_COLUMNS, f"`{ROPE}`", RIVAL_COLUMN], rows)
