@@ -13,12 +13,9 @@ from benchmarks.reference.cases import PROBED
 from benchmarks.reference.declaration import TASK_OF_LOG
 from benchmarks.reference.plan import SIREN
 
-_WITH_SLICES = {"backbone"}
-"""A table that departs from its profile in any other setting is a study's arm."""
-
 
 def _keeps_slices(setup: SetUp) -> bool:
-    return setup.data.name in TASK_OF_LOG and set(setup.departures) <= _WITH_SLICES
+    return setup.data.name in TASK_OF_LOG and not setup.departures
 
 
 def shrunk(record: RunRecord, keep_weights: bool = False, keep_slices: bool = False) -> RunRecord:
