@@ -1,5 +1,7 @@
 """The tables that answer the paper's claims about accuracy, and those of the further studies."""
 
+from statistics import fmean
+
 from bench.analysis.comparison import compare
 from benchmarks.reference.cases import (
     FORGETTING,
@@ -84,6 +86,22 @@ def alternatives(evidence: Evidence) -> str:
 def branches(evidence: Evidence) -> str:
     pairs = {"sine branch alone": (SINE_BRANCH, SIREN), "ReLU branch alone": (RELU_BRANCH, SIREN)}
     return _pairs_table(evidence, [*UNTUNED, *RATINGS, HIDDEN], pairs)
+
+
+def paper_ablation(evidence: Evidence) -> str:
+    """The rows of the paper's table in our runs, beside its own change in the mean NE."""
+    ablation = evidence.study("paper")
+    case = Case(ablation.first.setup.data.name, ablation.first.setup.task)
+    published = {name: fmean(values) for name, values in ablation.study.published["ne"].items()}
+    others = [name for name in ablation.encodings if name != ROPE]
+    found = changes({name: evidence.compare(case, name, ROPE) for name in others})
+    rows = [[f"`{ROPE}`", evidence.value(case, ROPE), "", ""]]
+    for name in others:
+        in_paper = published[name] / published[ROPE] - 1
+        rows.append([f"`{name}`", evidence.value(case, name), found[name], f"{in_paper:+.2%}"])
+    rival = evidence.strongest_rival(case).method
+    rows.append([f"`{rival}`, the {RIVAL_COLUMN}", evidence.value(case, rival), "", ""])
+    return grid(["encoding", case.heading, f"against `{ROPE}`", "in the paper"], rows)
 
 
 def controls(evidence: Evidence) -> str:

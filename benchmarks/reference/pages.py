@@ -17,7 +17,7 @@ TABLES: dict[str, Callable[[Evidence], str]] = {
         *(sources.query_time, sources.tuning, sources.backbones),
         *(wider.leaders, wider.ratings),
         *(claims.per_label, claims.paper_size, claims.alternatives, claims.branches),
-        *(claims.controls, claims.length),
+        *(claims.paper_ablation, claims.controls, claims.length),
         *(learned.gates, learned.scores),
         *(harness.calibration, harness.inventory, harness.coverage, harness.coin_tosses),
         *(harness.portability, harness.capacity),

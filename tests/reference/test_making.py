@@ -94,6 +94,14 @@ def test_slices_stay_on_the_declared_logs_alone():
     assert kept == {"memphis-cloze": {"gap: longer": 0.7}, "other": {}}
 
 
+def test_slices_go_on_another_backbone():
+    store = MemoryStore()
+    record = made_up_record("rope", 0, 0.8, slices={"gap: longer": 0.7})
+    add_table(store, [record], dataset="memphis-cloze", backbone="hstu")
+    shrink(Tables(store))
+    assert [record.slices for record in store.results()] == [{}]
+
+
 def test_a_change_is_relative_to_the_reference_on_the_seeds_that_both_have():
     rope = [made_up_record("rope", seed, value) for seed, value in enumerate((0.8, 0.8, 0.8, 2))]
     other = [made_up_record("other", seed, value) for seed, value in enumerate((0.59, 0.6, 0.61))]
