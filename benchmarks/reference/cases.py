@@ -52,7 +52,8 @@ RATINGS = [
     for task in ("engagement", "next-item")
     for dataset in (plan.MOVIES, plan.MUSIC)
 ]
-LARGER = [Case(plan.MORE_MOVIES, task, profile="standard") for task in ("engagement", "next-item")]
+NEXT_FILM = Case(plan.MORE_MOVIES, "next-item", profile="standard")
+LARGER = [replace(NEXT_FILM, task="engagement"), NEXT_FILM]
 RHYTHM = Case(plan.RHYTHM, "engagement")
 NULL = Case(plan.NULL, "engagement")
 HIDDEN = Case(plan.HIDDEN, "engagement")

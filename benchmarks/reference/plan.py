@@ -33,6 +33,7 @@ _UNTUNED = f"run --trials 0 {_FIVE}"  # or the winners of the piece `declared` w
 _TUNED = (
     f"run --profile {declaration.PROFILE} --trials {declaration.TRIALS} --seeds {declaration.SEEDS}"
 )
+_LARGER = f"run --profile standard --trials 0 --seeds 3 --datasets {MORE_MOVIES}"
 _PUBLISHED = (
     "run --profile standard --trials 0 --seeds 1 --tasks next-item --encodings learned "
     "--set backbone=plain --set split=leave-one-out --set ties=file --set feed_forward=1"
@@ -49,6 +50,7 @@ PIECES = {
     "follow-up": [
         f"ablate placebo {_FIVE} {_NEXT_ALBUM} {_TIME_AWARE}",
         f"ablate query-time {_FIVE} {_NEXT_ALBUM} --encodings {SIREN}",
+        f"{_LARGER} --tasks next-item --encodings {SIREN} --set placebo=gaps",
     ],
     "core": [
         f"{_UNTUNED} {_on(KUAIRAND)} {_CORE}",
@@ -60,7 +62,7 @@ PIECES = {
         for backbone in OTHER_BACKBONES
         for log in _PRIMARY_LOGS
     ],
-    "larger": [f"run --profile standard --trials 0 --seeds 3 --datasets {MORE_MOVIES} {_MAIN}"],
+    "larger": [f"{_LARGER} {_MAIN}"],
     "calibration": [
         f"{_PUBLISHED} --datasets {BEAUTY} --set layers=1 --set heads=1",
         f"{_PUBLISHED} --datasets {MOVIES} --set min_events=0",

@@ -2,7 +2,7 @@
 
 from bench.analysis.comparison import Comparison, compare
 from bench.defaults import CONTROL_ENCODING
-from benchmarks.reference.cases import LARGER, NEXT_ALBUM, TUNED, UNTUNED, Case
+from benchmarks.reference.cases import LARGER, NEXT_ALBUM, NEXT_FILM, TUNED, UNTUNED, Case
 from benchmarks.reference.evidence import (
     HEADROOM_COLUMN,
     NO_HEADROOM,
@@ -68,6 +68,7 @@ def placebos(evidence: Evidence) -> str:
     """Each encoding on the true times, against the baseline, the control and itself on fakes."""
     titles = [*quoted(ROPE, CONTROL_ENCODING), *(f"itself on {fake}" for fake in _PLACEBOS)]
     lines = [(case, name) for case in (*UNTUNED, NEXT_ALBUM) for name in TIME_AWARE]
+    lines.append((NEXT_FILM, SIREN))
     family = {}
     for case, name in lines:
         fakes = (case.with_settings({"placebo": placebo}) for placebo in _PLACEBOS.values())
