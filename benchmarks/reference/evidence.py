@@ -63,7 +63,11 @@ class Evidence:
 
     def headroom(self, case: Case) -> Comparison | None:
         """None where no rival that applies reads the clock."""
-        return next(iter(headrooms(self.board(case))), None)
+        found = headrooms(self.board(case))
+        if not found:
+            return None
+        (only,) = found  # a table has one cell for it, so a second must not pass unseen
+        return only
 
     def study(self, name: str) -> Ablation:
         """One that ran on a single data set and task."""
