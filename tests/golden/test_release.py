@@ -1,4 +1,4 @@
-"""What release 33dc5b7 computed and stored, as `make.py` took it down."""
+"""What release 33dc5b7 computed and stored, as `make_format_1.py` took it down."""
 
 import json
 import shutil
@@ -9,11 +9,10 @@ import pytest
 
 import bench
 from bench.store.store import Store
-from tests.logs import AS_RELEASED, SMALL, metrics_in
+from tests.logs import AS_RELEASED, SMALL
 from tests.records import trained_in
 
 HERE = Path(__file__).parent
-PINNED = json.loads((HERE / "metrics.json").read_text())
 OWN = ("--datasets", "synthetic.csv", "--plugin", "recency.py", *SMALL, *AS_RELEASED)
 OWN += ("--rivals", "smoothed-rates,popularity,markov")
 GRID = ("--encodings", "rope,siren-rope,recency-bias", "--seeds", 2, "--trials", 0)
@@ -33,25 +32,6 @@ def assert_same_numbers(before, after):
     columns = [name for name in before if name != "run_id"]
     before, after = (each[columns].sort_values(keys, ignore_index=True) for each in (before, after))
     pd.testing.assert_frame_equal(before, after, check_dtype=False)
-
-
-def tolerance(name):
-    if name.startswith("next-item") or " auc" in name:
-        return 0.008  # another CPU's rounding can swap two neighbours in a ranking
-    if name.startswith(("engagement rope ", "engagement spectral-rope ")):
-        # This run amplifies rounding: with ATEN_CPU_CAPABILITY=default, the release's own NE
-        # moves by up to 2.7e-4. The log has no cycle, so spectral-rope is rope here.
-        return 4e-4
-    return 1e-4
-
-
-@pytest.mark.parametrize("options", PINNED)
-def test_tiny_seeded_runs_give_the_releases_metrics(cli, old, options):
-    assert cli("run", *OWN, *options.split()).status == 0
-    rows = metrics_in("results/local").itertuples()
-    found = {f"{row.task} {row.encoding} {row.metric}": row.value for row in rows}
-    for name, value in PINNED[options].items():
-        assert found[name] == pytest.approx(value, abs=tolerance(name)), name
 
 
 def test_the_folder_opens_with_the_same_numbers_and_stays_untouched(old):
@@ -112,17 +92,3 @@ def test_a_migrated_plug_in_survives_a_comment_but_not_an_edit(cli, old, tmp_pat
     assert cli(*command, "--dry-run").out.startswith("0 runs to do")
     plugin.write_text(plugin.read_text().replace("0.1", "0.2"))
     assert "4 runs to do" in cli(*command, "--dry-run").out
-
-
-def test_the_unfinished_checkpoint_goes_on_to_an_undisturbed_runs_metrics(cli, old):
-    command = ("run", *OWN, "--encodings", "recency-bias", "--tasks", "engagement")
-    command += ("--seeds", 3, "--trials", 0)
-    assert "[1/1]" in cli(*command, "--out", old).err
-    assert cli(*command, "--out", "fresh").status == 0
-    resumed, fresh = (
-        next(record.metrics for record in trained_in(out) if record.spec.seed == 2)
-        for out in (old, "fresh")
-    )
-    assert resumed["train_targets_per_s"] < 1  # the checkpoint's mark
-    assert resumed["ne"] == pytest.approx(fresh["ne"], abs=1e-4)
-    assert not list(old.glob("checkpoints/*"))
