@@ -1,16 +1,9 @@
 import atexit
 import gc
-import os
 import sys
 
-from bench.cli.main import main
-from bench.cli.output import reserve_stdout
-from bench.plugins import watchdog
-
-
-def _give_up(fault: str) -> None:
-    print(f"Error: {fault}.", file=sys.stderr, flush=True)
-    os._exit(1)
+from bench.cli.main import main, reserve_stdout
+from bench.plugins.deadline import enforce_deadlines, exit_with
 
 
 def _skip_last_sweep() -> None:
@@ -23,7 +16,7 @@ if __name__ == "__main__":
     # more on the way out, would add seconds to every command.
     gc.set_threshold(50_000)
     atexit.register(_skip_last_sweep)
-    watchdog.last_resort = _give_up
+    enforce_deadlines(exit_with)
     reserve_stdout()
     try:
         main()

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from bench.errors import unknown
-from bench.plugins.modules import checkout_folder
+from bench.storage import checkout_folder
 
 SUITE_FOLDER = Path(next(iter(checkout_folder("suite")), Path(__file__).with_name("suite")))
 _SUITE = tomllib.loads((SUITE_FOLDER / "suite.toml").read_text(encoding="utf-8"))
@@ -29,7 +29,6 @@ DEFAULT_OUT = "results/local"
 DEFAULT_BASELINE: str = _SUITE["baseline"]
 CONTROL_ENCODING: str = _SUITE["control"]
 CORE_ENCODINGS: tuple[str, ...] = tuple(_SUITE["core"])
-LATER_NAMES: tuple[str, ...] = tuple(_SUITE["later_names"])
 PROBED_SCALAR: str = _SUITE["probe"]["scalar"]
 PROBE_CONTROL_OPTION: str = _SUITE["probe"]["control_option"]
 

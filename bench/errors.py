@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import Any
 
 
 class InputError(ValueError):
@@ -32,3 +33,32 @@ def describe(error: BaseException) -> str:
     """One line for somebody else's exception."""
     lines = str(error).strip().splitlines()
     return f"{type(error).__name__}: {lines[0][:300]}" if lines else type(error).__name__
+
+
+def validated(kind: Any, value: object, name: str = "", where: str = "") -> Any:
+    """`value` as that type, by pydantic. Otherwise an `InputError` names the first wrong field."""
+    from pydantic import TypeAdapter, ValidationError
+
+    try:
+        return TypeAdapter(kind).validate_python(value, extra="forbid")
+    except ValidationError as error:
+        fault = error.errors()[0]
+        field = name or str(fault["loc"][0] if fault["loc"] else "")
+        place = f" in {where}" if where else ""
+        if isinstance(own_error := fault.get("ctx", {}).get("error"), InputError):
+            raise InputError(f"In {where}: {own_error}" if where else str(own_error)) from None
+        if fault["type"] == "unexpected_keyword_argument":
+            known = getattr(kind, "__dataclass_fields__", ())
+            raise unknown(f"key{place}:", str(fault["loc"][-1]), known) from None
+        if fault["type"] == "missing":
+            raise InputError(f"{field} is missing{place}. Add it.") from None
+        wanted = fault["msg"].replace("Input should", "must").partition(", unable")[0]
+        raise InputError(f"{field}{place} is {fault['input']!r}, but {wanted}.") from None
+
+
+class RunsFailed(RuntimeError):
+    """Some runs failed. The others are saved, and `leaderboard` holds them."""
+
+    def __init__(self, message: str, leaderboard: Any) -> None:
+        super().__init__(message)
+        self.leaderboard = leaderboard

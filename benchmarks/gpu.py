@@ -13,11 +13,11 @@ from pathlib import Path
 import click
 
 from bench.errors import InputError
-from bench.experiment.environment import devices_for
+from bench.runner.environment import devices_for
 from benchmarks.reference.evidence import grid
 
 ROOT = Path(__file__).parent.parent
-TESTS = ("tests/model/test_rotation.py", "tests/model/test_devices.py")
+TESTS = ("tests/nn/test_rotation.py", "tests/nn/test_devices.py")
 ENCODINGS = ("--encodings", "rope,siren-rope,fade-rope,hstu-bias")
 OPTIONAL_KERNELS = {"BENCH_ROTATION": "triton", "BENCH_KERNELS": "flex"}
 

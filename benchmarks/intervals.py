@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bench.analysis.statistics import ALPHA, Estimate, estimate, holm
 from bench.data.events import USER_BUCKETS
+from bench.results.statistics import ALPHA, Estimate, estimate, holm
 
 USERS = 400
 

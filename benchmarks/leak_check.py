@@ -12,13 +12,13 @@ import numpy as np
 from bench import encoding_class
 from bench.data.split import Split
 from bench.data.windows import Windows
-from bench.experiment.training import Trainer
-from bench.model.torch_state import torch_state
-from bench.store.settings import Settings
+from bench.nn.torch_state import torch_state
+from bench.records.settings import Settings
+from bench.runner.resolve import resolve
+from bench.runner.training import Trainer
 from bench.tasks.batch import Batch
-from bench.tasks.next_item import NextItem
+from bench.tasks.next_item.task import NextItem
 from bench.tasks.task import Model
-from bench.workflow.resolve import resolve
 from benchmarks.peer import CPU, PEER_EPOCHS
 from benchmarks.reference.making import parse
 from benchmarks.reference.plan import MOVIES, PIECES

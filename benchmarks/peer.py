@@ -22,11 +22,11 @@ from bench import encoding_class
 from bench.data.load import load
 from bench.data.options import ReadOptions
 from bench.data.split import PARTS, Split
-from bench.experiment.environment import KEEP_MEMORY, describe_environment, process_environment
-from bench.experiment.training import Trainer
-from bench.model.torch_state import torch_state
-from bench.store.settings import Settings
-from bench.tasks.next_item import NextItem
+from bench.nn.torch_state import torch_state
+from bench.records.settings import Settings
+from bench.runner.environment import KEEP_MEMORY, describe_environment, process_environment
+from bench.runner.training import Trainer
+from bench.tasks.next_item.task import NextItem
 
 SETTINGS = Settings(d_model=64, feed_forward=1, dropout=0.2, batch_size=128, split="leave-one-out")
 EPOCHS, PEER_EPOCHS, PEER_TUNED_EPOCHS = 25, 80, 10

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 import bench
-from bench.model.registry import ENCODINGS
+from bench.plugins.encodings import ENCODINGS
 
 DIMS = bench.Dims(32, 2, categories=3, features=2, time_origin=1_700_000_000)
 TOLERANCE = 1e-4

@@ -17,11 +17,11 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
-from bench.analysis.audit import audit
 from bench.data.load import load
 from bench.data.options import ReadOptions
 from bench.data.split import Split
 from bench.data.windows import evaluation_windows, training_windows
+from bench.tools.audit.measure import audit
 
 CHUNK, SHARDS = 400_000, 100
 

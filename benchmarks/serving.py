@@ -11,8 +11,6 @@ import pandas as pd
 import torch
 
 import bench
-from bench.workflow.exporting import export
-from bench.workflow.options import Options
 
 ROUNDS = 300
 
@@ -27,15 +25,9 @@ def main() -> None:
     torch.set_num_threads(1)
     for encoding in ("rope", "fade-rope"):
         with tempfile.TemporaryDirectory() as folder:
-            options = Options(
-                [("", "ml-100k")],
-                [encoding],
-                tasks=["next-item"],
-                out=Path(folder),
-                settings={"epochs": 1},
-            )
-            export(options, Path(folder, "model"), onnx=False)
-            print(f"{encoding}: {compare(bench.load_model(Path(folder, 'model')))}")
+            to, settings = Path(folder, "model"), {"epochs": 1}
+            bench.export("ml-100k", encoding, "next-item", to=to, out=folder, settings=settings)
+            print(f"{encoding}: {compare(bench.load_model(to))}")
 
 
 def compare(model: bench.ExportedModel) -> str:

@@ -14,9 +14,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from bench.report.tracking.store import Tracking
-from bench.store.records import Listing, RequestRecord, RunRecord
-from bench.store.store import Store
+from bench.records.records import Listing, RequestRecord, RunRecord
+from bench.records.store import Store
+from bench.results.tracking.store import Tracking
 
 KILLS, RECORDS, COPIES = 20, 2000, 25
 PLAIN = ("--set", "backbone=plain", "--rivals", "smoothed-rates,popularity,markov")

@@ -1,15 +1,17 @@
 import os
 from dataclasses import dataclass
+from functools import cache
 
 import pytest
 import torch
 from hypothesis import settings
 
 from bench.cli.main import main
-from bench.experiment.job import Job
 from bench.plugins.registry import REGISTRIES
-from bench.report import page
-from bench.report.tracking.background import BackgroundTracker
+from bench.results.render import page
+from bench.results.tracking import store as tracking
+from bench.results.tracking.background import BackgroundTracker
+from bench.runner.job import Job
 from tests.logs import event_frame
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
@@ -26,6 +28,14 @@ def private_environment(tmp_path_factory):
         patch.setenv("BENCH_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("BENCH_OFFLINE", "1")
         patch.setenv("no_proxy", "127.0.0.1")
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_empty_mlflow_store():
+    """Making one takes seconds."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(tracking, "empty_database", cache(tracking.empty_database))
         yield
 
 

@@ -11,7 +11,6 @@ from bench.data.options import ReadOptions, parse_columns
 ROOT = Path(__file__).parent.parent
 START = 1_700_000_000
 SMALL = ("--set", "epochs=2", "--set", "d_model=16", "--set", "max_length=10")
-AS_RELEASED = ("--set", "backbone=plain", "--set", "tied_labels=visible")
 
 
 def event_frame(users=60, each=24, items=40, seed=0):

@@ -1,33 +1,71 @@
 import ast
+import re
 
 import pytest
 
 import bench
+from bench.cli.commands import commands
 from bench.data.dataset import DATASETS
-from bench.model.registry import ENCODINGS
+from bench.plugins.encodings import ENCODINGS
 from tests.logs import ROOT
 
-PARTS = ["plugins", "data", "model", "tasks", "backbones", "metrics", "rivals", "checking"]
-PARTS += ["store", "experiment", "serving", "analysis", "report", "workflow", "cli"]
+SHARED = ["clock", "grouping", "errors", "hardware", "storage", "terminal", "defaults"]
+PARTS = ["nn", "plugins", "data", "tasks", "records", "runner", "results", "tools", "serving"]
+PARTS += ["pipeline", "api", "cli"]
+PLUG_IN_FOLDERS = ["encodings", "datasets"]
 
 
-def imports_in(folder):
-    for path in (ROOT / folder).rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.ImportFrom) and node.module.partition(".")[0] == "bench":
-                yield node.module
+def imports_of(path):
+    """The modules of `bench` that a file imports, or names in a string."""
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        names = []
+        if isinstance(node, ast.ImportFrom):
+            names = [node.module, *(f"{node.module}.{alias.name}" for alias in node.names)]
+        elif isinstance(node, ast.Import):
+            names = [alias.name for alias in node.names]
+        elif isinstance(node, ast.Constant) and isinstance(node.value, str):
+            names = re.findall(r"\bbench(?:\.\w+)+", node.value)
+        yield from (name for name in names if name.partition(".")[0] == "bench" and is_module(name))
 
 
-@pytest.mark.parametrize("part", PARTS)
-def test_each_part_imports_only_from_those_before_it(part):
-    used = {module.split(".")[1] for module in imports_in(f"bench/{part}") if "." in module}
-    assert used and used.isdisjoint(PARTS[PARTS.index(part) + 1 :])
+def is_module(name):
+    path = ROOT / name.replace(".", "/")
+    return path.is_dir() or path.with_suffix(".py").is_file()
 
 
-@pytest.mark.parametrize("folder", ["encodings", "datasets"])
+def imports_in(part):
+    files = [*(ROOT / part).rglob("*.py"), *ROOT.glob(f"{part}.py")]
+    assert files
+    return {name for path in files for name in imports_of(path)}
+
+
+def test_every_module_of_the_package_has_its_place():
+    names = {path.stem for path in (ROOT / "bench").iterdir() if path.suffix in ("", ".py")}
+    assert {name for name in names if "__" not in name} == {*SHARED, *PARTS, *PLUG_IN_FOLDERS}
+
+
+@pytest.mark.parametrize("part", SHARED + PARTS)
+def test_each_part_imports_only_from_those_before_it_also_by_string(part):
+    used = {name.split(".")[1] for name in imports_in(f"bench/{part}") if "." in name}
+    order = SHARED + PARTS
+    assert used.isdisjoint(order[order.index(part) + 1 :])
+
+
+def test_the_command_line_only_parses_and_prints():
+    used = {name.split(".")[1] for name in imports_in("bench/cli") if "." in name}
+    assert used <= {"cli", "api", *SHARED}
+
+
+def test_every_command_is_a_function_of_the_api():
+    other_names = {"data": "audit", "list": "on_offer"}
+    for command in commands.commands:
+        assert getattr(bench, other_names.get(command, command)).__module__ == "bench.api"
+
+
+@pytest.mark.parametrize("folder", PLUG_IN_FOLDERS)
 def test_plug_in_folders_are_no_packages_and_use_only_the_public_api(folder):
     assert not (ROOT / folder / "__init__.py").exists()
-    assert set(imports_in(folder)) == {"bench"}
+    assert imports_in(folder) == {"bench"}
 
 
 def test_the_harness_names_no_encoding_and_no_data_set():

@@ -1,1 +1,1 @@
-"""Thin commands. Heavy imports wait inside them, so that help is quick."""
+"""The command line, which only parses and prints. The API is imported late, so help is quick."""

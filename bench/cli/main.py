@@ -1,43 +1,18 @@
 """`python -m bench`: the commands, and how they end."""
 
 import errno
+import io
+import os
 import sys
+import textwrap
 from typing import NoReturn
 
 import click
 
-import bench
-from bench.cli import inspect, measure, results, train
-from bench.errors import InputError
-from bench.plugins.watchdog import Stalled
+from bench.cli.commands import commands
+from bench.errors import InputError, RunsFailed
 
 INTERRUPTED = 130
-
-
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
-@click.version_option(version=bench.__version__, prog_name="Clockwise")
-def commands() -> None:
-    """Clockwise compares positional and temporal encodings in sequence recommenders.
-
-    Start with `python -m bench run --all`, then `python -m bench ui`.
-    """
-
-
-for command in (
-    *(
-        train.run,
-        train.advise,
-        train.tune,
-        train.ablate,
-        train.export,
-        measure.kernels,
-        measure.probe,
-        measure.capacity,
-    ),
-    *(inspect.check, inspect.data, inspect.list_everything),
-    *(results.report, results.paper, results.ui),
-):
-    commands.add_command(command)
 
 
 def main(arguments: list[str] | None = None) -> NoReturn:
@@ -53,8 +28,8 @@ def main(arguments: list[str] | None = None) -> NoReturn:
         )
     except InputError as error:
         status = _fail(f"Error: {error}", 2)
-    except Stalled as error:
-        status = _fail(f"Error: {error}.", 1)
+    except RunsFailed as error:
+        status = _fail(textwrap.indent(str(error), "Failed: "), 1)
     except SystemExit as error:
         status = _fail(f"Error: a plug-in called sys.exit({error.code!r}). Mend or remove it.", 1)
     except OSError as error:
@@ -70,3 +45,12 @@ def main(arguments: list[str] | None = None) -> NoReturn:
 def _fail(message: str, status: int) -> int:
     click.echo(message, err=True)
     return status
+
+
+def reserve_stdout() -> None:
+    """For a whole process: what C code and subprocesses write goes to stderr too."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        encoding = sys.stdout.encoding
+        # "replace" is for a terminal that lacks a table's signs.
+        sys.stdout = os.fdopen(os.dup(1), "w", encoding=encoding, errors="replace")
+        os.dup2(2, 1)

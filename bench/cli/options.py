@@ -1,16 +1,11 @@
-"""The options that commands share, from the command line and from `--config`."""
+"""The options that commands share, and their help."""
 
 from collections.abc import Callable
-from dataclasses import replace
-from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
 from bench.defaults import DEFAULT_BASELINE, DEFAULT_OUT
-from bench.errors import InputError
-from bench.workflow.config_file import parse_settings, read_config
-from bench.workflow.options import Options, split_names, split_sources
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -89,33 +84,3 @@ def shared_options(*shown: str) -> Callable[[Function], Function]:
         return function
 
     return decorate
-
-
-def to_options(given: dict[str, Any]) -> Options:
-    """Those of the configuration file, with the command line's in their place."""
-    given = {name: value for name, value in given.items() if value not in (None, ())}
-    options = read_config(Path(given["config"])) if "config" in given else Options()
-    simple = ("profile", "seeds", "trials", "jobs", "device", "scheduler", "baseline", "query")
-    changes = {name: given[name] for name in simple if name in given}
-    for name in ("datasets", "encodings", "rivals", "tasks"):
-        if name in given:
-            changes[name] = split_names(given[name])
-            if not changes[name]:
-                raise InputError(f"--{name} is empty. Give names, or leave it out for the usual.")
-    if "datasets" in given:
-        changes["datasets"] = [("", source) for source in split_sources(given["datasets"])]
-    if changes.get("rivals") == ["none"]:
-        changes["rivals"] = []
-    if "out" in given:
-        changes["out"] = Path(given["out"]).expanduser()
-    if "columns" in given:
-        changes["columns"] = ",".join(given["columns"])
-    is_overridden = any(name in given for name in ("datasets", "columns", "query", "set"))
-    return replace(
-        options,
-        plugins=[*options.plugins, *given.get("plugin", ())],
-        settings={**options.settings, **parse_settings(given.get("set", []))},
-        everything=options.everything or given.get("everything", False),
-        expected=replace(options.expected, is_overridden=is_overridden),
-        **changes,
-    )

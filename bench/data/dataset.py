@@ -72,10 +72,10 @@ class Dataset:
     then cached; otherwise both are called by every command."""
 
 
-DATASETS: Registry[Dataset] = Registry("data set", "datasets")
+DATASETS: Registry[Dataset] = Registry("data set", "datasets", ["bench.datasets"])
 
 Layout = Callable[[list[list[str]]], list[str] | None]
-LAYOUTS: Registry[Layout] = Registry("layout", "datasets")
+LAYOUTS: Registry[Layout] = Registry("layout", "datasets", ["bench.datasets"])
 
 
 def register_dataset(dataset: Dataset) -> Dataset:

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from bench.data.clock import MICRO
+from bench.clock import MICRO
 from bench.data.features import Feature
-from bench.storage import atomic_folder
+from bench.storage import cached_folder
 
 USER_BUCKETS = 200
 """Users are hashed into this many buckets, over which the noise of test users is estimated."""
@@ -97,7 +97,7 @@ class EventLog:
         return hashed.hexdigest()[:16]
 
     def save(self, folder: Path, vocabulary: "Vocabulary") -> None:
-        with atomic_folder(folder) as partial:
+        with cached_folder(folder) as partial:
             for name, array in self._arrays().items():
                 np.save(partial / f"{name}.npy", array)
             about = {
@@ -142,18 +142,3 @@ class Vocabulary:
     @classmethod
     def open(cls, folder: Path) -> "Vocabulary":
         return cls(**json.loads((folder / _VOCABULARY).read_text()))
-
-
-def ranges(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
-    """Every `arange(start, end)`, joined."""
-    counts = ends - starts
-    joined: np.ndarray = np.repeat(ends - counts.cumsum(), counts) + np.arange(counts.sum())
-    return joined
-
-
-def sample_events(starts: np.ndarray, ends: np.ndarray, users: int, events: int) -> np.ndarray:
-    """The events of a fixed random sample of users, within both limits; long histories are cut."""
-    starts = np.maximum(starts, ends - events // 100)
-    chosen = np.random.default_rng(0).permutation(np.flatnonzero(ends > starts))[:users]
-    chosen = np.sort(chosen[(ends - starts)[chosen].cumsum() <= events])
-    return ranges(starts[chosen], ends[chosen])

@@ -16,8 +16,8 @@ from bench.data.fetch import PLAIN_EVENTS, fetch
 from bench.data.options import ReadOptions, parse_columns
 from bench.data.shards import Shard, shards_at
 from bench.errors import InputError, UnavailableError, describe, unknown
+from bench.plugins.deadline import SLOW, deadline
 from bench.plugins.identity import code_of
-from bench.plugins.watchdog import SLOW, watched
 from bench.storage import cache_folder, digest
 
 if TYPE_CHECKING:
@@ -122,7 +122,7 @@ def _load_named(dataset: Dataset, options: ReadOptions) -> Data:
     def read() -> "RawEvents":
         return _read_named(dataset, files, options, code.files)
 
-    if (dataset.make or dataset.categories) and not dataset.self_contained:
+    if not code.portable or ((dataset.make or dataset.categories) and not dataset.self_contained):
         folder = _prepared(read(), dataset.name, options)
     else:
         identities = {name: _identity(path) for name, path in files.items()}
@@ -145,13 +145,13 @@ def _read(source: "Path | pd.DataFrame", name: str, options: ReadOptions) -> "Ra
 
 
 def _read_named(
-    dataset: Dataset, files: Files, options: ReadOptions, code_files: frozenset[str]
+    dataset: Dataset, files: Files, options: ReadOptions, code_files: set[str]
 ) -> "RawEvents":
     from bench.data.reading.events import with_item_categories
 
     path = files.get(PLAIN_EVENTS) or next((files[name] for name in dataset.events), None)
     try:
-        with watched(code_files, SLOW):
+        with deadline(SLOW, code_files):
             make = None if _has_stand_in(dataset, files) else dataset.make
             frame = make(files) if make else None
             categories = dataset.categories(files) if dataset.categories else None
@@ -187,9 +187,11 @@ def _read_named(
 
 
 def _cached(key: object, read: "Callable[[], RawEvents]", name: str, options: ReadOptions) -> Path:
-    if options.query:  # it may join other files, which no key of ours would notice
+    codes = [code_of(LAYOUTS, layout) for layout in LAYOUTS.names()]
+    # No key would notice another file that a query joins, or a value that a notebook holds.
+    if options.query or not all(code.portable for code in codes):
         return _prepared(read(), name, options)
-    layouts = [code_of(LAYOUTS, layout).identity for layout in LAYOUTS.names()]
+    layouts = [code.identity for code in codes]
     folder = (
         cache_folder() / "prepared" / digest(PREPARATION_VERSION, key, asdict(options), layouts)
     )

@@ -5,13 +5,13 @@ from typing import Literal
 
 import numpy as np
 
-from bench.data.clock import WEEK
+from bench.clock import WEEK
 from bench.data.split import PARTS, Split
 
 Placebo = Literal["none", "gaps", "offset", "order"]
 
 
-def with_placebo(split: Split, placebo: Placebo, keep_span: bool = True) -> Split:
+def with_placebo(split: Split, placebo: Placebo) -> Split:
     """`gaps` shuffles each user's gaps, and `offset` shifts each user's clock; both keep the order.
     `order` shuffles each user's events within each part, and leaves the timestamps in place."""
     if placebo == "none":
@@ -30,8 +30,7 @@ def with_placebo(split: Split, placebo: Placebo, keep_span: bool = True) -> Spli
         gaps[firsts], keys[firsts] = 0, -1
         elapsed = gaps[np.lexsort((keys, user))].cumsum()
         fake = log.with_ticks(elapsed + (ticks[firsts] - elapsed[firsts])[user])
-    span = split.span if keep_span else None
-    return replace(split, log=fake, true_time=log.time, page_time=ticks, true_span=span)
+    return replace(split, log=fake, true_time=log.time, page_time=ticks, true_span=split.span)
 
 
 def _shuffled(split: Split, user: np.ndarray, rng: np.random.Generator) -> Split:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bench.data.clock import MICRO
+from bench.clock import MICRO
 from bench.data.events import USER_BUCKETS, EventLog, Vocabulary
 from bench.data.features import leak_warnings
 from bench.data.options import ReadOptions

@@ -6,12 +6,13 @@ from typing import Literal
 
 import numpy as np
 
-from bench.data.clock import DAY, MICRO
+from bench.clock import DAY, MICRO
 from bench.data.cuts import DEFAULT_CUTS, cut_times, rolling_cuts
-from bench.data.events import EventLog, ranges
+from bench.data.events import EventLog
 from bench.data.features import Scaling, fit_scalings, scaled
 from bench.data.item_rates import FOLDS, item_rates
-from bench.data.training_events import TrainingEvents
+from bench.grouping import ranges
+from bench.nn.training_events import TrainingEvents
 
 Part = Literal["train", "valid", "test"]
 SplitKind = Literal["time", "leave-one-out", "rolling"]
@@ -74,15 +75,14 @@ class Split:
         micros = log.time * MICRO + (0 if log.microsecond is None else log.microsecond)
         user = np.arange(log.users).repeat(np.diff(log.offsets))
         limits: list[np.ndarray | int] = [cut * MICRO for cut in self.cuts]
-        if not self.cuts:  # each user's own next part
+        if not self.cuts:  # leave-one-out: a part ends where its user's next one begins
             for later in (self.train_end, self.valid_end):
-                limits.append(
-                    np.where(later < self.test_end, micros[later.clip(max=len(log) - 1)], end + 1)[
-                        user
-                    ]
-                )
+                begins = micros[later.clip(max=len(log) - 1)]
+                limits.append(np.where(later < self.test_end, begins, end + 1)[user])
+        if len(limits) < len(PARTS):  # the test part ends the log
+            limits.append(end + 1)
         closed = []
-        for part, limit in zip(PARTS, [*limits, end + 1], strict=False):
+        for part, limit in zip(PARTS, limits, strict=True):
             counts = np.add.reduceat(micros + log.label_window < limit, starts, dtype=np.int32)
             closed.append((starts + counts).clip(*self.bounds(part)))
         return replace(self, closed_ends=tuple(closed))
@@ -107,7 +107,7 @@ class Split:
 
     @cached_property
     def starts_page(self) -> np.ndarray:
-        """For each event, whether it is the first of its page. The true times decide.
+        """For each event, whether it is the first of its page, which no placebo changes.
 
         A page is a whole second, since loggers stamp a page's events milliseconds apart.
         """
@@ -131,7 +131,7 @@ class Split:
 
     @cached_property
     def _closed_before(self) -> np.ndarray:
-        """The true times decide."""
+        """For each event, the index after its user's last one whose label was then decided."""
         log = self.log
         ticks = log.ticks if self.page_time is None else self.page_time
         micros = ticks * (MICRO if log.microsecond is None else 1)

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bench.data.events import ranges
 from bench.data.split import Part, Split
+from bench.grouping import ranges
 
 _POOL_BATCHES = 16
 """Windows are sorted by length within pools of this many batches, which keeps batches mixed."""
@@ -17,7 +17,7 @@ _POOL_BATCHES = 16
 
 @dataclass(frozen=True)
 class Windows:
-    """Step s of a window reads event `start + s` and predicts event `start + s + ahead`."""
+    """Step s of a window reads event `start + s` and predicts event `start + s + steps_ahead`."""
 
     start: np.ndarray
     length: np.ndarray
@@ -35,10 +35,12 @@ class Windows:
         return int((self.length - self.context).sum())
 
 
-def training_windows(split: Split, ahead: int, size: int, rng: np.random.Generator) -> Windows:
+def training_windows(
+    split: Split, steps_ahead: int, size: int, rng: np.random.Generator
+) -> Windows:
     """Every training target once. A long history is cut at other places in each epoch."""
     starts, ends = split.bounds("train")
-    ends = np.maximum(starts, ends - ahead)
+    ends = np.maximum(starts, ends - steps_ahead)
     shift = rng.integers(size, size=len(starts)) * (ends - starts > size)
     user, first = _steps(starts - shift, ends, size)
     start = np.maximum(first, starts[user])
@@ -46,18 +48,18 @@ def training_windows(split: Split, ahead: int, size: int, rng: np.random.Generat
     return Windows(start, length, np.zeros_like(start))
 
 
-def evaluation_windows(split: Split, part: Part, ahead: int, size: int) -> Windows:
+def evaluation_windows(split: Split, part: Part, steps_ahead: int, size: int) -> Windows:
     """Every target of the part once, with at least half a window of history or all that it has."""
-    starts, ends = _scored_steps(split, part, ahead)
-    stride = evaluation_stride(split, part, ahead, size)
+    starts, ends = _scored_steps(split, part, steps_ahead)
+    stride = evaluation_stride(split, part, steps_ahead, size)
     user, first = _steps(starts, ends, stride)
     start = np.maximum(split.log.offsets[user], first + stride - size)
     return Windows(start, np.minimum(first + stride, ends[user]) - start, first - start)
 
 
-def evaluation_stride(split: Split, part: Part, ahead: int, size: int) -> int:
+def evaluation_stride(split: Split, part: Part, steps_ahead: int, size: int) -> int:
     """The fewer targets a window scores, the more history each has. It scores a usual user's."""
-    starts, ends = _scored_steps(split, part, ahead)
+    starts, ends = _scored_steps(split, part, steps_ahead)
     usual = -(-int((ends - starts).sum()) // max(1, int((ends > starts).sum())))
     return max(1, min(usual, size // 2))
 
@@ -67,10 +69,10 @@ def window_start(step: int, first_scored: int, stride: int, size: int) -> int:
     return max(0, step - (step - first_scored) % stride + stride - size)
 
 
-def _scored_steps(split: Split, part: Part, ahead: int) -> tuple[np.ndarray, np.ndarray]:
+def _scored_steps(split: Split, part: Part, steps_ahead: int) -> tuple[np.ndarray, np.ndarray]:
     starts, ends = split.bounds(part)
-    starts = np.maximum(split.log.offsets[:-1], starts - ahead)
-    return starts, np.maximum(starts, ends - ahead)
+    starts = np.maximum(split.log.offsets[:-1], starts - steps_ahead)
+    return starts, np.maximum(starts, ends - steps_ahead)
 
 
 def _steps(starts: np.ndarray, ends: np.ndarray, stride: int) -> tuple[np.ndarray, np.ndarray]:

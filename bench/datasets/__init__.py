@@ -1,5 +1,5 @@
 """The files of the top-level `datasets` folder are imported from here."""
 
-from bench.plugins.modules import checkout_folder
+from bench.storage import checkout_folder
 
 __path__ += checkout_folder("datasets")

@@ -1,1 +1,1 @@
-"""What every kind of plug-in shares: registries, loading, identity and a watch on its time."""
+"""What every kind of plug-in shares: registries, loading, identity a deadline, and the checker."""

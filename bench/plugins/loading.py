@@ -1,4 +1,4 @@
-"""Running plug-ins so that they register: from files, or from the texts of a recipe or a job."""
+"""Running plug-ins so that they register: from files, or in a worker from the texts of its job."""
 
 import importlib
 import sys
@@ -8,38 +8,19 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from bench.errors import InputError, describe
-from bench.plugins.modules import (
-    SUPPLIED,
-    Module,
-    checkout_folder,
-    local_module,
-    read_source,
-)
-from bench.plugins.watchdog import watched
-from bench.storage import digest
-
-_FILE_MODULE = "clockwise_plugin_"
+from bench.plugins.deadline import deadline
+from bench.plugins.modules import FILE_MODULE, SUPPLIED, Module, file_of, local_module, read_source
+from bench.storage import checkout_folder, digest
 
 _loaded_helpers: set[str] = set()
 _plugin_folders: list[str] = []
-_being_loaded: list[str] = []
 
 
-def load_plugins(paths: Iterable[str | Path], texts: Sequence[Module] = ()) -> None:
-    """Run these files, and these texts unless a file of the same name replaces one.
-
-    All are read afresh with their helper modules, so that an edit counts in a notebook too.
-    """
-    files = [_existing(path) for path in paths]
-    if not files and not texts:
-        return
-    _forget_helpers()
-    _allow_imports_beside(files)
-    replaced = {file.name for file in files}
-    texts = [module for module in texts if Path(module.file).name not in replaced]
-    for module in texts:
-        sys.modules.pop(module.name, None)
-    load_texts(texts)
+def load_plugins(paths: Iterable[str | Path]) -> None:
+    """Run these files afresh with their helper modules, so that an edit counts in a notebook."""
+    if files := [_existing(path) for path in paths]:
+        _forget_earlier_loads(files)
+        _allow_imports_beside(files)
     for file in files:
         _load_file(file)
 
@@ -60,12 +41,8 @@ def import_plugin(name: str, where: str) -> None:
         _loaded_helpers.update(each for each in imported if _is_helper(each))
 
 
-def is_loading() -> bool:
-    return bool(_being_loaded)
-
-
 def _is_helper(name: str) -> bool:
-    return not name.startswith(("bench.", _FILE_MODULE)) and local_module(name) is not None
+    return not name.startswith(("bench.", FILE_MODULE)) and local_module(name) is not None
 
 
 def _existing(path: str | Path) -> Path:
@@ -75,8 +52,14 @@ def _existing(path: str | Path) -> Path:
     return file
 
 
-def _forget_helpers() -> None:
-    for name in _loaded_helpers:
+def _forget_earlier_loads(files: list[Path]) -> None:
+    """The helper modules, and the plug-in files that have one of these files' names."""
+    names = {file.name for file in files}
+    earlier = [name for name in sys.modules if name.startswith(FILE_MODULE)]
+    for name in (
+        *_loaded_helpers,
+        *(name for name in earlier if Path(file_of(name)).name in names),
+    ):
         sys.modules.pop(name, None)
     _loaded_helpers.clear()
     SUPPLIED.modules.clear()
@@ -98,9 +81,9 @@ def _load_file(file: Path) -> None:
             return
     for name, module in list(sys.modules.items()):
         is_this_file = getattr(module, "__dict__", {}).get("__file__") == str(file)
-        if is_this_file and not name.startswith(_FILE_MODULE):
+        if is_this_file and not name.startswith(FILE_MODULE):
             return  # the program or another plug-in has imported it
-    name = _FILE_MODULE + digest(str(file))
+    name = FILE_MODULE + digest(str(file))
     with _explained(str(file)):
         SUPPLIED.add([Module(name, str(file), read_source(file))])
     sys.modules.pop(name, None)
@@ -109,9 +92,8 @@ def _load_file(file: Path) -> None:
 
 @contextmanager
 def _explained(where: str) -> Iterator[None]:
-    _being_loaded.append(where)
     try:
-        with watched([where], factor=5):  # importing a large library can take minutes
+        with deadline(5, [where]):  # importing a large library can take minutes
             yield
     except InputError:
         raise
@@ -121,5 +103,3 @@ def _explained(where: str) -> Iterator[None]:
         raise InputError(
             f"The plug-in {where}{line} failed to load: {describe(error)}. Mend or remove it."
         ) from error
-    finally:
-        _being_loaded.pop()

@@ -2,6 +2,7 @@
 
 import importlib.util
 import linecache
+import re
 import sys
 import sysconfig
 import tokenize
@@ -13,9 +14,8 @@ from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
 
-PLUGIN_PACKAGES = ("encodings", "datasets", "backbones", "metrics", "rivals")
-"""The packages of `bench` whose modules are built-in plug-ins. The rest is the harness."""
-
+FILE_MODULE = "clockwise_plugin_"
+"""How the module's name begins, for a plug-in that was given as a file."""
 _INSTALLED = {"site-packages", "dist-packages"}
 
 
@@ -32,21 +32,12 @@ class Module:
         return Path(self.file).name == "__init__.py"
 
     @property
+    def package(self) -> str:
+        return self.name if self.is_package else self.name.rpartition(".")[0]
+
+    @property
     def is_built_in(self) -> bool:
         return self.name.startswith("bench.")
-
-
-def checkout_folder(name: str) -> list[str]:
-    """The top-level folder `name`, if this package runs from a checkout.
-
-    `encodings` and `datasets` cannot be top-level packages: the first belongs to the standard
-    library and the second to Hugging Face. They are imported as `bench.encodings` and
-    `bench.datasets`, which is also where a wheel puts their files.
-    """
-    root = Path(__file__).resolve().parents[2]
-    folder = root / name
-    ours = (root / "pyproject.toml").is_file() and not (folder / "__init__.py").exists()
-    return [str(folder)] if ours and folder.is_dir() else []
 
 
 def file_of(module_name: str) -> str:
@@ -80,21 +71,21 @@ def in_import_order(modules: Iterable[Module]) -> list[Module]:
     return sorted(modules, key=lambda module: place.get(module.name, len(place)))
 
 
-def is_harness(module_name: str) -> bool:
-    package, *inner = module_name.split(".")
-    return package == "bench" and not (len(inner) > 1 and inner[0] in PLUGIN_PACKAGES)
+def local_module(name: str, plugin_package: str = "") -> Module | None:
+    """The module, if it is the user's or a plug-in, and no part of a library or the harness.
 
-
-def local_module(name: str, own_package: str = "") -> Module | None:
-    """The module, if it is the user's own or a plug-in, and no part of a library or the harness.
-
-    `own_package` counts as local even where it is installed, as one with entry points is.
+    `plugin_package` counts as local even where it is installed, as one with entry points is.
     """
     package = name.partition(".")[0]
-    if is_harness(name) or package in sys.stdlib_module_names:
-        return None
-    if package not in ("bench", own_package) and _is_installed(package):
-        return None
+    if package == "bench":
+        is_local = name.startswith(("bench.encodings.", "bench.datasets."))
+    else:
+        is_local = package == plugin_package or not _is_installed(package)
+    return module_named(name) if is_local else None
+
+
+def module_named(name: str) -> Module | None:
+    """With its text as it ran, or would run. None unless it is Python source."""
     file = _locate(name)
     if not file.endswith(".py"):
         return None
@@ -102,7 +93,28 @@ def local_module(name: str, own_package: str = "") -> Module | None:
     return Module(name, file, SUPPLIED.text_of(name, file) if text is None else text)
 
 
+def copies_of(modules: Iterable[Module]) -> tuple[dict[str, str], list[str]]:
+    """Texts by their paths within one folder, and those of the paths to load as plug-ins."""
+    texts: dict[str, str] = {}
+    plugins = []
+    for module in modules:
+        # A stranger's record may hold any name, and none may lead out of the folder.
+        parts = [re.sub(r"\W", "_", part) or "_" for part in module.name.split(".")]
+        path = "/".join([*parts, *["__init__"] * module.is_package]) + ".py"
+        if module.name.startswith(FILE_MODULE):
+            as_given = re.sub(r"[^\w -]", "_", Path(module.file).stem) + ".py"
+            path = as_given if texts.get(as_given, module.text) == module.text else path
+        texts[path] = module.text
+        if module.registers and "/" in path:  # it needs its package, so it is imported by name
+            path = f"import_{'_'.join(parts)}.py"
+            texts[path] = f"import {'.'.join(parts)}\n"
+        plugins += [path] * module.registers
+    return texts, list(dict.fromkeys(plugins))
+
+
 def _is_installed(package: str) -> bool:
+    if package in sys.stdlib_module_names:
+        return True
     path = Path(_locate(package))
     return bool(_INSTALLED & set(path.parts)) or path.is_relative_to(sysconfig.get_path("stdlib"))
 
@@ -121,7 +133,7 @@ def _locate(name: str) -> str:
 
 
 class _SuppliedModules(MetaPathFinder, Loader):
-    """Serves imports from texts that it was given, in place of files that may differ or be gone."""
+    """Serves imports from the texts that were hashed, since a file may be edited during a sweep."""
 
     def __init__(self) -> None:
         self.modules: dict[str, Module] = {}

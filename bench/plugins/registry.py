@@ -4,21 +4,18 @@ import importlib
 import inspect
 import pkgutil
 import re
+import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.metadata import entry_points
 from types import CodeType
 from typing import Any, Generic, TypeVar
 
-from bench.defaults import LATER_NAMES
 from bench.errors import InputError, unknown
-from bench.plugins.loading import import_plugin, is_loading
-from bench.plugins.modules import file_of, is_harness, source_of
-from bench.terminal import say
+from bench.plugins.loading import import_plugin
+from bench.plugins.modules import file_of, source_of
 
 Entry = TypeVar("Entry")
-
-ROWS = "rows"
-"""The namespace of encodings and rivals, which are rows of one table."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +34,8 @@ class Origin:
         frames = []
         frame = inspect.currentframe()
         while frame:
-            if not is_harness(frame.f_globals.get("__name__", "")):
+            is_harness = frame.f_globals.get("__name__", "").startswith("bench.")
+            if frame.f_code.co_name == "<module>" or not is_harness:
                 frames.append(frame)
             frame = frame.f_back
         caller = frames[0]
@@ -54,11 +52,11 @@ class Origin:
 class Registry(Generic[Entry]):
     """Built-in files and entry points are imported at the first look-up."""
 
-    def __init__(self, kind: str, package: str, namespace: str = "") -> None:
-        """Registries with one `namespace` may not use each other's names."""
+    def __init__(self, kind: str, group: str, built_in: Sequence[str]) -> None:
+        """`built_in` names modules or packages, and `group` is that of its entry points."""
         self.kind = kind
-        self.package = package
-        self.namespace = namespace or kind
+        self._group = group
+        self._built_in = built_in
         self._entries: dict[str, Entry] = {}
         self._origins: dict[str, Origin] = {}
         self._discovered = False
@@ -70,35 +68,23 @@ class Registry(Generic[Entry]):
                 f"{name!r} cannot name {self.kind}s: use letters, digits, '-' and '_'."
             )
         origin = Origin.of_caller()
-        if name in LATER_NAMES and not origin.module.startswith("bench."):
-            self._give_way(name)
-        if self.namespace == ROWS:  # both kinds must be known, whichever the program has used
-            importlib.import_module("bench.model.registry")
-            importlib.import_module("bench.tasks.rival")
-        for registry in REGISTRIES:
-            if registry.namespace == self.namespace:
-                if not origin.module.startswith("bench."):
-                    registry.discover()  # built-ins claim their names first
-                registry._refuse_if_taken(name, origin)
+        if not origin.module.startswith("bench."):
+            self.discover()  # built-ins claim their names first
+        self._refuse_if_taken(name, origin)
         self._entries[name] = entry
         self._origins[name] = origin
-
-    def _give_way(self, name: str) -> None:
-        if name in self.names() and self._origins[name].module.startswith("bench."):
-            say(f"Your {self.kind} {name!r} takes the place of the built-in one of that name.")
-            self.remove(name)
 
     def _refuse_if_taken(self, name: str, new: Origin) -> None:
         """Running a file or a cell again may replace an entry, and so may a script's loop."""
         old = self._origins.get(name)
-        if not old:
+        if not old or (old.at_import and old.module not in sys.modules):  # it has been unloaded
             return
         if file_of(old.module) != file_of(new.module):
             raise InputError(
                 f"The {self.kind} {name!r} is already registered by {file_of(old.module)}. "
                 "Give yours another name."
             )
-        if old.execution is new.execution and (old.line != new.line or is_loading()):
+        if old.execution is new.execution and (old.line != new.line or new.at_import):
             raise InputError(
                 f"The {self.kind} {name!r} is already registered by {old.line[0]}, line "
                 f"{old.line[1]}, and again on line {new.line[1]}. Give each its own name."
@@ -125,10 +111,11 @@ class Registry(Generic[Entry]):
         if self._discovered:
             return
         self._discovered = True
-        package = importlib.import_module(f"bench.{self.package}")
-        for module in pkgutil.iter_modules(package.__path__):
-            import_plugin(f"{package.__name__}.{module.name}", f"{self.package}/{module.name}.py")
-        for point in entry_points(group=f"clockwise.{self.package}"):
+        for name in self._built_in:
+            folders = getattr(importlib.import_module(name), "__path__", [])
+            for module in pkgutil.iter_modules(folders):
+                import_plugin(f"{name}.{module.name}", f"{self._group}/{module.name}.py")
+        for point in entry_points(group=f"clockwise.{self._group}"):
             import_plugin(point.module, point.value)
 
 

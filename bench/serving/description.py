@@ -6,18 +6,20 @@ from typing import Any
 import numpy as np
 
 import bench
-from bench.data.clock import MICRO
+from bench.clock import MICRO
 from bench.data.events import Vocabulary
 from bench.data.features import Feature, Scaling
 from bench.data.split import Split
 from bench.data.windows import evaluation_stride
-from bench.experiment.training import Trainer
+from bench.records.spec import RunSpec
+from bench.results.render.table import Table, escape_markdown, number
+from bench.runner.training import Trainer
 from bench.serving.folder import Description, Vocabularies
-from bench.store.spec import RunSpec
 
 
 def description_of(
     trainer: Trainer,
+    predictions: np.ndarray,
     spec: RunSpec,
     vocabulary: Vocabulary,
     data: dict[str, Any],
@@ -33,16 +35,16 @@ def description_of(
         dims=asdict(trainer.model.encoding.dims),
         plugins=plugins,
         excludes_seen=task.excludes_seen,
-        label_window=0.0 if task.ahead else log.label_window / MICRO,
+        label_window=log.label_window / MICRO if task.shows_labels else 0.0,
         test_start=split.cuts[1] if split.cuts else None,
         stride=evaluation_stride(
-            split, "test", task.ahead, settings.test_length or settings.max_length
+            split, "test", task.steps_ahead, settings.test_length or settings.max_length
         ),
         timezone=vocabulary.timezone,
         has_utc_offsets=log.utc_offset is not None,
         has_fractions=log.microsecond is not None,
         data=data,
-        metrics=task.score(task.targets("test"), trainer.test()).metrics,
+        metrics=task.score(task.targets("test"), predictions).metrics,
         clockwise=bench.__version__,
     )
 
@@ -81,3 +83,36 @@ def _with_known_values(
         kept.append(feature)
         column += feature.width
     return kept, scalings
+
+
+_CALLS = {
+    "next-item": "recommend(history, at=now, k=10)",
+    "engagement": "predict(history, items, at=now)",
+}
+
+
+def model_card(description: Description) -> str:
+    data, settings = description.data, description.settings
+    facts = {
+        "task": description.task,
+        "encoding": " ".join(
+            [description.encoding, *(f"{k}={v}" for k, v in description.options.items())]
+        ),
+        "backbone": settings["backbone"],
+        "set-up": data["setup"],
+        "data": data["name"] + " (synthetic)" * data["synthetic"],
+        "data version": f"{data['fingerprint']}, {data['events']:,} events to {data['last_day']}",
+        "data licence": data["licence"],
+        "Clockwise": description.clockwise,
+        **{
+            f"test {name}": number(value) or "undefined"
+            for name, value in description.metrics.items()
+        },
+    }
+    table = Table("", ["fact", "value"], [[name, value] for name, value in facts.items() if value])
+    return (
+        f"# Model card\n\n{table.grid(escape_markdown)}\n\n"
+        "The metrics are this one seed's. The model has learned from the log's training part "
+        "alone, and treats later items as unknown.\n\n"
+        f"```python\nbench.load_model(folder).{_CALLS[description.task]}\n```\n"
+    )

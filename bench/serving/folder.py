@@ -10,8 +10,9 @@ import safetensors.torch
 from torch import Tensor
 
 from bench.errors import InputError, describe
+from bench.records.settings import without_retired
 
-EXPORT_FORMAT = 1
+EXPORT_FORMAT = 2
 _DESCRIPTION, _VOCABULARIES, _WEIGHTS = "model.json", "vocabularies.json", "model.safetensors"
 
 
@@ -23,7 +24,7 @@ class Description:
     settings: dict[str, Any]
     dims: dict[str, Any]
     plugins: dict[str, str]
-    """The identity of the `encoding` or the `backbone`, where that is a user's."""
+    """The identity of the `encoding` or the `backbone`, if that is a user's; empty if unknown."""
     excludes_seen: bool
     label_window: float
     test_start: int | None
@@ -35,6 +36,8 @@ class Description:
     data: dict[str, Any]
     metrics: dict[str, float | None]
     clockwise: str
+    sees_tied_labels: bool = False
+    """Whether an event is shown the labels of its own second, as format 1 allowed."""
 
 
 @dataclass(frozen=True)
@@ -72,8 +75,12 @@ def read_folder(folder: Path) -> tuple[Description, Vocabularies, dict[str, Tens
         raise InputError(f"{folder} has no {_DESCRIPTION}. Give the folder that `export` wrote.")
     try:
         body = json.loads((folder / _DESCRIPTION).read_bytes())
-        if body.pop("format_version") > EXPORT_FORMAT:
+        if (version := body.pop("format_version")) > EXPORT_FORMAT:
             raise InputError(f"{folder} was written by a newer Clockwise. Upgrade this one.")
+        if version == 1:
+            body["settings"], retired = without_retired(body["settings"])
+            body["sees_tied_labels"] = "tied_labels" in dict(retired)
+            body["plugins"] = dict.fromkeys(body["plugins"], "")  # its hashes compare with none
         files = {name: (folder / name).read_bytes() for name in (_VOCABULARIES, _WEIGHTS)}
         checksums = body.pop("sha256")
         for name, content in files.items():

@@ -10,22 +10,23 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from bench.data.clock import MICRO
+from bench.clock import MICRO
 from bench.data.windows import window_start
 from bench.errors import InputError
-from bench.experiment.training import TASK_CLASSES, architecture
-from bench.model.backbone import BACKBONES
-from bench.model.encoding import Encoding
-from bench.model.registry import ENCODINGS
-from bench.model.tokens import Dims
+from bench.nn.encoding import Encoding
+from bench.nn.tokens import Dims
+from bench.plugins.encodings import ENCODINGS
 from bench.plugins.identity import code_of
 from bench.plugins.loading import load_plugins
+from bench.records.settings import Settings
+from bench.runner.origins import TASK_CLASSES
+from bench.runner.training import architecture
 from bench.serving.folder import Description, Vocabularies, damaged, read_folder
 from bench.serving.network import Network
 from bench.serving.request import Content, History, Reader
-from bench.store.settings import Settings
-from bench.tasks.engagement import count_features
-from bench.tasks.next_item import NextItemModel
+from bench.tasks.backbones import BACKBONES
+from bench.tasks.engagement.task import count_features
+from bench.tasks.next_item.task import NextItemModel
 from bench.tasks.task import TrainingFacts
 from bench.terminal import say
 
@@ -62,10 +63,7 @@ def _require_plugins(description: Description, folder: Path) -> None:
                 f"{folder} needs the {kind} {name!r}, which is a plug-in. Pass its file, as in "
                 "load_model(folder, plugins=['mine.py'])."
             )
-        if (
-            code_of(registry, name, description.options.values()).identity
-            != description.plugins[kind]
-        ):
+        if description.plugins[kind] not in ("", code_of(registry, name).identity):
             say(f"The code of {name} differs from that which trained {folder}.")
 
 
@@ -161,10 +159,10 @@ class ExportedModel:
 
     def _start(self, past: History) -> int:
         """Where the benchmark's window for this request would begin."""
-        description, ahead = self._description, self._task.ahead
+        description, ahead = self._description, self._task.steps_ahead
         target, seconds = len(past.order), past.micros // MICRO
         if description.test_start is None:  # leave-one-out tests the last page
-            is_paged = not ahead and self._settings.tied_labels == "hidden"
+            is_paged = self._task.shows_labels and not description.sees_tied_labels
             first = int(seconds.searchsorted(seconds[-1])) if is_paged else target
         elif seconds[-1] >= description.test_start:
             first = int(seconds.searchsorted(description.test_start))
@@ -186,7 +184,7 @@ class ExportedModel:
         visible = np.arange(size + 1)
         if window := round(self._description.label_window * MICRO):
             visible = past.micros.searchsorted(past.micros - window)
-        elif self._settings.tied_labels == "hidden":
+        elif not self._description.sees_tied_labels:
             visible = past.micros.searchsorted(past.micros - past.micros % MICRO)
         labels = np.zeros((size + 1, self._rates.shape[1]), np.float32)
         labels[: visible[-1]] = self._reader.labels(frame, past.order[: visible[-1]])

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bench.model.tokens import Tokens
+from bench.nn.tokens import Tokens
 from bench.tasks.batch import Batch
-from bench.tasks.next_item import NextItemModel
+from bench.tasks.next_item.task import NextItemModel
 from bench.tasks.task import Model
 
 _NO_EVENTS = np.zeros(0, np.int64)

@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import pandas as pd
 
-from bench.data.clock import MICRO
+from bench.clock import MICRO
 from bench.data.features import Feature, Scaling, scaled
 from bench.errors import InputError, describe
 from bench.serving.folder import Description, Vocabularies

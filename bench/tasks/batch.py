@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bench.data.clock import clock_features
+from bench.clock import clock_features
 from bench.data.split import Split
 from bench.data.windows import Windows
-from bench.model.timestamps import is_captured
-from bench.model.tokens import Tokens
+from bench.nn.timestamps import is_captured
+from bench.nn.tokens import Tokens
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Batch:
 def make_batch(
     split: Split,
     windows: Windows,
-    ahead: int,
+    steps_ahead: int,
     request_time: bool,
     device: torch.device,
     counted: np.ndarray | None = None,
@@ -56,8 +56,8 @@ def make_batch(
     """Padding repeats a window's last event, so that it holds nothing from the future."""
     log = split.log
     length = int(windows.length.max())
-    steps = np.arange(length + ahead)
-    events = windows.start[:, None] + np.minimum(steps, windows.length[:, None] + ahead - 1)
+    steps = np.arange(length + steps_ahead)
+    events = windows.start[:, None] + np.minimum(steps, windows.length[:, None] + steps_ahead - 1)
     item, time, fraction = split.item(events), log.time[events], log.fraction(events)
     offset = 0 if log.utc_offset is None else log.utc_offset[events]
     clock = clock_features(time, offset, *split.span)
@@ -65,8 +65,8 @@ def make_batch(
     scored = (steps[:length] >= windows.context[:, None]) & (
         steps[:length] < windows.length[:, None]
     )
-    if ahead:
-        scored &= item[:, ahead:] > 0
+    if steps_ahead:
+        scored &= item[:, steps_ahead:] > 0
 
     def tensor(array: np.ndarray) -> Tensor:
         made = torch.from_numpy(np.ascontiguousarray(array))
@@ -83,7 +83,7 @@ def make_batch(
         features=tensor(split.features(events[:, :length])),
         fraction=tensor(fraction[:, :length]),
     )
-    if ahead and request_time:
+    if steps_ahead and request_time:
         # The request's time is known when serving; all else about it would give the answer away.
         query = replace(
             key,
@@ -92,15 +92,15 @@ def make_batch(
             fraction=tensor(fraction[:, 1:]),
             one_ahead=True,
         )
-    visible = None if ahead else _visible(split, windows, events)
+    visible = _visible(split, windows, events)
     return Batch(
         item=key.item,
         labels=tensor(log.labels[events[:, :length]].astype(np.float32)),
         query=query,
         key=key,
         scored=tensor(np.flatnonzero(scored)),
-        target_item=tensor(item[:, ahead:][scored]),
-        events=events[:, ahead:][scored],
+        target_item=tensor(item[:, steps_ahead:][scored]),
+        events=events[:, steps_ahead:][scored],
         counted=None if counted is None else tensor(counted[events[:, :length]]),
         visible=None if visible is None else tensor(visible),
     )

@@ -11,8 +11,8 @@ import numpy as np
 from bench.data.item_rates import FOLDS, item_rates
 from bench.data.split import Split
 from bench.errors import InputError, unknown
-from bench.plugins.registry import ROWS, Registry
-from bench.tasks.catalogue import TASKS
+from bench.plugins.registry import Registry
+from bench.tasks.metric import TASKS
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +98,8 @@ class Rival(ABC):
         which column i is item i + 1."""
 
 
-RIVALS: Registry[type[Rival]] = Registry("rival", "rivals", namespace=ROWS)
+_BUILT_IN = ["bench.tasks.engagement.rivals", "bench.tasks.next_item.rivals"]
+RIVALS: Registry[type[Rival]] = Registry("rival", "rivals", _BUILT_IN)
 
 RivalClass = TypeVar("RivalClass", bound=type[Rival])
 

@@ -8,16 +8,15 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from torch import Tensor, nn
 
-from bench.data.clock import DAY, HOUR, MINUTE
+from bench.clock import DAY, HOUR, MINUTE
 from bench.data.events import USER_BUCKETS
 from bench.data.item_rates import overall_rates
 from bench.data.split import PARTS, Part, Split
-from bench.model.attention import Attention
-from bench.model.backbone import Architecture, Backbone
-from bench.model.encoding import Encoding
+from bench.nn.attention import Attention
+from bench.nn.backbone import Architecture, Backbone
+from bench.nn.encoding import Encoding
 from bench.tasks.batch import Batch
-from bench.tasks.catalogue import TASKS
-from bench.tasks.metrics import Measure, Metric, metric_named
+from bench.tasks.metric import TASKS, Measure, Metric, metric_named
 from bench.tasks.rival import Events, Rival
 
 # Each slice's name and its inclusive upper bound.
@@ -85,12 +84,19 @@ class Model(nn.Module, ABC):
 
 class Task(ABC):
     name: ClassVar[str]
-    ahead: ClassVar[int]
+    steps_ahead: ClassVar[int]
     """0 where a step predicts its own event, 1 where it predicts the next."""
+    shows_labels: ClassVar[bool]
+    """Whether a model is given the labels of the history, and pools them in a last pass."""
     plain_model: ClassVar[type[Model]]
 
     def __init__(self, split: Split) -> None:
         self.split = split
+
+    @classmethod
+    def hiding(cls, split: Split) -> Split:
+        """The split, without what a prediction of this task could not yet know."""
+        return split
 
     @property
     def metrics(self) -> list[Metric]:

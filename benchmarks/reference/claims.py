@@ -2,7 +2,7 @@
 
 from statistics import fmean
 
-from bench.analysis.comparison import compare
+from bench.results.comparison import compare
 from benchmarks.reference.cases import (
     FORGETTING,
     HIDDEN,

@@ -1,10 +1,10 @@
 """The tests that were declared in advance, and the tables that give their results."""
 
-from bench.analysis.comparison import Comparison, judge
 from bench.errors import InputError
 from bench.grouping import grouped
-from bench.report.leaderboard import p_value_text
-from bench.tasks.metrics import as_loss
+from bench.results.comparison import Comparison, judge
+from bench.results.render.leaderboards import p_value_text
+from bench.tasks.metric import as_loss
 from benchmarks.reference.cases import TUNED, Case
 from benchmarks.reference.declaration import SEEDS, TESTS, DeclaredTest
 from benchmarks.reference.evidence import MAKE, RIVAL_COLUMN, Evidence, change_text, grid, quoted

@@ -6,15 +6,14 @@ from collections.abc import Hashable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-from bench.analysis.ablation import Ablation
-from bench.analysis.comparison import Comparison, compare, judge
-from bench.analysis.controls import headrooms
-from bench.analysis.leaderboard import Leaderboard
-from bench.analysis.rows import Row
-from bench.analysis.tables import Tables
 from bench.errors import InputError
-from bench.report.table import Table, verdict_mark
-from bench.store.store import Store
+from bench.records.store import Store
+from bench.results.ablation import Ablation
+from bench.results.comparison import Comparison, compare, judge
+from bench.results.leaderboard import Leaderboard, headrooms
+from bench.results.render.table import Table, verdict_mark
+from bench.results.rows import Row
+from bench.results.tables import Tables
 from benchmarks.reference import declaration
 from benchmarks.reference.cases import Case
 

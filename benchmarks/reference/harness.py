@@ -1,8 +1,8 @@
 """The tables about the harness itself: its calibration, its statistics and its encodings."""
 
-from bench.analysis.leaderboard import Leaderboard
 from bench.grouping import grouped
-from bench.report.capacity_table import capacity_table
+from bench.results.leaderboard import Leaderboard
+from bench.tools.capacity import capacity_table
 from benchmarks.reference.evidence import Evidence, grid
 from benchmarks.reference.plan import BEAUTY, MOVIES
 
@@ -67,7 +67,7 @@ def coverage(evidence: Evidence) -> str:
 
 
 def capacity(evidence: Evidence) -> str:
-    return capacity_table(evidence.tables.capacities).grid()
+    return capacity_table(evidence.tables.store.findings("capacity")).grid()
 
 
 def coin_tosses(evidence: Evidence) -> str:

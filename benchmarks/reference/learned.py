@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from bench.analysis.probe import probe
-from bench.analysis.rows import Row
-from bench.data.clock import DAY
+from bench.clock import DAY
+from bench.results.rows import Row
+from bench.tools.probe.measure import probe
 from benchmarks.reference.cases import PROBED
 from benchmarks.reference.evidence import Evidence, grid
 from benchmarks.reference.plan import ROPE, SIREN

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from bench.analysis.controls import headrooms
-from bench.report.pictures import Picture
-from bench.report.plots import picture
-from bench.tasks.metrics import as_loss
+from bench.results.leaderboard import headrooms
+from bench.results.render.plots import Picture
+from bench.tasks.metric import as_loss
 from benchmarks.reference.cases import TUNED, Case
 from benchmarks.reference.evidence import Evidence
 from benchmarks.reference.plan import ROPE, TIME_AWARE
@@ -47,7 +46,6 @@ def overview(evidence: Evidence) -> Picture:
     return Picture("overview", repr(panels), lambda: _draw(panels))
 
 
-@picture
 def _draw(panels: dict[str, list[Gain]]) -> Figure:
     figure = Figure(figsize=(10, 2.8))
     all_axes = figure.subplots(1, len(panels), sharey=True)

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from bench.analysis.tables import Tables
-from bench.store.records import Record, RequestRecord, RunRecord
-from bench.store.serialisation import to_json
-from bench.store.setup import SetUp
+from bench.records.records import Record, RequestRecord, RunRecord
+from bench.records.serialisation import to_json
+from bench.records.setup import SetUp
+from bench.results.tables import Tables
 from benchmarks.reference.cases import PROBED
 from benchmarks.reference.declaration import TASK_OF_LOG
 from benchmarks.reference.plan import SIREN

@@ -1,7 +1,7 @@
 """The tables that ask where a gain comes from: headroom, rivals, placebos, backbone and tuning."""
 
-from bench.analysis.comparison import Comparison, compare
 from bench.defaults import CONTROL_ENCODING
+from bench.results.comparison import Comparison, compare
 from benchmarks.reference.cases import LARGER, NEXT_ALBUM, NEXT_FILM, TUNED, UNTUNED, Case
 from benchmarks.reference.evidence import (
     HEADROOM_COLUMN,

@@ -3,14 +3,18 @@
 import json
 
 from bench.grouping import grouped
-from bench.report.kernel_tables import KernelRow, kernel_rows
+from bench.tools.kernels.show import KernelRow, kernel_rows
 from benchmarks.reference.cases import UNTUNED
 from benchmarks.reference.evidence import Evidence, grid
 from benchmarks.reference.plan import ROPE, SIREN
 
 
 def _timings(evidence: Evidence, benchmark: str) -> list[KernelRow]:
-    return [row for row in kernel_rows(evidence.tables.kernels) if row["benchmark"] == benchmark]
+    return [
+        row
+        for row in kernel_rows(evidence.tables.store.findings("kernels"))
+        if row["benchmark"] == benchmark
+    ]
 
 
 def rotation(evidence: Evidence) -> str:
@@ -99,16 +103,6 @@ def sweeps(evidence: Evidence) -> str:
         ["`added`", f"an empty folder: {empty}", f"among {results} results: {full}", ""],
     ]
     return grid(["benchmark", "reference", "measured", "same metrics"], rows)
-
-
-def training(evidence: Evidence) -> str:
-    pattern = r"(.+): (\S+)x as fast as \w+; strong costs (\S+)x plain"
-    avx512 = evidence.printed("training.txt", pattern)
-    avx2 = {what: ratios for what, *ratios in evidence.printed("training-avx2.txt", pattern)}
-    rows = [[what, *ratios, *avx2[what]] for what, *ratios in avx512]
-    titles = ("speed-up", "`strong`'s time over `plain`'s")
-    columns = [f"{title}, {cpu}" for cpu in ("AVX-512", "AVX2") for title in titles]
-    return grid(["task, encoding", *columns], rows)
 
 
 def long_windows(evidence: Evidence) -> str:

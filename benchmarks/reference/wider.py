@@ -1,6 +1,6 @@
 """The tables that go beyond the declared tests: more encodings, and more logs."""
 
-from bench.analysis.comparison import judge
+from bench.results.comparison import judge
 from benchmarks.reference.cases import EVERY_ENCODING, RATINGS, Case
 from benchmarks.reference.evidence import (
     HEADROOM_COLUMN,

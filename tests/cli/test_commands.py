@@ -33,10 +33,10 @@ from tests.logs import ROOT, SMALL, readme_example
         ("ablate", "Name a study"),
         ("run --set epoch=3", "'epochs'"),
         ("run --set epochs", "KEY=VALUE"),
-        ("run --set epochs=1.5", "whole number"),
-        ("run --set lr=nan", "must be a number"),
-        ("run --set lr=-1", "above 0"),
-        ("run --set split=random", "time, leave-one-out"),
+        ("run --set epochs=1.5", "epochs is '1.5', but must be a valid integer"),
+        ("run --set lr=nan", "must be a finite number"),
+        ("run --set lr=-1", "greater than 0"),
+        ("run --set split=random", "'time', 'leave-one-out'"),
         ("run --set d_model=50 --set heads=3", "d_model=50 does not divide into heads=3"),
         ("run --set siren-rope.omega=3", "'omega0'"),
         ("run --set rope.scaling=cubic", "linear, ntk or yarn"),
@@ -79,7 +79,7 @@ def test_light_commands_skip_heavy_imports(command, absent):
 
 
 def test_a_worker_needs_only_torch_and_numpy():
-    code = "import sys, bench.experiment.job as j; j.ENCODINGS.names(); print(*sys.modules)"
+    code = "import sys, bench.runner.job; bench.encoding_class('rope'); print(*sys.modules)"
     done = subprocess.run(
         [sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True, check=True
     )

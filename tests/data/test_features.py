@@ -10,7 +10,7 @@ from bench.data.placebo import with_placebo
 from bench.data.split import Split
 from bench.data.windows import Windows
 from bench.tasks.batch import make_batch
-from bench.tasks.engagement import Engagement
+from bench.tasks.engagement.task import Engagement
 from bench.tasks.rival import RIVALS
 from tests.logs import SMALL, START, event_frame, read
 
@@ -139,12 +139,3 @@ def test_shuffled_gaps_keep_their_fractions():
     split = Split.of(rapid_log())
     true, fake = (np.diff(each.log.ticks[:12]) for each in (split, with_placebo(split, "gaps")))
     assert sorted(true) == sorted(fake) and (true != fake).any()
-
-
-def test_a_recipe_from_before_fractions_were_kept_still_runs(cli, quickly, tmp_path):
-    frame = event_frame()
-    frame.assign(time=frame.time + 0.5).to_csv(tmp_path / "log.csv", index=False)
-    whole = read(tmp_path / "log.csv", fractions="drop").fingerprint
-    assert whole == read(frame).fingerprint
-    (tmp_path / "old.toml").write_text(f'datasets = "log.csv"\nfingerprint = "{whole}"')
-    assert cli("run", "--config", "old.toml", "--encodings", "rope", "--dry-run").status == 0

@@ -1,10 +1,10 @@
 import numpy as np
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
-from bench.data.events import EventLog, ranges
+from bench.data.events import EventLog
 from bench.data.split import PARTS, Split
 from bench.data.windows import evaluation_windows, shuffled_batches, training_windows
+from bench.grouping import ranges
 
 
 @st.composite

@@ -1,18 +1,16 @@
-"""A plug-in's identity changes whenever the code that it would run does, and only then."""
+"""A plug-in's identity changes whenever the code in its files does."""
 
 import importlib
 import sys
 
 import pytest
 
+import bench
 from bench import check_encoding
-from bench.model.backbone import BACKBONES
-from bench.model.registry import ENCODINGS
+from bench.plugins.encodings import ENCODINGS
 from bench.plugins.identity import code_of
 from bench.plugins.loading import load_plugins
-from bench.store.former_code import released_codes
-from bench.tasks.rival import RIVALS
-from tests.logs import readme_example
+from tests.logs import event_frame, readme_example
 
 EXAMPLE = readme_example("Add an encoding")
 WRAPPER = """
@@ -25,35 +23,19 @@ class Wrapper(bench.Encoding):
         super().__init__(dims)
         self.inner = {inner}
 """
-CELL = '''
-from bench import Encoding, register_encoding
-
-def penalty(distance):
-    return RATE * distance
-
-@register_encoding("typed-in")
-class TypedIn(Encoding):
-    """Words."""
-
-    def __init__(self, dims):
-        super().__init__(dims)
-
-    def bias(self, query, key):
-        return penalty(query.distance(key))
-'''
 
 
 @pytest.fixture
 def identity(tmp_path):
     """Writes these files, loads those that register something, and gives one's identity."""
 
-    def of(name, options=(), **files):
+    def of(name, **files):
         for stem, text in files.items():
             path = tmp_path / f"{stem.replace('__', '/')}.py"
             path.parent.mkdir(exist_ok=True)
             path.write_text(text)
         load_plugins(tmp_path / f"{s}.py" for s, text in files.items() if "register_" in text)
-        return code_of(ENCODINGS, name, options).identity
+        return code_of(ENCODINGS, name).identity
 
     return of
 
@@ -65,15 +47,9 @@ def identity(tmp_path):
         ("Each head learns", "Every head learns"),
         ("-> torch.Tensor:\n", '-> torch.Tensor:\n        """A new docstring."""\n'),
         ("(min=0)", "(\n            min=0,\n        )"),
-        ('time."""\n', 'time."""\n    paper = "ours"\n'),
-        ("import Dims,", "import DAY, Dims,"),
-        (
-            "\n\n@reg",
-            '\n\n@register_encoding("other")\nclass Other(Encoding):\n    a = 1\n\n\n@reg',
-        ),
     ],
 )
-def test_prose_layout_and_other_definitions_are_no_part_of_it(identity, old, new):
+def test_comments_docstrings_and_layout_are_no_part_of_it(identity, old, new):
     assert old in EXAMPLE
     edited = EXAMPLE.replace(old, new)
     assert identity("recency-bias", mine=EXAMPLE) == identity("recency-bias", mine=edited)
@@ -103,19 +79,19 @@ def test_whatever_it_reaches_is_part_of_it(identity, start, use, files):
 
 
 @pytest.mark.parametrize(
-    ("before", "inner", "options"),
+    ("before", "inner"),
     [
-        ("", "bench.create_encoding('recency-bias', dims)", ()),
-        ("NAME = 'recency-bias'", "bench.create_encoding(NAME, dims)", ()),
-        ("from bench import encoding_class as find", "find('recency-bias')(dims)", ()),
-        ("", "bench.create_encoding(inner, dims)", ("recency-bias",)),
+        ("", "bench.create_encoding('recency-bias', dims)"),
+        ("NAME = 'recency-bias'", "bench.create_encoding(NAME, dims)"),
+        ("from bench import encoding_class as find", "find('recency-bias')(dims)"),
+        ("", "bench.create_encoding(inner, dims)"),
     ],
 )
-def test_a_wrapped_encoding_is_part_of_it_and_is_sent_first(identity, before, inner, options):
+def test_a_wrapped_encoding_is_part_of_it_and_is_sent_first(identity, before, inner):
     outer = WRAPPER.format(before=before, inner=inner)
-    usual = identity("wrapper", options, inner=EXAMPLE, outer=outer)
-    assert identity("wrapper", options, inner=EXAMPLE.replace("0.1", "0.3"), outer=outer) != usual
-    modules = code_of(ENCODINGS, "wrapper", options).modules
+    usual = identity("wrapper", inner=EXAMPLE, outer=outer)
+    assert identity("wrapper", inner=EXAMPLE.replace("0.1", "0.3"), outer=outer) != usual
+    modules = code_of(ENCODINGS, "wrapper").modules
     own = [module.file[-8:] for module in modules if not module.is_built_in]
     assert own == ["inner.py", "outer.py"]
 
@@ -132,24 +108,6 @@ def test_a_reloaded_module_counts_as_edited(tmp_path, monkeypatch):
     del sys.modules["reloaded"]
 
 
-def test_a_notebooks_class_changes_with_its_helpers_and_their_constants():
-    def identity_of(cell, rate):
-        exec(cell, {"__name__": "notebook", "RATE": rate})
-        code = code_of(ENCODINGS, "typed-in")
-        assert not code.portable
-        return code.identity
-
-    usual = identity_of(CELL, 1)
-    assert identity_of(CELL.replace("Words", "Other words"), 1) == usual
-    assert usual not in (identity_of(CELL, 2), identity_of(CELL.replace("RATE *", "RATE +"), 1))
-
-
-def test_every_released_identity_belongs_to_a_built_in_plug_in():
-    registries = (ENCODINGS, BACKBONES, RIVALS)
-    known = {code_of(each, name).identity for each in registries for name in each.names()}
-    assert set(released_codes()) <= known, "see the head of suite/released.toml"
-
-
 def test_the_tutorials_encoding_is_sound(tmp_path):
     (tmp_path / "shift.py").write_text(
         readme_example("Adding an encoding", "docs/adding-an-encoding.md")
@@ -158,3 +116,33 @@ def test_the_tutorials_encoding_is_sound(tmp_path):
     report = check_encoding("shift-rope", hours=17)
     assert report, report
     assert report.facts["uses time"] and report.facts["keeps fused attention"]
+
+
+CELL = """
+import dataclasses, numpy as np, torch
+from bench import Encoding, register_encoding
+
+@dataclasses.dataclass
+class Config:
+    rate: float
+
+RATES, CONFIG, RATE = np.zeros(1), Config(0.0), 0.0
+
+@register_encoding("typed-in")
+class TypedIn(Encoding):
+    def bias(self, query, key):
+        return -(RATES[0].item() + CONFIG.rate + RATE) * query.distance(key)[:, None].float()
+"""
+
+
+@pytest.mark.parametrize("change", ["RATES[0] = 2", "CONFIG.rate = 2", "RATE = 2"])
+def test_a_notebooks_class_never_gets_a_stale_result(tmp_path, quickly, change):
+    def result():
+        options = {"out": tmp_path, "rivals": [], "settings": {"epochs": 1}}
+        return bench.run(event_frame(), "typed-in", "engagement", **options)["mean"][0]
+
+    notebook = {"__name__": "__main__"}
+    exec(CELL, notebook)
+    before = result()
+    exec(change, notebook)
+    assert result() != before

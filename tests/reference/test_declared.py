@@ -7,16 +7,16 @@ import numpy as np
 import pytest
 from scipy.stats import ttest_rel
 
-from bench.analysis.statistics import ALPHA
 from bench.errors import InputError
-from bench.store.records import RequestRecord
-from bench.store.store import Store
+from bench.records.records import RequestRecord
+from bench.records.store import Store
+from bench.results.statistics import ALPHA
 from benchmarks.reference import ROOT
 from benchmarks.reference.cases import TUNED
 from benchmarks.reference.declaration import SEEDS
 from benchmarks.reference.declared import results
 from benchmarks.reference.evidence import Evidence
-from tests.records import listing_of, made_up_record
+from tests.made_up import listing_of, made_up_record
 
 ENCODINGS = ("rope", "siren-rope", "fade-rope")
 

@@ -4,11 +4,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from bench.analysis.comparison import compare
-from bench.analysis.tables import Tables
 from bench.data.dataset import DATASETS
-from bench.store.serialisation import from_json, to_json
-from bench.workflow.resolve import resolve
+from bench.records.serialisation import from_json, to_json
+from bench.results.comparison import compare
+from bench.results.tables import Tables
+from bench.runner.resolve import resolve
 from benchmarks.reference import ROOT
 from benchmarks.reference.declaration import TRIALS
 from benchmarks.reference.evidence import changes
@@ -16,7 +16,7 @@ from benchmarks.reference.making import make, parse
 from benchmarks.reference.plan import PIECES
 from benchmarks.reference.shrink import shrink, shrunk
 from tests.logs import SMALL
-from tests.records import MemoryStore, add_table, board_of, finals_in, made_up_record
+from tests.made_up import MemoryStore, add_table, board_of, finals_in, made_up_record
 
 
 @pytest.mark.parametrize("piece", PIECES)

@@ -7,13 +7,8 @@ from dataclasses import replace
 import pandas as pd
 import pytest
 
-from bench.data.dataset import DATASETS
-from bench.data.load import load as real_load
-from bench.data.options import ReadOptions
-from bench.report.files import write_tables
-from bench.workflow.config_file import read_config
-from bench.workflow.plan import adapted, plan
-from bench.workflow.resolve import resolve
+from bench.pipeline import TOOLS
+from bench.results.render.files import write_tables
 from benchmarks.reference import REFERENCE, ROOT
 from benchmarks.reference.evidence import RIVAL_COLUMN, Evidence
 from benchmarks.reference.overview import overview
@@ -52,36 +47,13 @@ def test_prose_quotes_no_figure_that_the_tables_lack():
 
 
 def test_the_folders_own_tables_are_those_of_its_records(evidence, tmp_path):
-    write_tables(evidence.tables, tmp_path)
+    write_tables(evidence.tables, [tool(evidence.tables) for tool in TOOLS], tmp_path)
     for made in tmp_path.rglob("*.*"):
         committed = REFERENCE / made.relative_to(tmp_path)
         if made.suffix == ".csv":
             pd.testing.assert_frame_equal(pd.read_csv(committed), pd.read_csv(made))
         else:
             assert committed.read_bytes() == made.read_bytes(), made.name
-
-
-def test_every_recipe_has_nothing_left_to_do(evidence, log_file, monkeypatch):
-    """The real data is not here, so a generated log stands in under each table's fingerprint."""
-    store = evidence.tables.store
-    versions = {}
-    for setup in evidence.tables.names:
-        versions[setup.data.name, setup.reading] = setup.data
-
-    def load(name, options, _):
-        reading = tuple(
-            sorted((k, v) for k, v in vars(options).items() if v != getattr(ReadOptions, k))
-        )
-        version, data = versions[name, reading], real_load(log_file, ReadOptions())
-        vars(data.log)["fingerprint"] = version.fingerprint
-        return replace(data, name=name, dataset=DATASETS.get(name))
-
-    monkeypatch.setattr("bench.workflow.resolve.load", load)
-    recipes = sorted(REFERENCE.glob("recipes/*.toml"))
-    assert len(recipes) == len(evidence.tables.leaderboards) + len(evidence.tables.ablations)
-    for recipe in recipes:
-        planned = plan(adapted(resolve(read_config(recipe)), store), store)
-        assert planned.finals and not planned.finals_left and not planned.trials_left, recipe.name
 
 
 def test_the_folder_is_small_and_whole(evidence):

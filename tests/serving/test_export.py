@@ -1,7 +1,9 @@
+import errno
 import json
 import os
 import shutil
 import sys
+from pathlib import Path
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
@@ -12,8 +14,8 @@ import pytest
 import bench
 from bench import InputError
 from bench.cli.main import main
-from bench.experiment.training import Trainer
-from bench.report.tracking.store import QUIET
+from bench.results.tracking.store import QUIET
+from bench.runner.training import Trainer
 from tests.logs import SMALL, START, event_frame, readme_example
 from tests.servers import free_port, listening, started, wait_until
 
@@ -58,7 +60,7 @@ def export(folder, frame, task, encoding, *options):
     [
         ("fade-rope", True, ["backbone=strong"]),
         ("siren-rope", False, ["backbone=plain", "split=leave-one-out"]),
-        ("siren-rope-features", True, ["backbone=hstu", "tied_labels=visible"]),
+        ("siren-rope-features", True, ["backbone=hstu"]),
         (
             "siren-rope-category",
             False,
@@ -206,3 +208,32 @@ def test_the_documented_way_from_a_log_to_a_served_request(cli, tmp_path):
         with pytest.raises(HTTPError, match="400") as refusal:
             urlopen(Request(address, body, {"Content-Type": "application/json"}))
         assert b"no 'history'" in refusal.value.read()
+
+
+@pytest.mark.parametrize("place", ["link", "dangling link", "working folder"])
+def test_an_empty_folder_is_filled_however_it_is_reached(
+    cli, log_file, tmp_path, monkeypatch, place
+):
+    real, to = tmp_path / "real", tmp_path / "link"
+    to.symlink_to(real, target_is_directory=True)
+    if place != "dangling link":
+        real.mkdir()
+    if place == "working folder":
+        monkeypatch.chdir(real)
+        to = Path()
+    grid = ("--datasets", log_file, "--tasks", "engagement", "--encodings", "rope", *SMALL)
+    assert cli("export", *grid, "--to", to).status == 0
+    assert bench.load_model(to).task == "engagement"
+    assert not list(real.glob(".*"))
+
+
+def test_a_failure_to_write_is_no_success(cli, log_file, tmp_path, monkeypatch):
+    def disk_full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr("bench.serving.export.write_folder", disk_full)
+    (tmp_path / "empty").mkdir()
+    grid = ("--datasets", log_file, "--tasks", "engagement", "--encodings", "rope", *SMALL)
+    ended = cli("export", *grid, "--to", "empty")
+    assert (ended.status, "the disk is full" in ended.err) == (1, True)
+    assert not list((tmp_path / "empty").iterdir())

@@ -8,7 +8,7 @@ import torch
 
 from bench import InputError, Tokens, create_encoding
 from bench.defaults import CORE_ENCODINGS
-from bench.model.registry import ENCODINGS
+from bench.plugins.encodings import ENCODINGS
 from benchmarks.portability import (
     DIMS,
     ROUTES,

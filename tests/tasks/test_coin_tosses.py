@@ -9,12 +9,13 @@ import pandas as pd
 import pytest
 import torch
 
+from bench.data.split import Split
 from bench.data.windows import Windows
-from bench.experiment.origins import origin_tasks
-from bench.experiment.training import Trainer
-from bench.model.backbone import BACKBONES
-from bench.model.registry import ENCODINGS
-from bench.store.settings import Settings
+from bench.plugins.encodings import ENCODINGS
+from bench.records.settings import Settings
+from bench.runner.origins import origin_tasks
+from bench.runner.training import Trainer
+from bench.tasks.backbones import BACKBONES
 from bench.tasks.rival import RIVALS, rivals_for
 from tests.logs import START, read
 
@@ -77,8 +78,9 @@ def test_no_rival_predicts_them(shared, placebo):
 
 
 @pytest.mark.parametrize("backbone", BACKBONES.names())
-def test_with_tied_labels_visible_these_tests_would_fail(backbone):
-    trainer = trainer_for(tosses(True), "alibi", tied_labels="visible", backbone=backbone)
+def test_if_ties_were_not_hidden_these_tests_would_fail(backbone, monkeypatch):
+    monkeypatch.setattr(Split, "hiding_ties", lambda split: split)
+    trainer = trainer_for(tosses(True), "alibi", backbone=backbone)
     assert trained_ne(trainer) < 0.95
     assert rival_ne(trainer.task, "trees") < 0.95
 

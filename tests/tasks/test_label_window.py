@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bench.experiment.origins import origin_tasks
-from bench.store.settings import Settings
+from bench.records.settings import Settings
+from bench.runner.origins import origin_tasks
 from tests.logs import SMALL, START, read
 
 COLUMNS, WINDOW = "view=kind=VIEW,label=kind=LIKE", 600

@@ -8,9 +8,10 @@ import torch
 
 from bench.data.split import Split
 from bench.data.windows import Windows
-from bench.experiment.training import TASK_CLASSES, Trainer
-from bench.model.registry import ENCODINGS
-from bench.store.settings import Settings
+from bench.plugins.encodings import ENCODINGS
+from bench.records.settings import Settings
+from bench.runner.origins import TASK_CLASSES
+from bench.runner.training import Trainer
 from bench.tasks.batch import make_batch
 from tests.logs import event_frame, log_with_feature, read
 
@@ -46,7 +47,7 @@ def outputs(trainer, split, request_time=True, **changed_from):
         vars(changed)[fitted] = getattr(split, fitted)
     with torch.no_grad():
         return trainer.model.eval()(
-            make_batch(changed, WINDOW, trainer.task.ahead, request_time, CPU)
+            make_batch(changed, WINDOW, trainer.task.steps_ahead, request_time, CPU)
         )
 
 

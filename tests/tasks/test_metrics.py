@@ -3,15 +3,15 @@ import math
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from sklearn.metrics import log_loss, ndcg_score, roc_auc_score
 
 from bench.data.split import Split
-from bench.metrics.engagement import auc, normalised_entropy
-from bench.tasks import metrics, softmax
-from bench.tasks.engagement import Engagement
-from bench.tasks.next_item import NextItem
+from bench.tasks.engagement.metrics import auc, normalised_entropy
+from bench.tasks.engagement.task import Engagement
+from bench.tasks.metric import Diverged, metric_named
+from bench.tasks.next_item import softmax
+from bench.tasks.next_item.task import NextItem
 from bench.tasks.rival import RIVALS
 from tests.logs import event_frame, read
 
@@ -52,7 +52,7 @@ def test_influence_is_what_leaving_a_target_out_changes(metric):
 @pytest.mark.parametrize("metric", [normalised_entropy, auc])
 def test_one_class_is_undefined_and_nan_fails(metric):
     assert metric(np.ones(3), np.zeros(3)) is None
-    with pytest.raises(metrics.Diverged):
+    with pytest.raises(Diverged):
         metric(np.array([0, 1]), np.array([0, math.nan]))
 
 
@@ -77,7 +77,7 @@ def test_a_label_with_one_class_is_explained_and_left_out_of_the_mean():
 
 @pytest.mark.parametrize(("items", "excluded"), [(70, True), (15, False)])
 def test_ranks_agree_with_a_loop_and_ndcg_with_scikit_learn(items, excluded, monkeypatch):
-    monkeypatch.setattr("bench.tasks.next_item.rows_per_chunk", lambda *_: 7)
+    monkeypatch.setattr("bench.tasks.next_item.task.rows_per_chunk", lambda *_: 7)
     split = Split.of(read(event_frame(items=items)))
     task = NextItem(split)
     events = task.targets("test")
@@ -93,7 +93,7 @@ def test_ranks_agree_with_a_loop_and_ndcg_with_scikit_learn(items, excluded, mon
         assert ranks[row] == sum(score >= scores[row] @ relevant[row] for score in scores[row])
     measures = task.measure(events, ranks)
     assert measures["ndcg_at_10"].value == pytest.approx(ndcg_score(relevant, scores, k=10))
-    ndcg = metrics.metric_named("ndcg_at_3").measure(ranks)
+    ndcg = metric_named("ndcg_at_3").measure(ranks)
     assert ndcg.value == pytest.approx(ndcg_score(relevant, scores, k=3))
     assert measures["hr_at_10"].value == sum(rank <= 10 for rank in ranks) / len(ranks)
     assert measures["mrr"].value == pytest.approx(sum(1 / rank for rank in ranks) / len(ranks))
@@ -107,7 +107,7 @@ def test_a_constant_ranker_loses_every_tie_and_nan_fails():
         return task.ranks(lambda rows: torch.full((len(events[rows]), 70), score), events, CPU)
 
     assert task.measure(events, ranks(1.0))["hr_at_10"].value == 0
-    with pytest.raises(metrics.Diverged):
+    with pytest.raises(Diverged):
         ranks(math.nan)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bench.data.clock import DAY, MICRO
+from bench.clock import DAY, MICRO
 
 DATE_ORDERS = {"dmy": "day", "mdy": "month", "ymd": "year"}
 

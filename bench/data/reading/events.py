@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bench.data.clock import MICRO
+from bench.clock import MICRO
 from bench.data.options import ReadOptions
 from bench.data.reading.columns import Roles, assign_roles, describe_roles, is_usual
 from bench.data.reading.features import FeatureColumn, read_feature

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bench.data.clock import DAY
+from bench.clock import DAY
 from bench.data.reading.query import as_option, quoted
 
 _SERIAL_DAYS = range(25_569, 73_050)  # 1970 to 2100

@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bench.data.clock import DAY, MICRO
+from bench.clock import DAY, MICRO
 from bench.data.options import ReadOptions
 from bench.data.reading.dates import DATE_ORDERS, parse_dates
 from bench.data.reading.rows import Rows, as_text

@@ -1,1 +1,0 @@
-"""Statistics, conformance checks and the time audit."""

@@ -1,0 +1,212 @@
+"""The commands. Each hands its arguments to the function of the same job in `bench.api`."""
+
+import os
+import sys
+import webbrowser
+from contextlib import redirect_stdout, suppress
+from functools import partial
+from typing import Any
+
+import click
+
+import bench
+from bench.cli.options import EVERY_COMMAND, shared_options
+
+_GRID = ("datasets", "encodings", "rivals", "tasks", "baseline", *EVERY_COMMAND)
+_READING = ("plugin", "columns", "query", "set")
+_dry_run = click.option("--dry-run", is_flag=True, help="List the runs and estimate the time.")
+_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+class _Command(click.Command):
+    """Standard output holds a command's results, and nothing that a plug-in prints."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        given = {name: value for name, value in ctx.params.items() if value not in (None, ())}
+        if not given.get("all"):  # a flag that is left out leaves it to the configuration file
+            given.pop("all", None)
+        ctx.params = given | {"show": partial(click.echo, file=sys.stdout)}
+        with redirect_stdout(sys.stderr):
+            return super().invoke(ctx)
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(version=bench.__version__, prog_name="Clockwise")
+def commands() -> None:
+    """Clockwise compares positional and temporal encodings in sequence recommenders.
+
+    Start with `python -m bench run --all`, then `python -m bench ui`.
+    """
+
+
+commands.command_class = _Command
+
+
+@commands.command()
+@click.option("--all", is_flag=True, help="The whole profile, then advice and the kernel table.")
+@click.option(
+    "--against",
+    metavar="DIR",
+    help="Add the encodings to that folder's tables, in their set-ups. It is only read.",
+)
+@_dry_run
+@shared_options(*_GRID, "trials")
+def run(**given: Any) -> None:
+    """Train and test encodings, and write the leaderboards.
+
+    A list that is left out is the profile's. Finished runs are skipped, and the winners of an
+    earlier `tune` into the same folder are used.
+    """
+    bench.run(**given)
+
+
+@commands.command()
+@click.argument("data", nargs=-1)
+@click.option(
+    "--minutes",
+    type=float,
+    metavar="N",
+    help="Stop training after this long. The same command goes on from there.",
+)
+@_dry_run
+@shared_options(*_GRID, "trials")
+def advise(data: tuple[str, ...] = (), datasets: tuple[str, ...] = (), **given: Any) -> None:
+    """Say which encoding to use on DATA, what it gains, whether that is time, and what it costs.
+
+    It screens the core encodings on validation data, and confirms the leader on test data with
+    --seeds fresh seeds (3 by default).
+    """
+    bench.advise((*data, *datasets), **given)
+
+
+@commands.command()
+@click.option("--to", required=True, metavar="DIR", help="A new folder.")
+@click.option("--onnx", is_flag=True, help="Add model.onnx.")
+@shared_options("datasets", "encodings", "tasks", "out", "profile", "device", *_READING)
+def export(**given: Any) -> None:
+    """Train one model, and write it to a folder that stands alone.
+
+    It uses the winner of an earlier `tune` into --out, if there is one.
+    """
+    bench.export(**given)
+
+
+@commands.command()
+@click.option("--all", is_flag=True, help="The whole profile.")
+@_dry_run
+@shared_options(*_GRID, "trials")
+def tune(**given: Any) -> None:
+    """Tune each encoding on validation data, with equal budgets."""
+    bench.tune(**given)
+
+
+@commands.command()
+@click.argument("study", required=False)
+@_dry_run
+@shared_options(*_GRID)
+def ablate(**given: Any) -> None:
+    """Run an ablation: one that `list` names, your own TOML file, or a recipe's."""
+    bench.ablate(**given)
+
+
+@commands.command()
+@shared_options("datasets", "encodings", "tasks", "out", "plugin")
+def probe(**given: Any) -> None:
+    """Show what trained encodings have learned about time.
+
+    Without --encodings, it probes the runs in the output folder that have a gate λ.
+    """
+    bench.probe(**given)
+
+
+@commands.command()
+@shared_options("encodings", "out", "plugin", "set")
+def capacity(**given: Any) -> None:
+    """Show which shapes of time each encoding's attention score can take."""
+    bench.capacity(**given)
+
+
+@commands.command()
+@click.option("--only", multiple=True, metavar="TABLE", help="rotation, attention or step.")
+@click.option("--short", is_flag=True, help="The few quick timings that `run --all` takes.")
+@click.option("--rounds", type=click.IntRange(1), metavar="N", help="Time each at least N times.")
+@shared_options("encodings", "tasks", "out", "device", "plugin", "set")
+def kernels(**given: Any) -> None:
+    """Time the rotation, an attention layer and a whole step.
+
+    `--set precision=bfloat16` and `--set threads=N` apply.
+    """
+    bench.kernels(**given)
+
+
+@commands.command()
+@click.argument("encodings", metavar="ENCODING...", nargs=-1)
+@click.option("--all", is_flag=True, help="Check every encoding.")
+@click.option("--markdown", is_flag=True, help="Print one table of formulas, sources and facts.")
+@shared_options("profile", "plugin", "set")
+def check(**given: Any) -> int:
+    """Prove an encoding sound, or name what is broken and how to mend it."""
+    return int(not all(bench.check(**given)))
+
+
+@commands.command()
+@click.argument("source", metavar="NAME_OR_PATH")
+@_json
+@shared_options("out", *_READING)
+def data(**given: Any) -> None:
+    """Fetch or read a data set, and audit what its clock can show.
+
+    The audit's plots go into the output folder, unless --json is given without --out.
+    """
+    bench.audit(**given)
+
+
+@commands.command("list")
+@_json
+@shared_options("plugin")
+def list_everything(**given: Any) -> None:
+    """Show the encodings, data sets, backbones, metrics, rivals, tasks, studies and profiles."""
+    bench.on_offer(**given)
+
+
+@commands.command()
+@click.argument("others", metavar="[FOLDER]...", nargs=-1)
+@click.option("--compare", metavar="A,B", help="Show two versions of a data set side by side.")
+@click.option("--wait", is_flag=True, help="Wait until MLflow has every result.")
+@shared_options("out", "baseline")
+def report(**given: Any) -> None:
+    """Rebuild every table, plot and recipe from the records, and bring MLflow up to date.
+
+    The records of any FOLDERs, perhaps from other machines, are first merged into --out.
+    """
+    bench.report(**given)
+
+
+@commands.command()
+@click.option("--to", required=True, metavar="DIR", help="Where the files go.")
+@click.option("--setup", metavar="NAME", help="Only the tables of this set-up.")
+@click.option("--show", "headings", multiple=True, metavar="A,B", help="Columns, by heading.")
+@click.option("--figures", metavar="FORM", help="pdf (the default) or svg.")
+@shared_options("datasets", "encodings", "tasks", "out", "baseline")
+def paper(**given: Any) -> None:
+    """Write leaderboards as LaTeX tables and vector figures. The output folder is only read.
+
+    --encodings chooses the rows, rivals among them.
+    """
+    bench.paper(**given)
+
+
+@commands.command()
+@click.option("--port", type=click.IntRange(1, 65535), metavar="N", help="Default: 5000.")
+@shared_options("out")
+def ui(**given: Any) -> int:
+    """Serve MLflow's UI on loopback, with a link to each leaderboard."""
+    has_screen = sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys()
+    with bench.ui(**given) as served:
+        for title, link in served.links:
+            given["show"](f"{title}\n  {link}")
+        if served.links and sys.stderr.isatty() and has_screen:
+            webbrowser.open(served.links[0][1])
+        with suppress(KeyboardInterrupt):
+            return served.stay()
+    return 0

@@ -1,1 +1,0 @@
-"""Settings, training, run records, executors, tuning and kernel timings."""

@@ -1,1 +1,0 @@
-"""Throughput tables. `runner` starts pytest-benchmark on `suite`, which times the `cases`."""

@@ -1,1 +1,0 @@
-"""The encoding contract, attention and the backbone."""

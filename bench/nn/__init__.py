@@ -1,0 +1,1 @@
+"""Encodings, attention, rotation and the kernels. It needs only torch and NumPy."""

@@ -1,0 +1,269 @@
+"""Causal attention with an encoding applied: the one place where its hooks meet the model."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, cast
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad, scaled_dot_product_attention, silu
+
+from bench.nn.declared_bias import BiasForm, DeclaredBias, is_declared
+from bench.nn.encoding import Encoding, Layer
+from bench.nn.fused import attention as fused
+from bench.nn.native import chosen_kernels
+from bench.nn.rotation import Rotation
+from bench.nn.timestamps import is_captured
+from bench.nn.tokens import Tokens
+
+
+class Attention:
+    """One batch's attention. Angles, biases and masks are made here once, for every layer.
+
+    Each query sees a prefix of the keys: up to its own step, or with `strict` up to the one
+    before. `visible`, `[B, S]`, shortens the prefixes further. A query that sees none gets zeros.
+    Each method takes `[B, S, H, D]`, and as `x` the input that they were projected from.
+    """
+
+    def __init__(
+        self,
+        encoding: Encoding,
+        query: Tokens,
+        key: Tokens,
+        strict: bool,
+        scale: float = 0.0,
+        visible: Tensor | None = None,
+        item: Tensor | None = None,
+    ) -> None:
+        self.encoding = encoding
+        self.query, self.key = query, key
+        self.strict = strict
+        self.scale = (scale or encoding.dims.head**-0.5) * encoding.logit_scale
+        self.item = item
+        device = key.time.device
+        with torch.autocast(device.type, enabled=False):
+            query_angles, key_angles = encoding.both_angles(query, key)
+            self.bias = encoding.bias(query, key)
+        self.rotate_keys = None if key_angles is None else Rotation.by(key_angles)
+        self.rotate_queries = self.rotate_keys
+        if query_angles is not key_angles:
+            self.rotate_queries = None if query_angles is None else Rotation.by(query_angles)
+
+        self.edits_logits = encoding.overrides("logits") or encoding.overrides("layer_logits")
+        self.edits_values = encoding.overrides("values") or encoding.overrides("layer_values")
+        self.by_content = self.edits_logits or self.edits_values
+        self.is_declared = is_declared(encoding)
+        self.fits_kernel = not self.edits_values and (
+            not self.edits_logits or (self.is_declared and not encoding.overrides("layer_logits"))
+        )
+        self.fused = self.bias is None and self.fits_kernel
+        """Whether attention can do without any S × S tensor."""
+        self._needs_no_mask = self.bias is None and not self.by_content and visible is None
+        self.steps = torch.arange(key.time.shape[1], device=device)
+        self.visible = (self.steps + int(not strict))[None] if visible is None else visible
+        self.is_blind = self.visible == 0
+        """`[B or 1, S]`: the queries that see no key."""
+        self._hidden: Tensor | None = None
+        self._mask: Tensor | None = None
+        self._relations: list[Any] = []
+        self._window = fused.Window(query, key, self.visible, item, self.bias, self.scale)
+
+    @property
+    def relations(self) -> Any:
+        """Made at their first use, since the fused path has none for a declared bias."""
+        if not self._relations:
+            with torch.autocast(self.key.time.device.type, enabled=False):
+                self._relations.append(self.encoding.relations(self.query, self.key))
+        return self._relations[0]
+
+    @property
+    def hidden(self) -> Tensor:
+        """`[B or 1, 1, S, S]`. A blind query keeps one key here, so that its softmax is finite."""
+        if self._hidden is None:
+            self._hidden = self.steps >= self.visible.clamp(min=1)[:, None, :, None]
+        return self._hidden
+
+    @property
+    def mask(self) -> Tensor:
+        """The encoding's bias, with -inf where `hidden`."""
+        if self._mask is None:
+            bias = self.steps.new_zeros((), dtype=torch.float32) if self.bias is None else self.bias
+            # CUDA's fused kernels take a mask only if its last stride is 1.
+            self._mask = torch.where(self.hidden, -torch.inf, bias).contiguous()
+        return self._mask
+
+    @cached_property
+    def same_item(self) -> Tensor:
+        """`[B, 1, S, S]`, 1 where query and key have one item. Unseen items only share an id."""
+        if self.item is None:
+            return self.steps.new_zeros((1, 1, 1, 1), dtype=torch.float32)
+        known = torch.where(self.item > 0, self.item, -1)
+        return (self.item[:, None, :, None] == known[:, None, None, :]).float()
+
+    def rotated(self, q: Tensor, k: Tensor) -> tuple[Tensor, Tensor]:
+        if self.rotate_keys and self.rotate_queries is self.rotate_keys:
+            return self.rotate_keys.both(q, k)
+        q = self.rotate_queries(q) if self.rotate_queries else q
+        return q, self.rotate_keys(k) if self.rotate_keys else k
+
+    def logits(
+        self, layer: int, q: Tensor, k: Tensor, bonus: Tensor | None = None, x: Tensor | None = None
+    ) -> Tensor:
+        """`[B, H, S, S]` with -inf where `hidden`, for a pass that has no values.
+
+        `bonus`, `[H]`, is added for the keys of the query's own item.
+        """
+        return self._logits(self._encoded(layer, q, k, torch.zeros_like(k), x), bonus)
+
+    def __call__(
+        self, layer: int, q: Tensor, k: Tensor, v: Tensor, x: Tensor | None = None
+    ) -> Tensor:
+        """Softmax attention, `[B, S, H, D]`."""
+        encoded = self._encoded(layer, q, k, v, x)
+        if (out := self._by_kernel(encoded)) is not None:
+            return out
+        if self._needs_no_mask:
+            return self._without_mask(encoded.q, encoded.k, v)
+        # For a mask with a gradient, PyTorch's CPU fallback is slower than doing it by hand.
+        if self.by_content or (self.mask.requires_grad and q.device.type == "cpu"):
+            return self._mix(encoded, self._logits(encoded).softmax(-1))
+        q, k, v = (each.transpose(1, 2) for each in (encoded.q, encoded.k, v))
+        out = scaled_dot_product_attention(q, k, v, self.mask.to(q.dtype), scale=self.scale)
+        return self._zero_where_blind(out.transpose(1, 2))
+
+    def or_nothing(
+        self,
+        layer: int,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        nothing: Tensor,
+        bonus: Tensor,
+        x: Tensor | None = None,
+    ) -> Tensor:
+        """Softmax attention with one more key, which has the logit `nothing`, `[H]`, and no value.
+
+        Weights then need not add up to 1, so a bias can weaken all the evidence at once.
+        """
+        encoded = self._encoded(layer, q, k, v, x)
+        if (out := self._by_kernel(encoded, nothing, bonus)) is not None:
+            return out
+        logits = self._logits(encoded, bonus)
+        last = nothing[:, None, None].expand(*logits.shape[:-1], 1)
+        return self._mix(encoded, torch.cat([logits, last], dim=-1).softmax(-1), valueless=1)
+
+    def pointwise(
+        self, layer: int, q: Tensor, k: Tensor, v: Tensor, x: Tensor | None = None
+    ) -> Tensor:
+        """With each key weighted by the SiLU of its own logit, and no softmax."""
+        encoded = self._encoded(layer, q, k, v, x)
+        return self._mix(encoded, silu(self._logits(encoded).masked_fill(self.hidden, 0.0)))
+
+    def weight_on(
+        self, layer: int, q: Tensor, k: Tensor, item: Tensor, x: Tensor | None = None
+    ) -> Tensor:
+        """`[B, S, H]`: each query's softmax weight on the keys of its entry of `item`, `[B, S]`."""
+        assert self.item is not None
+        encoded = self._encoded(layer, q, k, k.new_zeros(()).expand_as(k), x)
+        form = self._form(layer)
+        if self._takes_kernel(encoded, form):
+            return fused.attend(self._window, encoded.q, encoded.k, None, form, query_item=item)
+        is_wanted = (item[:, :, None] == self.item[:, None, :]) & (item[:, :, None] > 0)
+        weights = self._logits(encoded).float().softmax(-1)
+        return (weights * is_wanted[:, None]).sum(-1).transpose(1, 2)
+
+    def _form(self, layer: int) -> BiasForm | None:
+        return cast(DeclaredBias, self.encoding).bias_form(layer) if self.is_declared else None
+
+    def _takes_kernel(self, layer: Layer, form: BiasForm | None, *terms: Tensor | None) -> bool:
+        q, tensors = layer.q, (*terms, *(form.tensors if form else ()))
+        if not (
+            self.fits_kernel and fused.KERNELS.can_take(q, layer.k, layer.v, self.bias, *tensors)
+        ):
+            return False
+        # C checks no bounds, so any other shape is left to PyTorch.
+        rows, length, heads, _ = q.shape
+        bias_sizes = zip(
+            () if self.bias is None else self.bias.shape[::-1],
+            (length, length, heads, rows),
+            strict=False,
+        )
+        return (
+            q.numel() > 0
+            and q.shape == layer.k.shape == layer.v.shape
+            and self.key.time.shape == self.query.time.shape == (rows, length)
+            and all(size in (1, whole) for size, whole in bias_sizes)
+            and (form is None or self._window.is_regular)
+        )
+
+    def _by_kernel(
+        self, layer: Layer, nothing: Tensor | None = None, bonus: Tensor | None = None
+    ) -> Tensor | None:
+        """The layer's output from a fused kernel, if one applies."""
+        form = self._form(layer.index)
+        bonus = None if self.item is None else bonus
+        inputs = (self._window, layer.q, layer.k, layer.v, form, nothing, bonus)
+        if (
+            self.fused
+            and not is_captured()
+            and chosen_kernels() == "flex"
+            and self._window.is_regular
+        ):
+            from bench.nn.fused import flex
+
+            return flex.attend(*inputs)
+        if self._takes_kernel(layer, form, nothing, bonus):
+            return fused.attend(*inputs, query_item=None if bonus is None else self.item)
+        return None
+
+    def _encoded(self, index: int, q: Tensor, k: Tensor, v: Tensor, x: Tensor | None) -> Layer:
+        """The pass, with the queries and keys that are to be multiplied."""
+        layer = Layer(index, q, k, v, self.query, self.key, None, self.visible, x)
+        if self.encoding.overrides("layer_qk"):
+            q, k = self._hook(self.encoding.layer_qk, layer)
+        q, k = self.rotated(q.to(layer.q.dtype), k.to(layer.k.dtype))
+        return replace(layer, q=q, k=k)
+
+    def _hook(self, hook: Callable[..., Any], layer: Layer, *arguments: Tensor) -> Any:
+        """What one of the encoding's per-layer hooks returns, in full precision."""
+        with torch.autocast(layer.q.device.type, enabled=False):
+            return hook(replace(layer.in_full_precision(), relations=self.relations), *arguments)
+
+    def _logits(self, layer: Layer, bonus: Tensor | None = None) -> Tensor:
+        q, k = layer.q.transpose(1, 2), layer.k.transpose(1, 2)
+        logits = (q * self.scale) @ k.transpose(2, 3) + self.mask
+        if bonus is not None:
+            logits = torch.addcmul(logits, bonus[:, None, None], self.same_item)
+        if not self.edits_logits:
+            return logits
+        logits = self._hook(self.encoding.layer_logits, layer, logits)
+        return torch.where(self.hidden, -torch.inf, logits)
+
+    def _mix(self, layer: Layer, weights: Tensor, valueless: int = 0) -> Tensor:
+        """The last `valueless` weights are of keys with no value."""
+        v = layer.v
+        if valueless:  # padding the values is cheaper than cutting the weights
+            v = pad(v, (0, 0, 0, 0, 0, valueless))
+        out = (weights.to(v.dtype) @ v.transpose(1, 2)).transpose(1, 2)
+        if self.edits_values:
+            weights = weights[..., :-valueless] if valueless else weights
+            term = self._hook(self.encoding.layer_values, layer, weights)
+            out = out if term is None else out + term.to(out.dtype)
+        return self._zero_where_blind(out)
+
+    def _zero_where_blind(self, out: Tensor) -> Tensor:
+        return out.masked_fill(self.is_blind[:, :, None, None], 0.0) if self.strict else out
+
+    def _without_mask(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        if not self.strict:
+            return self._causal(q, k, v)
+        if q.shape[1] == 1:
+            return (q + k + v) * 0  # zeros that keep every parameter in the graph
+        # Shifting the queries by one step keeps the mask-free kernel.
+        return pad(self._causal(q[:, 1:], k[:, :-1], v[:, :-1]), (0, 0, 0, 0, 1, 0))
+
+    def _causal(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        q, k, v = q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)
+        out = scaled_dot_product_attention(q, k, v, is_causal=True, scale=self.scale)
+        return out.transpose(1, 2)

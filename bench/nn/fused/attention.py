@@ -1,0 +1,292 @@
+"""Softmax attention by `attention.c`, which never stores the S × S logits."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+from torch.nn.functional import pad
+
+from bench.nn.declared_bias import BiasForm
+from bench.nn.native import LANES, Kernels, padded, summed_over_threads, threads_for
+from bench.nn.tokens import Tokens
+
+KERNELS = Kernels("attention.c")
+_FINE_SECONDS = 1024
+
+
+class Terms(NamedTuple):
+    """What is added to the logits, in the kernel's order. Each has a row per head, or is None."""
+
+    nothing: Tensor | None
+    bonus: Tensor | None
+    decay: Tensor | None
+    rate: Tensor | None
+    by_distance: Tensor | None
+    by_time: Tensor | None
+
+
+@dataclass(frozen=True, eq=False)
+class Window:
+    """One batch's events as the kernel reads them, worked out once for all layers."""
+
+    query: Tokens
+    key: Tokens
+    visible: Tensor
+    item: Tensor | None
+    bias: Tensor | None
+    scale: float
+
+    @cached_property
+    def is_regular(self) -> bool:
+        """Whether positions count the steps and times ascend, as a declared bias assumes."""
+        query, key = self.query, self.key
+        if query.timed is not None or key.timed is not None:
+            return False
+        counts_steps = (key.order.diff() == 1).all() and (query.order == key.order).all()
+        return bool(counts_steps and (query.time.diff() >= 0).all())
+
+    @cached_property
+    def prefix(self) -> Tensor:
+        """No query sees beyond its own step, whatever it was promised."""
+        steps = torch.arange(1, self.key.time.shape[1] + 1)
+        return self.visible.minimum(steps).expand_as(self.key.time).int().contiguous()
+
+    @cached_property
+    def key_item(self) -> Tensor | None:
+        """Unseen items only share an id, so they match no query."""
+        if self.item is None:
+            return None
+        return _int32(torch.where(self.item > 0, self.item, -1).expand_as(self.key.time))
+
+    @cached_property
+    def turned_bias(self) -> Tensor | None:
+        """`[B or 1, H or 1, keys, LANES + queries]`."""
+        if self.bias is None:
+            return None
+        length = self.key.time.shape[1]
+        bias = self.bias[(None,) * (4 - self.bias.dim())].expand(-1, -1, length, length)
+        return pad(bias.transpose(2, 3), (LANES, 0)).contiguous()
+
+    @cached_property
+    def whole_times(self) -> list[Tensor]:
+        return [self._in_two_parts(each.time, 0) for each in (self.query, self.key)]
+
+    @cached_property
+    def exact_times(self) -> list[Tensor]:
+        return [self._in_two_parts(each.time, each.fraction) for each in (self.query, self.key)]
+
+    def _in_two_parts(self, time: Tensor, fraction: Tensor | int) -> Tensor:
+        """Float32 holds either part exactly, so that their differences keep every second."""
+        seconds = time - self.key.time[:, :1]
+        fine = seconds % _FINE_SECONDS
+        return torch.stack([(seconds - fine).float(), fine.float() + fraction], dim=-1)
+
+
+class _Pass(NamedTuple):
+    """All of one call that has no gradient."""
+
+    window: Window
+    query_item: Tensor | None
+    times: list[Tensor] | tuple[None, None]
+    bucket_width: float
+
+
+def attend(
+    window: Window,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor | None,
+    form: BiasForm | None,
+    nothing: Tensor | None = None,
+    bonus: Tensor | None = None,
+    query_item: Tensor | None = None,
+) -> Tensor:
+    """`[B, S, H, D]`. With no `v`, `[B, S, H]`: the weight on the keys of `query_item`."""
+    form = form or BiasForm()
+    rate = None if form.timescale is None else 1 / form.timescale
+    heads = q.shape[2]
+    terms = [
+        None if term is None else term.expand(heads, *term.shape[1:]).contiguous()
+        for term in (nothing, bonus, form.decay, rate, form.by_distance, form.by_time)
+    ]
+    times: list[Tensor] | tuple[None, None] = (None, None)
+    if form.by_time is not None or form.decay is not None:
+        times = window.whole_times if form.decay is None else window.exact_times
+    item = None if query_item is None else _int32(query_item.expand_as(window.key.time))
+    apply: Any = _Attend.apply
+    one_pass = _Pass(window, item, times, float(form.bucket_width))
+    out: Tensor = apply(one_pass, q, k, v, window.turned_bias, *terms)
+    return out
+
+
+def _int32(x: Tensor) -> Tensor:
+    return x.to(torch.int32, memory_format=torch.contiguous_format).contiguous()
+
+
+class Operand(NamedTuple):
+    """A tensor with its strides."""
+
+    values: Tensor | None = None
+    row: int = 0
+    step: int = 0
+    head: int = 0
+
+    @classmethod
+    def of(cls, x: Tensor | None) -> "Operand":
+        if x is None:
+            return cls()
+        x = x if x.stride(-1) == 1 else x.contiguous()
+        return cls(x, row=x.stride(0), step=x.stride(1), head=x.stride(2))
+
+    @classmethod
+    def of_bias(cls, bias: Tensor | None) -> "Operand":
+        """Rows or heads that share it have the stride 0."""
+        if bias is None:
+            return cls()
+        row, head = (bias.stride(axis) * (bias.shape[axis] > 1) for axis in (0, 1))
+        return cls(bias, row=row, step=bias.stride(2), head=head)
+
+
+class Gradients(NamedTuple):
+    """The backward pass's own fields. It is given the first, and fills the others."""
+
+    grad_share: Tensor | None = None
+    grad_q: Tensor | None = None
+    grad_k: Tensor | None = None
+    grad_v: Tensor | None = None
+    grad_terms: Tensor | None = None
+    grad_bias: Tensor | None = None
+
+
+class Call(NamedTuple):
+    """The kernel's struct of this name."""
+
+    backward: bool
+    threads: int
+    rows: int
+    length: int
+    heads: int
+    width: int
+    scale: float
+    bucket_width: float
+    q: Operand
+    k: Operand
+    v: Operand
+    grad_out: Operand
+    bias: Operand
+    prefix: Tensor
+    query_item: Tensor | None
+    key_item: Tensor | None
+    query_time: Tensor | None
+    key_time: Tensor | None
+    terms: Terms
+    distances: int
+    buckets: int
+    out: Tensor | None
+    log_total: Tensor
+    share: Tensor | None
+    scratch: Tensor
+    scratch_size: int
+    gradients: Gradients
+    bias_size: int
+
+
+def _table_sizes(terms: Terms) -> list[int]:
+    return [0 if table is None else table.shape[1] for table in (terms.by_distance, terms.by_time)]
+
+
+def _call(
+    one_pass: _Pass,
+    operands: tuple[Tensor, Tensor, Tensor | None, Tensor | None],
+    terms: Terms,
+    out: Tensor,
+    log_total: Tensor,
+    grad_out: Tensor | None = None,
+    gradients: Gradients | None = None,
+) -> None:
+    """With values, `out` is their mix. Without, it is the share of the query's item."""
+    q, k, v, bias = operands
+    window, threads = one_pass.window, threads_for(q)
+    rows, length, heads, width = q.shape
+    distances, buckets = _table_sizes(terms)
+    scratch_size = 4 * padded(width) * (length + LANES) + 2 * padded(LANES + length)
+    scratch_size += LANES * (2 * length + buckets)
+    call = Call(
+        backward=gradients is not None,
+        threads=threads,
+        rows=rows,
+        length=length,
+        heads=heads,
+        width=width,
+        scale=float(window.scale),
+        bucket_width=one_pass.bucket_width,
+        q=Operand.of(q),
+        k=Operand.of(k),
+        v=Operand.of(v),
+        grad_out=Operand.of(grad_out),
+        bias=Operand.of_bias(bias),
+        prefix=window.prefix,
+        query_item=one_pass.query_item,
+        key_item=None if one_pass.query_item is None else window.key_item,
+        query_time=one_pass.times[0],
+        key_time=one_pass.times[1],
+        terms=terms,
+        distances=distances,
+        buckets=buckets,
+        out=None if v is None else out,
+        log_total=log_total,
+        share=out if v is None else None,
+        scratch=q.new_empty(threads, scratch_size),
+        scratch_size=scratch_size,
+        gradients=gradients or Gradients(),
+        bias_size=0 if bias is None else bias.numel(),
+    )
+    KERNELS.call("attend", call)
+
+
+class _Attend(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        one_pass: _Pass,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor | None,
+        bias: Tensor | None,
+        *terms: Tensor | None,
+    ) -> Tensor:
+        log_total = q.new_empty(q.shape[:3])
+        out = q.new_empty(q.shape[:3] if v is None else q.shape)
+        _call(one_pass, (q, k, v, bias), Terms(*terms), out, log_total)
+        ctx.save_for_backward(q, k, v, bias, out, log_total, *terms)
+        ctx.one_pass = one_pass
+        return out
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
+        q, k, v, bias, out, log_total, *saved = ctx.saved_tensors
+        terms, threads = Terms(*saved), threads_for(q)
+        sizes = [1, 1, 1, 1, *_table_sizes(terms)]
+        of_terms = q.new_zeros(threads, q.shape[2], sum(sizes))
+        of_bias = q.new_zeros(threads, *bias.shape) if ctx.needs_input_grad[4] else None
+        found = Gradients(
+            grad_share=grad_out.contiguous() if v is None else None,
+            grad_q=q.new_empty(q.shape),
+            grad_k=q.new_empty(q.shape),
+            grad_v=None if v is None else q.new_empty(q.shape),
+            grad_terms=of_terms,
+            grad_bias=of_bias,
+        )
+        grad_mix = None if v is None else grad_out
+        _call(ctx.one_pass, (q, k, v, bias), terms, out, log_total, grad_mix, found)
+        parts = summed_over_threads(of_terms).split(sizes, dim=1)
+        grad_terms = [
+            None if term is None else part.reshape(term.shape)
+            for term, part in zip(terms, parts, strict=True)
+        ]
+        grad_bias = None if of_bias is None else summed_over_threads(of_bias)
+        return None, found.grad_q, found.grad_k, found.grad_v, grad_bias, *grad_terms

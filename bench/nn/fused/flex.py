@@ -1,0 +1,67 @@
+"""The same attention through FlexAttention, for CUDA. It has not run on a GPU."""
+
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.attention.flex_attention import AuxRequest, create_block_mask, flex_attention
+
+from bench.nn.declared_bias import BiasForm
+from bench.nn.fused.attention import Window
+from bench.nn.native import require_trainable
+
+
+@cache
+def _flex(device_type: str) -> Any:
+    return torch.compile(flex_attention) if device_type == "cuda" else flex_attention
+
+
+def attend(
+    window: Window,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    form: BiasForm | None,
+    nothing: Tensor | None,
+    bonus: Tensor | None,
+) -> Tensor:
+    """As `attention.attend`, for a regular window with no undeclared bias."""
+    if q.requires_grad:
+        require_trainable(q.device.type)
+    rows, length, heads, _ = q.shape
+    form = form or BiasForm()
+    by_distance, by_time, decay, timescale, bonus = (
+        None if term is None else term.expand(heads, *term.shape[1:]).contiguous()
+        for term in (form.by_distance, form.by_time, form.decay, form.timescale, bonus)
+    )
+    query, key, item, key_item = window.query, window.key, window.item, window.key_item
+    prefix = window.visible.expand(rows, length).contiguous()
+
+    def with_terms(logit: Tensor, b: Tensor, h: Tensor, i: Tensor, j: Tensor) -> Tensor:
+        seconds = (query.time[b, i] - key.time[b, j]).float()
+        if by_distance is not None:
+            logit = logit + by_distance[h, (i - j).clamp(0, by_distance.shape[1] - 1)]
+        if by_time is not None:
+            logit = logit + by_time[h, form.bucket(seconds)]
+        if decay is not None and timescale is not None:
+            gap = (seconds + (query.fraction[b, i] - key.fraction[b, j])).clamp(min=0)
+            logit = logit - decay[h] * (gap / timescale[h]).log1p()
+        if bonus is not None and item is not None and key_item is not None:
+            logit = logit + bonus[h] * (item[b, i] == key_item[b, j])
+        return logit
+
+    def is_visible(b: Tensor, h: Tensor, i: Tensor, j: Tensor) -> Tensor:
+        return j < prefix[b, i]
+
+    mixed, extras = _flex(q.device.type)(
+        *(each.transpose(1, 2) for each in (q, k, v)),
+        score_mod=with_terms,
+        block_mask=create_block_mask(is_visible, rows, None, length, length, q.device),
+        scale=window.scale,
+        return_aux=AuxRequest(lse=nothing is not None),
+    )
+    out: Tensor = mixed
+    if nothing is not None:  # the key for nothing takes its share of the weight from all the others
+        out = out * (extras.lse - nothing[:, None]).sigmoid()[..., None].to(out.dtype)
+    return out.transpose(1, 2)

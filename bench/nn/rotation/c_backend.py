@@ -1,0 +1,105 @@
+"""Rotation by `rotation.c`."""
+
+import ctypes
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from bench.nn.native import library, packed, threads_for
+
+_SOURCE = Path(__file__).with_name("rotation.c")
+
+
+class Operand(NamedTuple):
+    x: Tensor
+    y: Tensor
+    out: Tensor
+    row_stride: int
+    step_stride: int
+    head_stride: int
+
+
+class Call(NamedTuple):
+    """The kernel's struct of this name."""
+
+    rows: int
+    length: int
+    heads: int
+    width: int
+    angle_rows: int
+    angle_heads: int
+    planes: int
+    threads: int
+    bfloat16: bool
+    backward: bool
+    operands: int
+    cos: Tensor
+    sin: Tensor
+    grad_angles: Tensor | None
+    operand: tuple[Operand, Operand]
+
+
+def supports(dtype: torch.dtype) -> bool:
+    return dtype in (torch.float32, torch.bfloat16) and library(_SOURCE) is not None
+
+
+def cos_sin(angles: Tensor) -> tuple[Tensor, Tensor]:
+    """Of contiguous float32 angles, with one range reduction for both."""
+    cos, sin = torch.empty_like(angles), torch.empty_like(angles)
+    addresses = (ctypes.c_void_p(tensor.data_ptr()) for tensor in (angles, cos, sin))
+    _function("cos_sin")(ctypes.c_int64(angles.numel()), threads_for(angles), *addresses)
+    return cos, sin
+
+
+def forward(xs: Sequence[Tensor], cos: Tensor, sin: Tensor, outs: Sequence[Tensor]) -> None:
+    _turn(False, xs, outs, outs, cos, sin, None)
+
+
+def backward(
+    grads: Sequence[Tensor],
+    outs: Sequence[Tensor],
+    cos: Tensor,
+    sin: Tensor,
+    grad_xs: Sequence[Tensor],
+    grad_angles: Tensor | None,
+) -> None:
+    _turn(True, grads, outs, grad_xs, cos, sin, grad_angles)
+
+
+def _turn(
+    backward: bool,
+    xs: Sequence[Tensor],
+    ys: Sequence[Tensor],
+    outs: Sequence[Tensor],
+    cos: Tensor,
+    sin: Tensor,
+    grad_angles: Tensor | None,
+) -> None:
+    rows, length, heads, width = xs[0].shape
+    angle_rows, _, angle_heads, planes = cos.shape
+    operands = [Operand(x, y, out, *x.stride()[:3]) for x, y, out in zip(xs, ys, outs, strict=True)]
+    call = Call(
+        rows=rows,
+        length=length,
+        heads=heads,
+        width=width,
+        angle_rows=angle_rows,
+        angle_heads=angle_heads,
+        planes=planes,
+        threads=threads_for(xs[0]),
+        bfloat16=xs[0].dtype == torch.bfloat16,
+        backward=backward,
+        operands=len(operands),
+        cos=cos,
+        sin=sin,
+        grad_angles=grad_angles,
+        operand=(operands[0], operands[-1]),
+    )
+    _function("turn")(packed(call))
+
+
+def _function(name: str) -> Any:
+    return getattr(library(_SOURCE), name)

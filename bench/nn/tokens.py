@@ -1,0 +1,175 @@
+"""What an encoding is told: the model's sizes, and each event's place in order and time."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from bench.clock import DAY
+from bench.nn.timestamps import as_rows, clock_of, is_captured, require_seconds, seconds_of
+
+_LEFT_OUT = torch.empty(0, device="cpu")
+
+
+@dataclass(frozen=True)
+class Dims:
+    """The sizes of the model that an encoding serves."""
+
+    model: int
+    heads: int
+    head: int = 0
+    """Width of one head; `model // heads` if left out."""
+    layers: int = 1
+    """Attention passes. Engagement has one more than it has blocks: the final pooling pass."""
+    max_length: int = 50
+    categories: int = 0
+    """`Tokens.category` is below this; 0 where the data has no categories."""
+    time_origin: int = 0
+    """Unix seconds at which the training span starts."""
+    time_span: int = 365 * DAY
+    """Its length in seconds."""
+    items: int = 0
+    """`Tokens.item` is below this; 0 where no items are given."""
+    features: int = 0
+    """The width of `Tokens.features`."""
+    pooling: bool = False
+    """Whether the last attention pass pools the history's actions, as at engagement."""
+
+    def __post_init__(self) -> None:
+        if not self.head:
+            object.__setattr__(self, "head", self.model // self.heads)
+
+    @property
+    def planes(self) -> int:
+        """Pairs of a head's dimensions that can rotate. An odd last dimension passes through."""
+        return self.head // 2
+
+
+@dataclass(frozen=True)
+class Tokens:
+    """A batch of windows. Each row is one user's events, oldest first, padded on the right."""
+
+    position: Tensor
+    """`[B, S]` int64, 0 for the window's oldest event."""
+    time: Tensor
+    """`[B, S]` int64 Unix seconds. Subtract or take a remainder before converting to float."""
+    clock: Tensor
+    """`[B, S, 5]` float32: cos and sin of the day phase, of the week phase, and scaled time."""
+    category: Tensor
+    """`[B, S]` int64, 0 for an unknown category."""
+    timed: Tensor | None = None
+    """`[B, S]` bool, False where the timestamp is missing. None if no event lacks one."""
+    one_ahead: bool = False
+    """True on queries whose i-th time and clock are those of key i + 1, so work can be shared."""
+    item: Tensor = field(default=_LEFT_OUT)
+    """`[B, S]` int64, 0 for an item that training has not seen."""
+    features: Tensor = field(default=_LEFT_OUT)
+    """`[B, S, dims.features]` float32, scaled on the training events."""
+    fraction: Tensor = field(default=_LEFT_OUT)
+    """`[B, S]` float32: the part of a second to add to `time`."""
+
+    def __post_init__(self) -> None:
+        if self.item.dim() == 1:
+            object.__setattr__(self, "item", torch.zeros_like(self.time))
+        if self.features.dim() == 1:
+            object.__setattr__(self, "features", self.clock[..., :0])
+        if self.fraction.dim() == 1:
+            object.__setattr__(self, "fraction", torch.zeros_like(self.time, dtype=torch.float32))
+
+    @classmethod
+    def from_times(
+        cls,
+        times: ArrayLike | Tensor,
+        dims: Dims,
+        *,
+        start: int | ArrayLike | Tensor = 0,
+        category: ArrayLike | Tensor | None = None,
+        missing: ArrayLike | Tensor | None = None,
+        utc_offset: ArrayLike | Tensor = 0,
+        item: ArrayLike | Tensor | None = None,
+        features: ArrayLike | Tensor | None = None,
+    ) -> Tokens:
+        """Tokens for `[B, S]` or `[S]` timestamps, on the device of `times`.
+
+        Times are integer or float64 Unix seconds, or datetimes. NaN, NaT and events marked in
+        `missing` have no timestamp. Positions count from `start`, one number or one per row, for
+        use with a key cache. `utc_offset`, in seconds east, puts the phases in local time.
+        """
+        seconds, fraction, absent = seconds_of(times)
+        device, (rows, length) = seconds.device, seconds.shape
+        if missing is not None:
+            marked = as_rows(missing, device).bool().expand(rows, length)
+            absent = marked if absent is None else absent | marked
+        if absent is not None:
+            seconds = torch.where(absent, dims.time_origin, seconds)
+            fraction = torch.where(absent, 0.0, fraction)
+        require_seconds(seconds)
+        all_timed = absent is None or not (is_captured() or absent.is_meta or absent.any())
+
+        def numbers(values: ArrayLike | Tensor | None) -> Tensor:
+            return torch.zeros_like(seconds) if values is None else as_rows(values, device).long()
+
+        first = start if isinstance(start, int | torch.SymInt) else numbers(start).reshape(-1, 1)
+        offset = utc_offset if isinstance(utc_offset, int) else numbers(utc_offset)
+        if features is None:
+            features = fraction.new_zeros(rows, length, dims.features)
+        features = as_rows(features, device).float()
+        return cls(
+            position=(first + torch.arange(length, device=device)).expand(rows, length),
+            time=seconds,
+            clock=clock_of(seconds, offset, dims.time_origin, dims.time_span),
+            category=numbers(category),
+            timed=None if absent is None or all_timed else ~absent,
+            item=numbers(item),
+            features=features if features.dim() == 3 else features[None],
+            fraction=fraction,
+        )
+
+    def _per_event(self) -> dict[str, Tensor]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
+
+    def to(self, device: torch.device | str) -> Tokens:
+        moved: dict[str, Any] = {name: each.to(device) for name, each in self._per_event().items()}
+        moved["position"] = self.order.to(device).expand_as(self.position)
+        return Tokens(**moved, one_ahead=self.one_ahead)
+
+    def __getitem__(self, index: slice | tuple[slice, slice]) -> Tokens:
+        """A part of the rows and events, as in `tokens[:, :10]`."""
+        parts: dict[str, Any] = {name: each[index] for name, each in self._per_event().items()}
+        return Tokens(**parts)
+
+    @property
+    def order(self) -> Tensor:
+        """`position`, as `[1, S]` where all rows share it, which saves work per row."""
+        return self.position[:1] if self.position.stride(0) == 0 else self.position
+
+    def distance(self, key: Tokens) -> Tensor:
+        """`[B or 1, S, S]` int64 steps back from each of these queries to each key, at least 0."""
+        return (self.order[:, :, None] - key.order[:, None, :]).clamp(min=0)
+
+    def elapsed(self, key: Tokens) -> Tensor:
+        """`[B, S, S]` int64 seconds from each key to each query; 0 if negative or unknown."""
+        seconds = (self.time[:, :, None] - key.time[:, None, :]).clamp(min=0)
+        return key.if_timed(self.if_timed(seconds).transpose(1, 2)).transpose(1, 2)
+
+    def gap(self, key: Tokens) -> Tensor:
+        """`elapsed` in float32, with the fractions of a second."""
+        whole = (self.time[:, :, None] - key.time[:, None, :]).float()
+        seconds = (whole + (self.fraction[:, :, None] - key.fraction[:, None, :])).clamp(min=0)
+        return key.if_timed(self.if_timed(seconds).transpose(1, 2)).transpose(1, 2)
+
+    def days_since(self, origin: int) -> Tensor:
+        """`[B, S]` days since a Unix time, in float64 where the device has it."""
+        dtype = torch.float32 if self.time.device.type == "mps" else torch.float64
+        return (self.time - origin).to(dtype) / DAY
+
+    def if_timed(self, value: Tensor, otherwise: Tensor | int = 0) -> Tensor:
+        """`value` (`[B, S, ...]`) for events with a timestamp, `otherwise` for the rest."""
+        if self.timed is None:
+            return value
+        timed = self.timed.reshape(*self.timed.shape, *[1] * (value.dim() - 2))
+        return torch.where(timed, value, otherwise)

@@ -1,0 +1,72 @@
+"""Encodings by name, with their options."""
+
+import inspect
+import re
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from bench.errors import InputError, unknown
+from bench.nn.encoding import Encoding, Option
+from bench.nn.tokens import Dims
+from bench.plugins.registry import Registry
+
+ENCODINGS: Registry[type[Encoding]] = Registry("encoding", "encodings", ["bench.encodings"])
+
+EncodingClass = TypeVar("EncodingClass", bound=type[Encoding])
+
+
+def register_encoding(name: str) -> Callable[[EncodingClass], EncodingClass]:
+    """Class decorator that offers an encoding under `name`."""
+    if not isinstance(name, str):
+        raise InputError('register_encoding needs a name: write @register_encoding("my-name").')
+
+    def register(cls: EncodingClass) -> EncodingClass:
+        if not (isinstance(cls, type) and issubclass(cls, Encoding)):
+            raise InputError(f"The encoding {name!r} must be a subclass of bench.Encoding.")
+        ENCODINGS.add(name, cls)
+        return cls
+
+    return register
+
+
+def encoding_class(name: str) -> type[Encoding]:
+    """The class registered as `name`, for instance to derive a variant from."""
+    return ENCODINGS.get(name)
+
+
+def create_encoding(name: str, dims: Dims, **options: Option) -> Encoding:
+    """Build the encoding registered as `name`."""
+    cls = ENCODINGS.get(name)
+    for option in options:
+        if option not in default_options(cls):
+            raise unknown(f"option of {name}", option, default_options(cls))
+    return cls(dims, **options)
+
+
+def default_options(cls: type[Encoding]) -> dict[str, Any]:
+    return {name: parameter.default for name, parameter in _keywords(cls).items()}
+
+
+def option_types(cls: type[Encoding]) -> dict[str, Any]:
+    """Each option's type: from its annotation, or else from its default."""
+    types: dict[str, Any] = {}
+    for name, parameter in _keywords(cls).items():
+        words = re.findall(r"\w+", str(parameter.annotation))
+        stated = (kind for kind in (bool, float, int, str) if kind.__name__ in words)
+        types[name] = next(stated, type(parameter.default))
+    return types
+
+
+def _keywords(cls: type[Encoding]) -> dict[str, inspect.Parameter]:
+    """An encoding's keyword arguments, with those that `**options` hands to its parents."""
+    keywords: dict[str, inspect.Parameter] = {}
+    for ancestor in cls.__mro__:
+        if "__init__" not in vars(ancestor):
+            continue
+        parameters = list(inspect.signature(vars(ancestor)["__init__"]).parameters.values())[2:]
+        for parameter in parameters:
+            if parameter.default is not parameter.empty:
+                keywords.setdefault(parameter.name, parameter)
+        if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
+            break
+    return keywords

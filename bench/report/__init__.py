@@ -1,1 +1,0 @@
-"""Tables, plots, HTML and MLflow, all derived from run records."""

@@ -1,0 +1,209 @@
+"""The rows of one set-up, each compared with the baseline, the best rival and the control."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from bench.records.records import RunRecord
+from bench.records.setup import MetricInfo, SetUp
+from bench.results.comparison import Comparison, compare, judge, value_of
+from bench.results.naming import TableName
+from bench.results.rows import Asked, Row
+from bench.results.statistics import Estimate
+from bench.tasks.metric import COSTS, TASKS, as_loss, metric_named
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One row's result on one metric."""
+
+    seeds: int
+    value: Estimate
+    delta: Estimate | None = None
+    p_value: float = math.nan
+    """After Holm's correction."""
+    verdict: str = ""
+
+
+def usual_metrics(task: str) -> list[MetricInfo]:
+    metrics = map(metric_named, TASKS[task].metrics)
+    return [MetricInfo(metric.name, metric.title, metric.lower_is_better) for metric in metrics]
+
+
+class Leaderboard:
+    def __init__(self, asked: list[Asked], name: TableName, rows: list[Row], baseline: str) -> None:
+        self.asked = asked
+        """Oldest first."""
+        self.setup: SetUp = asked[-1].listing.setup
+        self.name = name
+        self.baseline = baseline
+        self.shown_metrics = [*usual_metrics(self.setup.task), *self.setup.more_metrics]
+        self.primary = self.shown_metrics[0]
+        self.rows = sorted(rows, key=self._loss)
+        self._columns: dict[str, dict[str, Cell]] = {}
+
+    def _loss(self, row: Row) -> float:
+        mean = row.mean(self.primary.name)
+        return math.inf if math.isnan(mean) else as_loss(mean, self.primary.lower_is_better)
+
+    def row(self, method: str) -> Row | None:
+        return next((row for row in self.rows if row.method == method), None)
+
+    @property
+    def encodings(self) -> list[Row]:
+        """Best first, as are the rivals."""
+        return [row for row in self.rows if not row.is_rival]
+
+    @property
+    def rivals(self) -> list[Row]:
+        return [row for row in self.rows if row.is_rival]
+
+    @property
+    def records(self) -> list[RunRecord]:
+        return [record for row in self.rows for record in row.records]
+
+    @cached_property
+    def finished(self) -> list[RunRecord]:
+        return [record for row in self.rows for record in row.finished]
+
+    @property
+    def superseded(self) -> int:
+        return sum(row.superseded for row in self.rows)
+
+    @cached_property
+    def metrics(self) -> list[str]:
+        """Every column, costs last."""
+        found = dict.fromkeys(name for record in self.finished for name in record.metrics)
+        return sorted(found, key=lambda name: name in COSTS)
+
+    @property
+    def slices(self) -> dict[str, int]:
+        """Each slice's name, and its count of targets."""
+        return self.finished[0].slice_targets if self.finished else {}
+
+    @property
+    def cells(self) -> dict[str, Cell]:
+        return self.column(self.primary.name)
+
+    def column(self, metric: str) -> dict[str, Cell]:
+        """Each row's cell for a metric or a slice, where it has one."""
+        if metric not in self._columns:
+            self._columns[metric] = self._column(metric)
+        return self._columns[metric]
+
+    def _column(self, metric: str) -> dict[str, Cell]:
+        values = {row: value for row in self.rows if (value := value_of(row, metric))}
+        reference = next((row for row in values if row.method == self.baseline), None)
+        comparisons: dict[Row, Comparison] = {}
+        if reference:
+            for family in (self.encodings, self.rivals):  # each has a correction of its own
+                others = (row for row in family if row is not reference)
+                comparisons |= judge({row: compare(row, reference, metric) for row in others})
+        cells = {}
+        for row, value in values.items():
+            seeds = len(row.by_seed(metric))
+            if found := comparisons.get(row):
+                cells[row.method] = Cell(seeds, value, found.delta, found.p_value, found.verdict)
+            else:
+                verdict = "baseline" if row is reference else "unclear" if reference else ""
+                cells[row.method] = Cell(seeds, value, verdict=verdict)
+        return cells
+
+    @property
+    def detectable(self) -> float | None:
+        """The smallest difference in the primary metric that the typical row would reveal."""
+        deltas = (
+            self.cells[row.method].delta for row in self.encodings if row.method in self.cells
+        )
+        tested = [delta for delta in deltas if delta and delta.error > 0]
+        if not tested:
+            return None
+        return float(np.median([delta.detectable(len(tested)) for delta in tested]))
+
+
+@dataclass(frozen=True)
+class Standing:
+    """One row across the data sets of a task and set-up."""
+
+    method: str
+    mean_rank: float
+    wins: int
+    losses: int
+
+
+def standings(boards: list[Leaderboard]) -> list[Standing]:
+    """Ranks are among the rows that finished on every board, so that they are comparable."""
+    columns = [board.cells for board in boards]
+    names = [name for name in columns[0] if all(name in column for column in columns)]
+    if not names:
+        return []
+    means = np.array([[column[name].value.mean for name in names] for column in columns])
+    losses = means if boards[0].primary.lower_is_better else -means
+    ahead = (losses[:, None] < losses[..., None]).sum(2)
+    level = (losses[:, None] == losses[..., None]).sum(2)
+    mean_ranks = (ahead + (level + 1) / 2).mean(axis=0)
+    table = []
+    for name, rank in zip(names, mean_ranks, strict=True):
+        verdicts = [column[name].verdict for column in columns]
+        table.append(Standing(name, float(rank), verdicts.count("better"), verdicts.count("worse")))
+    return sorted(table, key=lambda standing: standing.mean_rank)
+
+
+@dataclass(frozen=True)
+class Caveat:
+    """Why a winner's verdict is worth less than it seems."""
+
+    behind: Comparison | None = None
+    """Against the best rival, where that is ahead."""
+    level_with: Comparison | None = None
+    """Against a control that it is not clearly ahead of."""
+
+
+def headrooms(board: Leaderboard) -> list[Comparison]:
+    """Each rival with the clock against itself without: a floor on what time is worth here."""
+    family = {}
+    for row in board.rivals:
+        clockless = board.row(row.finished[0].clockless) if row.finished else None
+        if clockless:
+            family[row.method] = compare(row, clockless, board.primary.name)
+    return list(judge(family).values())
+
+
+def controls(board: Leaderboard) -> list[Row]:
+    return [row for row in board.encodings if row.finished and row.finished[0].is_control]
+
+
+def winners(board: Leaderboard) -> list[Row]:
+    """Those that are clearly better than the baseline."""
+    cells = board.cells
+    return [
+        row
+        for row in board.encodings
+        if row.method in cells and cells[row.method].verdict == "better"
+    ]
+
+
+def caveats(board: Leaderboard) -> dict[str, Caveat]:
+    """For the winners, and for the best encoding even if it is none; only where there is one."""
+    metric, won = board.primary, winners(board)
+    leaders = list(dict.fromkeys([*board.encodings[:1], *won]))
+    against_rival = {}
+    for rival in board.rivals[:1]:
+        against_rival = judge({row: compare(row, rival, metric.name) for row in leaders})
+    against_control = {}
+    for control in controls(board)[:1]:
+        others = (row for row in won if row is not control)
+        against_control = judge({row: compare(row, control, metric.name) for row in others})
+
+    found = {}
+    for row in leaders:
+        rival_lead, control_lead = against_rival.get(row), against_control.get(row)
+        is_behind = rival_lead and as_loss(rival_lead.delta.mean, metric.lower_is_better) > 0
+        is_level = control_lead and control_lead.verdict != "better"
+        if is_behind or is_level:
+            found[row.method] = Caveat(
+                rival_lead if is_behind else None, control_lead if is_level else None
+            )
+    return found

@@ -1,0 +1,1 @@
+"""The forms of a table: text, files, recipes, pictures and the page."""

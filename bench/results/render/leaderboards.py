@@ -1,0 +1,207 @@
+"""Leaderboards as tables for people, with their caveats in words."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from bench.grouping import grouped
+from bench.records.spec import PROTOCOL_VERSION
+from bench.results.comparison import Comparison
+from bench.results.leaderboard import (
+    Caveat,
+    Cell,
+    Leaderboard,
+    caveats,
+    controls,
+    headrooms,
+    standings,
+    winners,
+)
+from bench.results.render.table import Table, interval, number
+from bench.results.rows import Row
+
+THROUGHPUT = "targets/s"
+FIRST_LOOK = "One seed is a first look: it gives no interval and no verdict. Use --seeds 5."
+
+
+def leaderboard_table(board: Leaderboard, audit: dict[str, Any] | None = None) -> Table:
+    found = caveats(board)
+    lines = [_line(board, row, found.get(row.method)) for row in board.rows]
+    notes = _notes(board) + ([f"Time audit: {audit['conclusion']}"] if audit else [])
+    columns = [heading for heading, _ in lines[0]]
+    rows = [[text for _, text in line] for line in lines]
+    return Table(board.name.title, columns, rows, notes).without_empty_columns()
+
+
+def _line(board: Leaderboard, row: Row, caveat: Caveat | None) -> list[tuple[str, str]]:
+    """Each cell with its column's heading."""
+
+    def mean(metric: str, style: str) -> str:
+        return number(row.mean(metric), style)
+
+    cell = board.cells.get(row.method)
+    delta = cell.delta if cell else None
+    has_intervals = any(len(each.finished) > 1 for each in board.rows)
+    line = [
+        ("encoding", row.method),
+        (board.primary.heading, number(cell.value.mean) if cell else _absence(row)),
+        ("95% interval", interval(cell.value if cell and has_intervals else None, ".4f")),
+        (f"Δ {board.baseline}", number(delta.mean if delta else None, "+.4f")),
+        ("Δ interval", interval(delta, "+.4f")),
+        ("p", p_value_text(cell.p_value) if cell else ""),
+        ("verdict", cell.verdict if cell else ""),
+    ]
+    for metric in board.shown_metrics[1:]:
+        other = board.column(metric.name).get(row.method)
+        line.append((metric.heading, number(other.value.mean if other else None)))
+        if metric in board.setup.more_metrics:
+            shown = other.value if other and has_intervals else None
+            line.append((f"{metric.title} interval", interval(shown, ".4f")))
+    is_trained = bool(row.finished) and not row.is_rival
+    return [
+        *line,
+        ("parameters", mean("encoding_parameters", ",.0f")),
+        (THROUGHPUT, mean("train_targets_per_s", ",.0f")),
+        ("seeds", str(len(row.finished)) if is_trained else ""),
+        ("trials", str(board.setup.trials) if board.setup.trials and not row.is_rival else ""),
+        ("note", row_note(row, caveat)),
+    ]
+
+
+def _absence(row: Row) -> str:
+    return "undefined" if row.finished else ""
+
+
+def p_value_text(p_value: float) -> str:
+    return "<0.001" if p_value < 0.001 else number(p_value, ".3f")
+
+
+def row_note(row: Row, caveat: Caveat | None = None) -> str:
+    failures = sum(record.status == "failed" for record in row.records)
+    notes = {
+        "rival": row.is_rival,
+        "control": any(record.is_control for record in row.records),
+        caveat_words(caveat): caveat,
+        "undertrained": row.undertrained,
+        f"{failures} failed": failures,
+        "not applicable": any(record.status == "not applicable" for record in row.records),
+    }
+    return ", ".join(note for note, holds in notes.items() if holds)
+
+
+def _notes(board: Leaderboard) -> list[str]:
+    notes = []
+    if not board.setup.is_current:
+        notes.append(
+            f"These results are of protocol {board.setup.protocol}. Today's is {PROTOCOL_VERSION}, "
+            "so new runs go into a table of their own."
+        )
+    if board.name.is_outdated:
+        notes.append(
+            f"This is an earlier version of {board.setup.data.name}. `report --compare "
+            f"{board.name.dataset},{board.setup.data.name}` sets it beside the latest."
+        )
+    notes += board.finished[0].notes if board.finished else []
+    notes += [*caveat_sentences(board), *headroom_sentences(board)]
+    seed_counts = {len(row.finished) for row in board.encodings if row.finished}
+    if 1 in seed_counts:
+        notes.append(FIRST_LOOK)
+    if len(seed_counts) > 1:
+        notes.append("Rows differ in their seeds. A difference uses the seeds that both rows have.")
+    if board.detectable is not None:
+        notes.append(
+            f"The smallest difference in {board.primary.title} that this table could detect "
+            f"is about {board.detectable:.4f}, for its median row."
+        )
+    if oracle := next(iter(board.column("oracle_ne").values()), None):
+        notes.append(f"The true probabilities give NE {oracle.value.mean:.4f} (oracle_ne).")
+    if any(row.undertrained for row in board.encodings):
+        notes.append("undertrained: it met the epoch limit while improving. Raise --set epochs.")
+    reasons = (
+        f"{record.spec.method}, {record.status}: {record.reason.rstrip('.')}."
+        for record in board.records
+        if record.reason
+    )
+    notes += dict.fromkeys(reasons)
+    if board.superseded:
+        notes.append(f"Runs left out, from other versions of the code: {board.superseded}.")
+    return notes
+
+
+def slices_table(board: Leaderboard) -> Table:
+    """The baseline's own value per slice, and every other row's difference from it."""
+
+    def show(cell: Cell | None) -> str:
+        if not cell or not cell.delta:
+            return number(cell.value.mean if cell else None)
+        return f"{cell.delta.mean:+.4f}" + (f" {cell.verdict}" if cell.verdict != "unclear" else "")
+
+    rows = [["targets", *(f"{count:,}" for count in board.slices.values())]]
+    for row in sorted(board.rows, key=lambda row: row.method != board.baseline):
+        if row.finished:
+            cells = (board.column(name).get(row.method) for name in board.slices)
+            rows.append([row.method, *map(show, cells)])
+    note = (
+        f"{board.primary.title} by the user's earlier events (history) and by the time since "
+        f"the previous one (gap). Signed values are differences from {board.baseline}."
+    )
+    return Table(f"Slices of {board.name.title}", ["encoding", *board.slices], rows, [note])
+
+
+def summary_tables(boards: list[Leaderboard]) -> Iterator[Table]:
+    """Mean rank, wins and losses across data sets. Synthetic data is never mixed with real."""
+    current = (board for board in boards if not board.name.is_outdated)
+    for setup, group in grouped(current, lambda board: board.setup.without_data()).items():
+        table = standings(group) if len(group) > 1 else []
+        if not table:
+            continue
+        rows = [[s.method, f"{s.mean_rank:.1f}", str(s.wins), str(s.losses)] for s in table]
+        note = (
+            f"Over {', '.join(board.name.dataset for board in group)}, among the encodings that "
+            f"finished on each. Wins and losses are verdicts against {group[0].baseline}."
+        )
+        kind = "synthetic data sets" if setup.data.synthetic else "data sets"
+        title = f"Across {kind} · {setup.task} · {group[0].name.setup}"
+        yield Table(title, ["encoding", "mean rank", "wins", "losses"], rows, [note])
+
+
+def caveat_words(caveat: Caveat | None) -> str:
+    """For a cell."""
+    words = []
+    if caveat and caveat.behind:
+        words.append(f"behind {caveat.behind.reference.method}")
+    if caveat and caveat.level_with:
+        words.append(f"not clear of {caveat.level_with.reference.method}")
+    return ", ".join(words)
+
+
+def caveat_sentences(board: Leaderboard) -> list[str]:
+    found = caveats(board).values()
+    behind = [caveat.behind for caveat in found if caveat.behind]
+    level = [caveat.level_with for caveat in found if caveat.level_with]
+    sentences = []
+    if behind:
+        sentences.append(f"The rival {behind[0].reference.method} is ahead of {_listed(behind)}.")
+    if level:
+        sentences.append(
+            f"Not clearly ahead of the control {level[0].reference.method}, which knows nothing "
+            f"new, so the gain may be regularisation: {_listed(level)}."
+        )
+    if winners(board) and not controls(board):
+        sentences.append("No control has run here, so a gain may be regularisation.")
+    return sentences
+
+
+def headroom_sentences(board: Leaderboard) -> list[str]:
+    return [
+        f"Time headroom: the clock changes the {board.primary.title} of {each.reference.method} "
+        f"by {_size(each)}, or {each.change.mean:+.2%}."
+        for each in headrooms(board)
+    ]
+
+
+def _listed(comparisons: list[Comparison]) -> str:
+    return ", ".join(f"{each.row.method} (Δ {_size(each)})" for each in comparisons)
+
+
+def _size(comparison: Comparison) -> str:
+    return f"{comparison.delta.mean:+.4f} {interval(comparison.delta, '+.4f')}".strip()

@@ -1,0 +1,104 @@
+"""Ablations and tuning as tables for people."""
+
+from collections.abc import Iterator
+
+from bench.records.setup import MetricInfo
+from bench.results.ablation import Ablation
+from bench.results.leaderboard import Leaderboard
+from bench.results.render.leaderboards import FIRST_LOOK, row_note
+from bench.results.render.table import Table, difference_text, interval, number, verdict_mark
+from bench.results.tuning import SearchResult, Tuning
+
+
+def ablation_tables(ablation: Ablation) -> Iterator[Table]:
+    first, study = ablation.first, ablation.study
+    columns = ["encoding", "arm", first.primary.heading, "95% interval"]
+    columns += [f"Δ {first.baseline}", f"Δ {ablation.first_arm}", "note"]
+    rows = [
+        _line(ablation, encoding, arm)
+        for encoding in ablation.encodings
+        for arm, board in ablation.arms.items()
+        if board.row(encoding) and (board is first or (encoding, arm) in ablation.changed)
+    ]
+    seeds = max(len(row.finished) for row in first.rows)
+    marks = f"Seeds: {seeds}. A difference is marked where it holds after Holm's correction."
+    notes = [f"{study.name}: {study.description}".rstrip(": "), marks if seeds > 1 else FIRST_LOOK]
+    yield Table(ablation.title, columns, rows, notes).without_empty_columns()
+    for metric in first.shown_metrics:
+        if metric.name in study.published:
+            yield _beside_published(ablation, metric)
+
+
+def _line(ablation: Ablation, encoding: str, arm: str) -> list[str]:
+    board = ablation.arms[arm]
+    row, cell = board.row(encoding), board.cells.get(encoding)
+    assert row
+    change = ablation.against_first_arm.get((encoding, arm))
+    return [
+        encoding,
+        arm,
+        number(cell.value.mean if cell else None),
+        interval(cell.value if cell else None, ".4f"),
+        difference_text(cell.delta, cell.verdict) if cell else "",
+        difference_text(change.delta, change.verdict) if change else "",
+        row_note(row),
+    ]
+
+
+def _beside_published(ablation: Ablation, metric: MetricInfo) -> Table:
+    board, published = ablation.first, ablation.study.published
+    prefix = f"{metric.name}_"
+    ours = [name for name in board.metrics if name.startswith(prefix)]
+    rows = []
+    for name in ablation.encodings:
+        quoted = _quoted(published[metric.name], name, board.baseline)
+        measured = [_relative(board, name, column) for column in ours]
+        rows.append([name, *measured, *(quoted or [""] * len(published["labels"]))])
+    columns = ["encoding", *(column.removeprefix(prefix) for column in ours)]
+    columns += [f"published: {label}" for label in published["labels"]]
+    note = f"Changes from {board.baseline}, with 95% intervals. Published ones are of other data."
+    return Table(f"{ablation.title}: {metric.heading} per label", columns, rows, [note])
+
+
+def _quoted(published: dict[str, list[float]], name: str, baseline: str) -> list[str]:
+    if name not in published or baseline not in published:
+        return []
+    if name == baseline:
+        return [f"{value:.4f}" for value in published[name]]
+    pairs = zip(published[name], published[baseline], strict=True)
+    return [f"{value / base - 1:+.2%}" for value, base in pairs]
+
+
+def _relative(board: Leaderboard, name: str, metric: str) -> str:
+    column = board.column(metric)
+    cell, reference = column.get(name), column.get(board.baseline)
+    if not cell or not reference or not cell.delta:
+        return number(cell.value.mean if cell else None)
+    base = reference.value.mean
+    reach = number(cell.delta.reach / base, ".2%")
+    parts = (f"{cell.delta.mean / base:+.2%}", reach and f"± {reach}", verdict_mark(cell.verdict))
+    return " ".join(filter(None, parts))
+
+
+def tuning_table(tuning: Tuning) -> Table:
+    rows = []
+    for name, search in tuning.searches.items():
+        failed = sum(trial.status == "failed" for trial in search.trials)
+        defaults = number(search.trials[0].validation)
+        best = number(search.best.validation if search.best else None)
+        rows.append(
+            [name, str(len(search.trials)), str(failed or ""), defaults, best, _winner(search)]
+        )
+    columns = ["encoding", "trials", "failed", "defaults", "best", "winner"]
+    note = f"Validation {tuning.metric.heading}. No trial reads test data."
+    return Table(tuning.title, columns, rows, [note]).without_empty_columns()
+
+
+def _winner(search: SearchResult) -> str:
+    if not search.best:
+        return f"none: {search.trials[0].reason}"
+    shown = (
+        f"{name}={value:.3g}" if isinstance(value, float) else f"{name}={value}"
+        for name, value in search.winning_parameters.items()
+    )
+    return " ".join(shown) or "the defaults"

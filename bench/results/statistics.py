@@ -1,0 +1,102 @@
+"""Intervals that carry both sources of noise: training seeds and test users.
+
+Runs and buckets of users form a two-way table. The variance of its mean has a part from seeds
+and a part from users. Noise that belongs to one seed on one user is inside both, and is taken out
+once. The interval is Student's t, with Satterthwaite's degrees of freedom.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import stdtr, stdtrit
+
+ALPHA = 0.05
+POWER = 0.8
+
+
+@dataclass(frozen=True)
+class Estimate:
+    mean: float
+    error: float = math.nan
+    """The standard error; NaN where one seed leaves it unknown."""
+    freedom: float = math.nan
+    alpha: float = ALPHA
+    """The share of such intervals that may miss the truth."""
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        return self.mean - self.reach, self.mean + self.reach
+
+    @cached_property
+    def reach(self) -> float:
+        """Half the interval's width."""
+        return self.error * self._quantile(1 - self.alpha / 2)
+
+    @property
+    def p_value(self) -> float:
+        """Two-sided, against a true value of 0."""
+        if self.error == 0:
+            return float(self.mean == 0)
+        return float(2 * stdtr(self.freedom, -abs(self.mean) / self.error))
+
+    def detectable(self, comparisons: int) -> float:
+        """The true difference that the corrected test would find four times in five."""
+        return self.error * (self._quantile(1 - ALPHA / 2 / comparisons) + self._quantile(POWER))
+
+    def _quantile(self, probability: float) -> float:
+        return float(stdtrit(self.freedom, probability))
+
+
+def estimate(values: np.ndarray, influence: np.ndarray | None, seeded: bool = True) -> Estimate:
+    """From a value per seed, and `[seeds, buckets]` influences (None for a cost).
+
+    For a paired difference, pass the differences of both. `seeded=False` is for a method that
+    has no randomness, so that its one run has only the noise of test users.
+    """
+    seeds, mean = len(values), float(values.mean())
+    if seeded and seeds < 2:
+        return Estimate(mean)
+    parts = [(float(values.var(ddof=1)) / seeds, seeds - 1.0)] if seeded else []
+    if influence is not None:
+        influence = influence[:, influence.any(axis=0)].astype(np.float64)
+        buckets = influence.shape[1]
+        if buckets == 1:  # one user says nothing about others
+            return Estimate(mean)
+        parts += _user_parts(influence) if buckets else []
+    variance = sum(part for part, _ in parts)
+    if variance <= 0:
+        return Estimate(mean, 0.0, max(1.0, seeds - 1.0))
+    freedom = variance**2 / sum(part**2 / freedom for part, freedom in parts)
+    if freedom < (least := min(part_freedom for _, part_freedom in parts)):
+        # The subtraction has cancelled too much to be trusted: no part alone would be that vague.
+        variance, freedom = max(variance, *(part for part, _ in parts)), least
+    if seeded:  # two or three seeds that agree by luck would otherwise claim the users' freedom
+        freedom = min(freedom, 3.0 * (seeds - 1) ** 2)
+    return Estimate(mean, math.sqrt(variance), freedom)
+
+
+def _user_parts(influence: np.ndarray) -> list[tuple[float, float]]:
+    """The users' variance, and minus what the seeds' part has counted; each with its freedom."""
+    seeds, buckets = influence.shape
+    squares = np.square(influence.mean(axis=0))
+    if not squares.any():
+        return []
+    users = float(squares.sum()) * buckets / (buckets - 1)
+    # Where a few busy users carry most of the variance, it has few degrees of freedom.
+    freedom = min(buckets - 1.0, 3 / float(np.square(squares / squares.sum()).sum()))
+    if seeds == 1:
+        return [(users, freedom)]
+    shared = float(influence.var(axis=0, ddof=1).sum()) * buckets / (buckets - 1) / seeds
+    return [(users, freedom), (-min(shared, users), freedom * (seeds - 1))]
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Holm's step-down correction. A NaN is no test: it stays, and is not counted."""
+    tests = sorted((p, index) for index, p in enumerate(p_values) if not math.isnan(p))
+    adjusted, floor = list(p_values), 0.0
+    for rank, (p, index) in enumerate(tests):
+        floor = adjusted[index] = min(1.0, max(floor, p * (len(tests) - rank)))
+    return adjusted

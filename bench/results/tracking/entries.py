@@ -1,0 +1,230 @@
+"""What MLflow should hold, as plain data."""
+
+import math
+import re
+from collections.abc import Container, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from bench.records.records import Listing, RequestRecord, RunRecord
+from bench.records.setup import SetUp
+from bench.records.store import Store
+from bench.results.leaderboard import Caveat, Leaderboard, caveats
+from bench.results.render.leaderboards import leaderboard_table, row_note
+from bench.results.render.plots import leaderboard_picture
+from bench.results.rows import Row
+from bench.results.tables import Tables
+from bench.results.tracking.views import View, experiment_of, link_to_runs, views_of
+from bench.storage import digest
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One MLflow run. `key` says which; `version` changes with its content."""
+
+    experiment: str
+    key: str
+    name: str
+    tags: Mapping[str, object]
+    params: Mapping[str, object] = field(default_factory=dict)
+    metrics: Mapping[str, float | None] = field(default_factory=dict)
+    curves: Mapping[str, list[float | None]] = field(default_factory=dict)
+    texts: Mapping[str, str] = field(default_factory=dict)
+    picture: Path | None = None
+    failed: bool = False
+    ended: float | None = None
+    seconds: float = 0.0
+
+    @property
+    def is_result(self) -> bool:
+        """A run or a trial, of which there are many; anything else shows a table."""
+        return self.tags["kind"] in ("run", "trial")
+
+    @property
+    def version(self) -> str:
+        drawn = self.picture.stat().st_size if self.picture and self.picture.exists() else 0
+        return digest(self.name, self.tags, self.metrics, self.texts, self.failed, drawn)
+
+
+def safe_key(name: str) -> str:
+    """A name that MLflow accepts. A hash keeps changed names apart."""
+    safe = re.sub(r"[^A-Za-z0-9_-]", "_", name)[:200]
+    return name if safe == name else f"{safe}_{digest(name)[:4]}"
+
+
+def table_entries(tables: Tables, boards: Iterable[Leaderboard], out: Path) -> Iterator[Entry]:
+    """The rows of these leaderboards, and each as a whole."""
+    for board in boards:
+        suffix = _suffix(board, tables.leaderboards)
+        found = caveats(board)
+        for row in board.rows:
+            if row.finished:
+                yield _summary(
+                    board, row, suffix, found.get(row.method), _links(board, row, tables)
+                )
+        table = leaderboard_table(board, tables.audit_of(board.setup))
+        yield Entry(
+            experiment_of(board.setup),
+            key=_table_key(board),
+            name=f"tables ({_label(board)})",
+            tags={"kind": "tables", "setup": board.name.setup},
+            texts={"leaderboard.md": table.markdown()},
+            picture=leaderboard_picture(board).path(out),
+        )
+
+
+def run_entries(tables: Tables, only: Container[str] | None = None) -> Iterator[Entry]:
+    """Each result once, under the first set-up that asked for it."""
+    setups: dict[str, SetUp] = {}
+    for request in tables.store.requests():
+        for listing in request.listings:
+            for run_id in run_ids_of(listing, tables.store):
+                setups.setdefault(run_id, listing.setup)
+    for run_id, setup in setups.items():
+        record = tables.store.result(run_id)
+        if record and (only is None or run_id in only):
+            yield _run(record, setup, tables.names[setup].setup)
+
+
+def run_ids_of(listing: Listing, store: Store) -> Iterator[str]:
+    for run_ids in listing.rows.values():
+        yield from run_ids
+    for search in listing.searches.values():
+        yield from (trial.id for trial in store.trials(search))
+
+
+def _label(board: Leaderboard) -> str:
+    name = board.name
+    return f"{name.setup}, {name.dataset}" if name.is_outdated else name.setup
+
+
+def _table_key(board: Leaderboard) -> str:
+    return f"tables-{digest(_label(board))}"
+
+
+def _summary_key(board: Leaderboard, row: Row) -> str:
+    return f"summary-{digest(_label(board), board.setup.id, row.variant, board.baseline)}"
+
+
+def _suffix(board: Leaderboard, boards: list[Leaderboard]) -> str:
+    """Set-ups share an experiment, where a placebo's row must not pass for the real one."""
+    place = board.setup.data.name, board.setup.task
+    plainest = next(each for each in boards if (each.setup.data.name, each.setup.task) == place)
+    if board is plainest:
+        return ""
+    return f" ({_label(board).removeprefix(_label(plainest) + '+')})"
+
+
+def _summary(board: Leaderboard, row: Row, suffix: str, caveat: Caveat | None, links: str) -> Entry:
+    metrics = {name: row.mean(name) for name in board.metrics}
+    cell = board.cells.get(row.method)
+    if cell:
+        metrics["ci_low"], metrics["ci_high"] = cell.value.interval
+    if cell and cell.delta:
+        metrics |= {f"delta_{board.primary.name}": cell.delta.mean, "p_value": cell.p_value}
+        metrics["delta_low"], metrics["delta_high"] = cell.delta.interval
+    defined = {name: value for name, value in metrics.items() if not math.isnan(value)}
+    return Entry(
+        experiment_of(board.setup),
+        key=_summary_key(board, row),
+        name=row.method + suffix,
+        tags={
+            "kind": "summary",
+            "encoding": row.method,
+            "setup": board.name.setup,
+            "table_id": board.setup.id,
+            "protocol": board.setup.protocol,
+            "verdict": cell.verdict if cell else "",
+            "seeds": len(row.finished),
+            "trials": 0 if row.is_rival else board.setup.trials,
+            "note": row_note(row, caveat),
+            "mlflow.note.content": links,
+            # A reload drops the view's columns, and this is one that MLflow always shows.
+            "mlflow.source.name": f"{cell.value.mean:.4f} {cell.verdict}" if cell else "",
+        },
+        params=_parameters(row.records[0]),
+        # The run table clips long numbers.
+        metrics={name: round(value, 0 if value > 100 else 4) for name, value in defined.items()},
+        curves=row.finished[0].curves,
+    )
+
+
+def _links(board: Leaderboard, row: Row, tables: Tables) -> str:
+    links = [link_to_runs("Its runs", "variant", row.variant)]
+    for tuning in tables.tunings if board.setup.trials else ():
+        if tuning.setup == board.setup.before_tuning() and row.method in tuning.searches:
+            trial = tuning.searches[row.method].trials[0].spec.trial
+            links += [link_to_runs("Its trials", "search", trial.search)] if trial else []
+    curves = f" The curves here are seed {row.finished[0].spec.seed}'s." * (not row.is_rival)
+    return f"{'. '.join(links)}.{curves}"
+
+
+def _parameters(record: RunRecord) -> dict[str, object]:
+    spec = record.spec
+    settings = {} if spec.is_rival else vars(spec.settings) | dict(spec.retired)
+    options = {f"option_{name}": value for name, value in (record.options | spec.options).items()}
+    return {"encoding": spec.method, "data_fingerprint": spec.fingerprint, **settings, **options}
+
+
+def _run(record: RunRecord, setup: SetUp, setup_name: str) -> Entry:
+    spec = record.spec
+    return Entry(
+        experiment_of(setup),
+        key=record.id,
+        name=spec.title,
+        tags={
+            "kind": "trial" if spec.trial else "run",
+            "run_id": record.id,
+            **({"search": spec.trial.search} if spec.trial else {"variant": spec.variant}),
+            "encoding": spec.method,
+            "setup": setup_name,
+            "status": record.status,
+            "reason": record.reason,
+            "undertrained": record.undertrained,
+            **record.environment,
+        },
+        params=_parameters(record) | {"seed": spec.seed},
+        metrics={
+            **record.metrics,
+            "best_validation": record.validation,
+            "best_epoch": record.best_epoch,
+        },
+        curves=record.curves,
+        failed=record.status == "failed",
+        ended=record.created,
+        seconds=record.seconds,
+    )
+
+
+@dataclass(frozen=True)
+class Update:
+    news: list[Entry]
+    """The command waits for these."""
+    backlog: list[Entry]
+    """Older ones, which the store may lack. They are imported while there is time."""
+    current_keys: set[tuple[str, str]]
+    """The experiment and key of every entry that shows a table. Any other such entry is stale."""
+    views: list[View]
+
+
+def update_of(
+    tables: Tables, out: Path, more: list[Entry], more_views: list[View], everything: bool
+) -> Update:
+    """Of what this command has asked for and added, or of `everything`. `more` are the tools'."""
+    keys = {(entry.experiment, entry.key) for entry in more}
+    for board in tables.leaderboards:
+        rows = (_summary_key(board, row) for row in board.rows if row.finished)
+        keys |= {(experiment_of(board.setup), key) for key in (_table_key(board), *rows)}
+    views = [*views_of(tables), *more_views]
+    if everything:  # leaderboards first, so that the UI is useful early in a long import
+        shown = table_entries(tables, tables.leaderboards, out)
+        return Update([], [*shown, *more, *run_entries(tables)], keys, views)
+    requests = [record for record in tables.store.added if isinstance(record, RequestRecord)]
+    boards = dict.fromkeys(
+        board for request in requests for board in tables.leaderboards_of(request)
+    )
+    listings = (listing for request in requests for listing in request.listings)
+    asked_for = {run_id for listing in listings for run_id in run_ids_of(listing, tables.store)}
+    added = {record.id for record in tables.store.added}
+    news = [*table_entries(tables, boards, out), *run_entries(tables, asked_for & added), *more]
+    return Update(news, list(run_entries(tables, asked_for - added)), keys, views)

@@ -1,0 +1,244 @@
+"""Bringing an MLflow store into step with the entries. Doing it twice adds nothing."""
+
+import logging
+import os
+import sqlite3
+import tempfile
+import time
+from collections.abc import Callable, Container, Iterator, Sequence
+from contextlib import closing
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import filelock
+
+from bench.grouping import grouped
+from bench.results.tracking.entries import Entry, safe_key
+from bench.results.tracking.views import EXPERIMENT_ID, VIEW_PREFIX, View
+from bench.storage import atomic, sqlite_uri
+from bench.terminal import say
+
+QUIET = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_MODEL_CATALOG_URI": "",
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+}
+"""No calling out, and no minutes of retries. A user's own value for any of these wins."""
+
+_KEY, _VERSION, _FOLDER = "clockwise.key", "clockwise.version", "clockwise.folder"
+_OF_TABLES = ("summary-", "tables-", "kernel-")
+_NOTE = "mlflow.note.content"
+_LOOKED_UP_SINGLY = 100
+
+
+@cache
+def import_mlflow() -> Any:
+    for name, value in QUIET.items():
+        os.environ.setdefault(name, value)
+    import mlflow
+    import mlflow.store.tracking.sqlalchemy_store
+
+    for name in ("mlflow", "alembic", "urllib3"):
+        logging.getLogger(name).setLevel(logging.ERROR)
+    return mlflow
+
+
+def external_uri() -> str:
+    return os.environ.get("MLFLOW_TRACKING_URI", "")
+
+
+def _stored_name(experiment: str) -> str:
+    """Databricks takes only workspace paths as names."""
+    return os.environ.get("BENCH_EXPERIMENT_PREFIX", "") + experiment
+
+
+def _tag_key(name: str) -> str:
+    return name if name.startswith("mlflow.") else safe_key(name)
+
+
+class _Held(NamedTuple):
+    run_id: str
+    version: str
+
+
+class Tracking:
+    """`folder_id` marks this output folder's runs, so that folders can share a server."""
+
+    def __init__(self, out: Path, folder_id: str) -> None:
+        self.out = out.resolve()
+        self.folder_id = folder_id
+        self.mlflow = import_mlflow()
+        self.uri = external_uri() or sqlite_uri(ensure_database(out))
+        self.client = self.mlflow.MlflowClient(self.uri)
+        self._experiments: dict[str, str] = {}
+        self._runs: dict[str, dict[str, _Held]] = {}
+        """Per experiment's name and key, what is known to be in the store."""
+        self._read_whole: set[str] = set()
+
+    def write_all(self, entries: Sequence[Entry], should_stop: Callable[[], bool] = bool) -> int:
+        """Returns how many it did not get to."""
+        among_many = sum(entry.is_result for entry in entries) > _LOOKED_UP_SINGLY
+        for done, entry in enumerate(entries):
+            if should_stop():
+                return len(entries) - done
+            self._bring_up_to_date(entry, among_many)
+        return 0
+
+    def import_backlog(
+        self, entries: Sequence[Entry], should_stop: Callable[[], bool] = bool
+    ) -> int:
+        """As `write_all`. Two commands at once would import each entry twice, so one leaves it."""
+        try:
+            with filelock.FileLock(self.out / ".import.lock", timeout=0):
+                return self.write_all(entries, should_stop)
+        except filelock.Timeout:
+            return 0
+
+    def _bring_up_to_date(self, entry: Entry, among_many: bool) -> None:
+        """An experiment's results are read only `among_many`; one alone is looked up by its key."""
+        name, experiment = entry.experiment, self._open(entry.experiment)
+        runs = self._runs[name]
+        if entry.is_result and name not in self._read_whole:
+            if among_many:
+                runs |= self._existing(experiment)
+                self._read_whole.add(name)
+            elif entry.key not in runs:
+                runs |= self._existing(experiment, f"tags.`{_KEY}` = '{entry.key}'")
+        held = runs.get(entry.key, _Held("", ""))
+        if held.version != entry.version:
+            runs[entry.key] = _Held(self._write(entry, experiment, held.run_id), entry.version)
+
+    def remove_stale(self, current: Container[tuple[str, str]]) -> None:
+        """In the experiments that were written to, the tables and rows that are no longer shown."""
+        for name, runs in self._runs.items():
+            for key in list(runs):
+                if key.startswith(_OF_TABLES) and (name, key) not in current:
+                    self.client.delete_run(runs.pop(key).run_id)
+
+    def save_views(self, views: Sequence[View]) -> None:
+        """Of the experiments that were written to."""
+        for name, own in grouped(views, lambda view: view.experiment).items():
+            if name in self._experiments:
+                held = self.client.get_experiment(self._experiments[name])
+                for view in (v for v in own if held.tags.get(VIEW_PREFIX + v.key) != v.state):
+                    self.client.set_experiment_tag(
+                        held.experiment_id, VIEW_PREFIX + view.key, view.state
+                    )
+
+    def links(self, views: Sequence[View]) -> Iterator[tuple[str, str]]:
+        """Each view that the store has, with its address after the server's own."""
+        for name, own in grouped(views, lambda view: view.experiment).items():
+            held = self.client.get_experiment_by_name(_stored_name(name))
+            for view in own:
+                if held and VIEW_PREFIX + view.key in held.tags:
+                    yield view.title, view.path(held.experiment_id)
+
+    def _open(self, name: str) -> str:
+        if name not in self._experiments:
+            experiment = self._experiment(_stored_name(name))
+            of_tables = "tags.kind != 'run'", "tags.kind != 'trial'"
+            self._runs[name] = self._existing(experiment, *of_tables)
+            self._experiments[name] = experiment
+        return self._experiments[name]
+
+    def _experiment(self, name: str) -> str:
+        """The id of the experiment, which is made if need be."""
+        location = None if external_uri() else artifacts_uri(self.out)
+        if found := self.client.get_experiment_by_name(name):
+            if found.lifecycle_stage == "deleted":
+                self.client.restore_experiment(found.experiment_id)
+            if location in (None, found.artifact_location):
+                return str(found.experiment_id)
+            # The folder has moved, and MLflow cannot be told where its artifacts now are.
+            self.client.rename_experiment(
+                found.experiment_id, f"{name} (moved {found.experiment_id})"
+            )
+            self.client.delete_experiment(found.experiment_id)
+        kind = {"mlflow.experimentKind": "custom_model_development"}
+        return str(self.client.create_experiment(name, location, kind))
+
+    def _existing(self, experiment: str, *conditions: str) -> dict[str, _Held]:
+        own = [f"tags.`{_FOLDER}` = '{self.folder_id}'"] if external_uri() else []
+        search = " and ".join([*own, *conditions])
+        found, token = {}, None
+        while True:
+            page = self.client.search_runs([experiment], search, max_results=1000, page_token=token)
+            for run in page:
+                tags = run.data.tags
+                version = tags.get(_VERSION, "") if run.info.status != "RUNNING" else ""
+                key = tags.get(_KEY, "")
+                if key in found and key.startswith(_OF_TABLES):  # two commands wrote it at once
+                    self.client.delete_run(run.info.run_id)
+                    continue
+                found[key] = _Held(run.info.run_id, version)
+            token = page.token
+            if not token:
+                return found
+
+    def _write(self, entry: Entry, experiment: str, run_id: str) -> str:
+        """The version and the status go in last, so a write that was cut short is done again."""
+        kinds = self.mlflow.entities
+        now = int(1000 * (entry.ended or time.time()))
+        tags = {_tag_key(name): str(value)[:5000] for name, value in entry.tags.items()}
+        if _NOTE in tags:
+            tags[_NOTE] = tags[_NOTE].replace(EXPERIMENT_ID, experiment)
+        if not run_id:
+            own = {_KEY: entry.key, _FOLDER: self.folder_id}
+            started = now - int(1000 * entry.seconds)
+            run_id = self.client.create_run(experiment, started, tags | own, entry.name).info.run_id
+            tags = {}
+        else:
+            tags["mlflow.runName"] = entry.name
+        points = [(name, value, 0) for name, value in entry.metrics.items()]
+        points += [(n, v, e) for n, curve in entry.curves.items() for e, v in enumerate(curve, 1)]
+        metrics = [
+            kinds.Metric(safe_key(n), v, now, step) for n, v, step in points if v is not None
+        ]
+        for name, text in entry.texts.items():
+            self.client.log_text(run_id, text, name)
+        if entry.picture and entry.picture.exists():
+            self.client.log_artifact(run_id, str(entry.picture))
+        params = [kinds.Param(safe_key(name), str(value)) for name, value in entry.params.items()]
+        self.client.log_batch(run_id, metrics, params, [kinds.RunTag(*tag) for tag in tags.items()])
+        self.client.set_tag(run_id, _VERSION, entry.version)
+        self.client.set_terminated(run_id, "FAILED" if entry.failed else "FINISHED", now)
+        return run_id
+
+
+def artifacts_uri(out: Path) -> str:
+    return (out.resolve() / "artifacts").as_uri()
+
+
+def ensure_database(out: Path) -> Path:
+    """The folder's own store, which is made if it is missing or damaged."""
+    path = out / "mlflow.db"
+    if path.exists() and _is_damaged(path):  # MLflow would go on trying it for minutes
+        path.replace(path.with_suffix(".db.damaged"))
+        say(f"{path} was damaged. It is set aside, and built again from the records.")
+    if not path.exists():
+        empty = empty_database()
+        if not path.exists():  # `ui` may have made it meanwhile
+            with atomic(path) as stream:
+                stream.write(empty)
+    return path
+
+
+def empty_database() -> bytes:
+    """Made elsewhere, since a store whose making was cut short never opens."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "mlflow.db")
+        stores = import_mlflow().store.tracking.sqlalchemy_store
+        stores.SqlAlchemyStore(sqlite_uri(path), Path(folder).as_uri()).engine.dispose()
+        return path.read_bytes()
+
+
+def _is_damaged(path: Path) -> bool:
+    try:
+        with closing(sqlite3.connect(path, timeout=30)) as database:
+            database.execute("PRAGMA schema_version")
+    except sqlite3.DatabaseError as error:
+        return not isinstance(error, sqlite3.OperationalError)  # which is a lock, or a full disk
+    return False

@@ -1,0 +1,192 @@
+"""One run from its spec to its record. This needs torch and NumPy, and no tracking library."""
+
+import time
+import traceback
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+from functools import lru_cache
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+import torch
+
+from bench.data.events import EventLog
+from bench.errors import NotApplicable, describe
+from bench.nn.encoding import Option, count_parameters
+from bench.nn.native import build_kernels
+from bench.nn.torch_state import torch_state
+from bench.plugins.deadline import SLOW, deadline
+from bench.plugins.encodings import default_options
+from bench.plugins.identity import Code
+from bench.plugins.loading import load_texts
+from bench.plugins.modules import Module
+from bench.records.records import RunRecord
+from bench.records.settings import Settings
+from bench.records.spec import RunSpec
+from bench.runner.environment import describe_environment, repeatably
+from bench.runner.origins import origin_tasks, pooled
+from bench.runner.screening import screen, screen_trained
+from bench.runner.training import Trainer, time_allowance
+from bench.tasks.metric import metric_named
+from bench.tasks.rival import RIVALS
+from bench.tasks.task import Task
+
+OnEpoch = Callable[[int], None]
+
+
+@dataclass(frozen=True)
+class Job:
+    spec: RunSpec
+    title: str
+    data: Path
+    method_code: Code
+    other_code: tuple[Code, ...] = ()
+    """Of the backbone and the metrics."""
+    checkpoint: Path | None = None
+    keep_model: bool = False
+    """Leave the trained model in the checkpoint, for a later job to test."""
+
+    @property
+    def portable(self) -> bool:
+        return all(code.portable for code in (self.method_code, *self.other_code))
+
+    @property
+    def modules(self) -> list[Module]:
+        """As text, so that a worker needs none of the driver's files."""
+        codes = (self.method_code, *self.other_code)
+        return list(dict.fromkeys(module for code in codes for module in code.modules))
+
+
+def run_job(
+    job: Job, device: str, on_epoch: OnEpoch | None = None, load_code: bool = False
+) -> RunRecord:
+    """Never raises for a fault of the run: that becomes the record's status."""
+    spec, started = job.spec, time.perf_counter()
+    record = RunRecord(spec)
+    try:
+        if load_code:
+            load_texts(job.modules)
+        record = replace(record, environment=describe_environment(torch.device(device)))
+        tasks = open_tasks(job.data, spec.task, spec.settings.without_the_model())
+        files = {module.file for module in job.modules}
+        with torch_state(spec.settings.threads), deadline(SLOW * time_allowance(tasks[0]), files):
+            if spec.is_rival:
+                record = _run_rival(record, tasks)
+            else:
+                record = _train(record, job, tasks, torch.device(device), on_epoch)
+    except NotApplicable as reason:
+        record = replace(record, status="not applicable", reason=str(reason))
+    except BaseException as error:  # a plug-in's `sys.exit` too; Ctrl-C reaches only the driver
+        record = record.failed(describe(error), traceback.format_exc())
+    return replace(record, seconds=time.perf_counter() - started)
+
+
+@lru_cache(maxsize=2)
+def open_tasks(folder: Path, task: str, settings: Settings) -> list[Task]:
+    """Cached, so that a worker prepares a task once for all its runs."""
+    return origin_tasks(EventLog.open(folder), task, settings)
+
+
+def checkpoints_of(path: Path, origins: int) -> list[Path]:
+    """A rolling split has a model, and so a checkpoint, for each origin."""
+    later = (path.with_stem(f"{path.stem}-{origin}") for origin in range(1, origins))
+    return [path, *later]
+
+
+def _scored(record: RunRecord, tasks: list[Task], predictions: list[np.ndarray]) -> RunRecord:
+    """All origins' targets together, so that one user's noise is counted once."""
+    names = record.spec.settings.metrics.split(",")
+    events = np.concatenate([task.targets("test") for task in tasks])
+    more_metrics = [metric_named(name) for name in names if name]
+    scores = pooled(tasks).score(events, np.concatenate(predictions), more_metrics, tasks)
+    return replace(record, **vars(scores))
+
+
+def _run_rival(record: RunRecord, tasks: list[Task]) -> RunRecord:
+    cls, settings = RIVALS.get(record.spec.method), record.spec.settings
+    validations, predictions = [], []
+    for task in tasks:
+        rival = task.fit_rival(cls, settings.query_time == "request")
+        valid = task.targets("valid")
+        primary = task.measure(valid, task.predict_by_rival(rival, valid))[task.metrics[0].name]
+        validations += [primary.value] if primary else []
+        predictions.append(task.predict_by_rival(rival, task.targets("test")))
+    record = replace(record, validation=fmean(validations), clockless=cls.clockless)
+    return _scored(record, tasks, predictions)
+
+
+def train_and_test(
+    spec: RunSpec,
+    task: Task,
+    device: torch.device,
+    checkpoint: Path | None,
+    on_epoch: OnEpoch | None,
+    keep_model: bool = False,
+) -> tuple[Trainer, np.ndarray]:
+    """The trained model, and its test predictions (none for a trial). May raise `Unsound`."""
+
+    def work() -> tuple[Trainer, np.ndarray]:
+        trainer = Trainer.of(spec, task, device)
+        trainer.fit(checkpoint, on_epoch)
+        if checkpoint and keep_model:
+            trainer.save(checkpoint)
+        return trainer, np.zeros(0) if spec.trial else trainer.test()
+
+    build_kernels()
+    screen(spec, task)
+    trainer, predictions = repeatably(work, device)
+    test_length = 0 if spec.trial else spec.settings.test_length
+    screen_trained(trainer.model.encoding, test_length or spec.settings.max_length)
+    return trainer, predictions
+
+
+def _train(
+    record: RunRecord, job: Job, tasks: list[Task], device: torch.device, on_epoch: OnEpoch | None
+) -> RunRecord:
+    """The curves, weights and sizes on record are those of the last origin."""
+    spec = job.spec
+    checkpoints = checkpoints_of(job.checkpoint, len(tasks)) if job.checkpoint else None
+    progresses, predictions, undertrained = [], [], False
+    for origin, task in enumerate(tasks):
+        checkpoint = checkpoints[origin] if checkpoints else None
+        keep_model = job.keep_model or task is not tasks[-1]
+        trainer, predicted = train_and_test(spec, task, device, checkpoint, on_epoch, keep_model)
+        progresses.append(trainer.progress)
+        predictions.append(predicted)
+        undertrained |= trainer.is_undertrained
+
+    encoding = trainer.model.encoding
+    record = replace(
+        record,
+        validation=fmean(progress.best for progress in progresses),
+        curves=trainer.progress.curves,
+        best_epoch=trainer.progress.best_epoch,
+        undertrained=undertrained,
+        options={
+            name: value
+            for name, value in (default_options(type(encoding)) | spec.options).items()
+            if isinstance(value, Option)
+        },
+        dims=asdict(encoding.dims),
+        is_control=encoding.is_control,
+    )
+    if spec.trial:
+        return record
+    record = replace(_scored(record, tasks, predictions), encoding_state=_encoding_state(trainer))
+    seconds = sum(progress.training_seconds for progress in progresses)
+    costs = {
+        "parameters": count_parameters(trainer.model),
+        "encoding_parameters": count_parameters(encoding),
+        "train_targets_per_s": sum(progress.targets for progress in progresses) / seconds,
+    }
+    return replace(record, metrics=record.metrics | costs)
+
+
+def _encoding_state(trainer: Trainer) -> dict[str, np.ndarray]:
+    """As it was validated, before any stretching for the test."""
+    state, arrays = trainer.progress.best_state, {}
+    for name in trainer.model.encoding.state_dict():
+        if isinstance(value := state.get(f"encoding.{name}"), torch.Tensor):
+            arrays[name] = (value.float() if value.dtype == torch.bfloat16 else value).cpu().numpy()
+    return arrays

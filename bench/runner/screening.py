@@ -1,0 +1,89 @@
+"""The checks that come before and after training, so that a leak never tops a leaderboard."""
+
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from functools import partial
+
+import torch
+
+from bench.errors import NotApplicable
+from bench.nn.encoding import Encoding
+from bench.nn.tokens import Dims
+from bench.plugins.checking import backbones, properties
+from bench.plugins.checking.conformance import check_encoding
+from bench.plugins.checking.toy_model import DIMS
+from bench.plugins.modules import source_of
+from bench.records.settings import Settings
+from bench.records.spec import RunSpec
+from bench.runner.training import architecture, dims_for
+from bench.storage import cache_folder, digest, write_text
+from bench.tasks.backbones import BACKBONES
+from bench.tasks.task import Task
+
+
+class Unsound(Exception):
+    """An encoding or a backbone has failed a check."""
+
+
+def made_up_dims(settings: Settings) -> Dims:
+    """The model's shape with a made-up span, for trying an encoding without data."""
+    return replace(
+        DIMS,
+        model=settings.d_model,
+        heads=settings.heads,
+        head=0,
+        layers=settings.layers,
+        max_length=settings.max_length,
+    )
+
+
+def screen(spec: RunSpec, task: Task) -> None:
+    """Raises `Unsound` for a fault of the run's backbone, or of its encoding with its options."""
+    try:
+        fault = _encoding_fault(spec, made_up_dims(spec.settings))
+    except NotApplicable:  # one that declines the made-up data meets the real
+        fault = _encoding_fault(spec, dims_for(task.split, spec.settings))
+    if fault := fault or _backbone_fault(spec, task):
+        raise Unsound(fault)
+
+
+def screen_trained(encoding: Encoding, length: int) -> None:
+    """Raises `Unsound` for a leak that only this data, these weights or this window bring out."""
+    try:
+        with torch.no_grad(), torch.random.fork_rng(devices=[]):
+            properties.trained_without_leaks(encoding.cpu(), length)
+    except properties.Broken as fault:
+        raise Unsound(f"once trained, {fault}") from fault
+
+
+def _encoding_fault(spec: RunSpec, dims: Dims) -> str:
+    def first_fault() -> str:
+        report = check_encoding(spec.method, dims=dims, quick=True, **spec.options)
+        faults = (
+            f"it fails the check of {name}: {advice}" for name, advice in report.broken.items()
+        )
+        return next(faults, "")
+
+    key = digest(spec.code, spec.options, asdict(dims), source_of(properties.__name__))
+    return _unless_passed_before(key, first_fault)
+
+
+def _backbone_fault(spec: RunSpec, task: Task) -> str:
+    name = spec.settings.backbone
+    shape = replace(architecture(spec.settings), dropout=0.1, has_actions=task.shows_labels)
+    key = digest(name, spec.backbone_code, asdict(shape), source_of(backbones.__name__))
+    with torch.no_grad():
+        fault = _unless_passed_before(
+            key, partial(backbones.backbone_fault, BACKBONES.get(name), shape)
+        )
+    return fault and f"the backbone {name} fails its check: {fault}"
+
+
+def _unless_passed_before(key: str, find_fault: Callable[[], str]) -> str:
+    passed = cache_folder() / "checked" / key
+    if passed.exists():
+        return ""
+    fault = find_fault()
+    if not fault:
+        write_text(passed, "")
+    return fault

@@ -1,0 +1,142 @@
+"""Proposing tuning trials, and keeping Optuna's store in step with the trial records.
+
+The records are the truth. Trial n is a function of n and of the trials before it, and only
+ended trials enter the store. So an interrupted search resumes exactly, with none left running.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from bench.nn.encoding import Choice, Range, SearchSpace
+from bench.records.records import RunRecord
+from bench.records.spec import RunSpec, Trial
+from bench.storage import partial_name, sqlite_uri
+from bench.tasks.metric import primary_metric
+
+SHARED_SPACE: SearchSpace = {
+    "lr": Range(3e-4, 2e-2, log=True),
+    "dropout": Range(0.0, 0.5),
+    "weight_decay": Range(0.0, 0.3),
+}
+FIRST_TRIAL_SEED = 1_000_000
+"""Final runs count their seeds from 0, so they never meet a seed that chose their settings."""
+_SAMPLER: dict[str, Any] = {
+    "n_startup_trials": 5,
+    "n_ei_candidates": 24,
+    "multivariate": True,
+    "constant_liar": True,
+}
+"""Spelt out, since Optuna's defaults differ between its versions."""
+_OPTION = "encoding."
+
+
+def with_parameters(base: RunSpec, parameters: Mapping[str, Any]) -> RunSpec:
+    options = {k.removeprefix(_OPTION): v for k, v in parameters.items() if k.startswith(_OPTION)}
+    settings = {k: v for k, v in parameters.items() if not k.startswith(_OPTION)}
+    return replace(
+        base, settings=replace(base.settings, **settings), options=base.options | options
+    )
+
+
+@dataclass(frozen=True)
+class Search:
+    """One encoding's tuning on one data set and task."""
+
+    base: RunSpec
+    """The untuned run."""
+    fixed: tuple[str, ...]
+    own_space: SearchSpace
+    default_options: Mapping[str, Any]
+
+    @cached_property
+    def id(self) -> str:
+        return self.base.search_id(self.fixed)
+
+    @cached_property
+    def space(self) -> SearchSpace:
+        """The shared space and the encoding's own, less what `--set` has fixed."""
+        shared = {key: values for key, values in SHARED_SPACE.items() if key not in self.fixed}
+        own = {
+            key: values for key, values in self.own_space.items() if key not in self.base.options
+        }
+        return shared | {_OPTION + key: values for key, values in own.items()}
+
+    def propose(self, earlier: Sequence[RunRecord]) -> RunSpec:
+        """The first trial is the defaults. For one number, all encodings share a seed."""
+        number, parameters = len(earlier), {}
+        if number:
+            optuna = _optuna()
+            sampler = optuna.samplers.TPESampler(seed=number, **_SAMPLER)
+            study = optuna.create_study(sampler=sampler, direction=self._direction)
+            study.add_trials(map(self._as_trial, earlier))
+            distributions = {name: _distribution(values) for name, values in self.space.items()}
+            parameters = study.ask(distributions).params
+        spec = with_parameters(self.base.without_test_settings(), parameters)
+        return replace(
+            spec, seed=FIRST_TRIAL_SEED + number, trial=Trial(self.id, number, parameters)
+        )
+
+    def show_in_optuna(self, trials: Sequence[RunRecord], out: Path, title: str) -> None:
+        optuna = _optuna()
+        where = {"storage": _storage(out.resolve()), "study_name": f"{title}/{self.id[:8]}"}
+        stored = optuna.create_study(**where, direction=self._direction, load_if_exists=True)
+        held = [(trial.user_attrs.get("run_id"), trial.value) for trial in stored.trials]
+        if any(a != (b.id, b.validation) for a, b in zip(held, trials, strict=False)):
+            optuna.delete_study(**where)  # a failed trial has been redone
+            stored, held = optuna.create_study(**where, direction=self._direction), []
+        stored.add_trials(map(self._as_trial, trials[len(held) :]))
+
+    @property
+    def _direction(self) -> str:
+        return "minimize" if primary_metric(self.base.task).lower_is_better else "maximize"
+
+    def _as_trial(self, record: RunRecord) -> Any:
+        optuna = _optuna()
+        options = {**self.default_options, **record.spec.options}
+        values = {key: getattr(record.spec.settings, key) for key in SHARED_SPACE}
+        values |= {_OPTION + name: value for name, value in options.items()}
+        # A default may lie outside the space, and Optuna then goes without that value.
+        inside = [name for name, space in self.space.items() if _contains(space, values.get(name))]
+        states = optuna.trial.TrialState
+        return optuna.trial.create_trial(
+            state=states.FAIL if record.validation is None else states.COMPLETE,
+            value=record.validation,
+            params={name: values[name] for name in inside},
+            distributions={name: _distribution(self.space[name]) for name in inside},
+            user_attrs={"run_id": record.id},
+        )
+
+
+def _distribution(space: Range | Choice) -> Any:
+    kinds = _optuna().distributions
+    if isinstance(space, Choice):
+        return kinds.CategoricalDistribution(space.values)
+    whole = isinstance(space.low, int) and isinstance(space.high, int)
+    kind = kinds.IntDistribution if whole else kinds.FloatDistribution
+    return kind(space.low, space.high, log=space.log)
+
+
+def _contains(space: Range | Choice, value: Any) -> bool:
+    if isinstance(space, Choice):
+        return value in space.values
+    return isinstance(value, int | float) and space.low <= value <= space.high
+
+
+def _storage(out: Path) -> Any:
+    """Created under another name, because a store whose creation was cut short never opens."""
+    path = out / "optuna.db"
+    if not path.exists():
+        partial = partial_name(path)
+        _optuna().storages.RDBStorage(sqlite_uri(partial)).engine.dispose()
+        partial.replace(path)
+    return _optuna().storages.RDBStorage(sqlite_uri(path))
+
+
+def _optuna() -> Any:
+    import optuna
+
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    return optuna

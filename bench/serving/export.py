@@ -1,0 +1,139 @@
+"""`export`: train one run again, and write its model to a folder that stands alone."""
+
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bench.data.events import Vocabulary
+from bench.errors import InputError, NotApplicable
+from bench.nn.torch_state import torch_state
+from bench.plugins.deadline import SLOW, deadline
+from bench.records.setup import SetUp
+from bench.records.spec import RunSpec
+from bench.records.store import Store
+from bench.results.tracking.store import import_mlflow
+from bench.runner.environment import devices_for
+from bench.runner.job import train_and_test
+from bench.runner.options import Options
+from bench.runner.origins import origin_tasks
+from bench.runner.plan import Run, adapted, plan
+from bench.runner.resolve import resolve
+from bench.runner.screening import Unsound
+from bench.runner.training import Trainer, time_allowance
+from bench.serving.description import description_of, model_card, vocabularies_of
+from bench.serving.folder import write_folder
+from bench.serving.mlflow_model import write_mlflow_model
+from bench.serving.model import ExportedModel
+from bench.serving.onnx_model import require_onnx, write_onnx
+from bench.storage import atomic_folder, cache_folder, has_files
+from bench.tasks.metric import Diverged
+from bench.tasks.task import Task
+from bench.terminal import say
+
+
+def export_model(options: Options, to: Path, onnx: bool) -> str:
+    """Returns the model's card. The output folder is read for tuned settings, and not written."""
+    if has_files(to) or (to.exists() and not to.is_dir()):
+        raise InputError(f"{to} already exists. Remove it, or choose another --to.")
+    if onnx:
+        require_onnx()
+    run, setup = _the_run(options)
+    table, spec = run.table, run.spec
+    vocabulary = Vocabulary.open(table.data.folder)
+    codes = {"encoding": run.method.code, "backbone": table.other_code[0]}
+    plugins = {
+        kind: code.identity if code.portable else ""
+        for kind, code in codes.items()
+        if code.users_modules or not code.portable
+    }
+    checkpoint = cache_folder() / "exports" / f"{spec.model_key}.pt"
+    files = {file for code in codes.values() for file in code.files}
+    task = origin_tasks(table.data.log, spec.task, spec.settings)[-1]
+    with atomic_folder(
+        to
+    ) as folder:  # first, so that a place that cannot be written costs no training
+        with torch_state(spec.settings.threads), deadline(SLOW * time_allowance(task), files):
+            trainer, predictions = _trained(spec, task, options.device, checkpoint)
+        about = _about_data(run, setup)
+        description = description_of(trainer, predictions, spec, vocabulary, about, plugins)
+        vocabularies = vocabularies_of(task.split, vocabulary)
+        weights, card = trainer.model.state_dict(), model_card(description)
+        write_mlflow_model(import_mlflow(), folder)
+        write_folder(folder, description, vocabularies, weights)
+        (folder / "README.md").write_text(card, encoding="utf-8")
+        if onnx:
+            network = ExportedModel(description, vocabularies, weights).network
+            traced_on, tried_on = _example(trainer, 3, 5), _example(trainer, 2, 8)
+            write_onnx(network, traced_on, tried_on, folder / "model.onnx")
+    checkpoint.unlink(missing_ok=True)
+    return card
+
+
+def _the_run(options: Options) -> tuple[Run, SetUp]:
+    if len(options.datasets) != 1 or len(options.encodings) != 1:
+        raise InputError(
+            "export makes one model. Give one name each to --datasets and --encodings."
+        )
+    request = resolve(replace(options, seeds=1, rivals=[], study=None, scheduler=None))
+    if len(request.tables) != 1:
+        raise InputError("export makes one model. Choose --tasks engagement or --tasks next-item.")
+    if request.tables[0].setup.settings.placebo != "none":
+        raise InputError("A model of fake events is not for serving. Leave out --set placebo.")
+    store = Store(request.out)
+    planned = plan(adapted(replace(request, trials=0), store), store)
+    (run,), (listing,) = planned.finals, planned.finals_record.listings
+    for notice in planned.notices:
+        say(notice)
+    trials = listing.setup.trials
+    say(f"Training {run.title}, " + (f"as tuned in {trials} trials." if trials else "untuned."))
+    return run, listing.setup
+
+
+def _trained(
+    spec: RunSpec, task: Task, device: str, checkpoint: Path
+) -> tuple[Trainer, np.ndarray]:
+    where = torch.device(devices_for(device)[0])
+    try:
+        return train_and_test(spec, task, where, checkpoint, lambda epoch: say(f"Epoch {epoch}."))
+    except (NotApplicable, Diverged, Unsound) as reason:
+        raise InputError(f"{spec.method} is not exported: {str(reason).rstrip('.')}.") from reason
+
+
+def _about_data(run: Run, setup: SetUp) -> dict[str, Any]:
+    data = run.table.data
+    return {
+        "name": setup.data.name,
+        "fingerprint": setup.data.fingerprint,
+        "synthetic": data.synthetic,
+        "events": len(data.log),
+        "last_day": f"{datetime.fromtimestamp(setup.data.last_time, UTC):%Y-%m-%d}",
+        "licence": data.dataset.licence if data.dataset else "",
+        "setup": setup.name,
+    }
+
+
+def _example(trainer: Trainer, rows: int, length: int) -> dict[str, Tensor]:
+    """Made-up inputs of a `Network`."""
+    dims, task, rng = trainer.model.encoding.dims, trainer.task, np.random.default_rng(rows)
+    shape = rows, min(length, dims.max_length)
+    timed = rows, shape[1] + task.steps_ahead
+    arrays = {
+        "time": dims.time_origin + np.sort(rng.integers(dims.time_span, size=timed)),
+        "fraction": np.zeros(timed, np.float32),
+        "utc_offset": np.zeros(timed, np.int64),
+        "item": rng.integers(dims.items, size=shape),
+        "category": rng.integers(max(1, dims.categories), size=shape),
+    }
+    widths = {"features": dims.features}
+    if task.shows_labels:
+        arrays["visible"] = np.tile(np.arange(shape[1]), (rows, 1))
+        counted = trainer.model.counted(task, training=False)
+        widths["labels"] = len(task.split.log.label_names)
+        widths["counted"] = 0 if counted is None else counted.shape[1]
+    arrays |= {name: rng.random((*shape, n), np.float32) for name, n in widths.items() if n}
+    return {name: torch.from_numpy(each) for name, each in arrays.items()}

@@ -1,0 +1,1 @@
+"""Predicting the actions on an item: the model, metrics and rivals."""

@@ -1,0 +1,147 @@
+"""Rivals at engagement: smoothed rates, and gradient-boosted trees on counts and rates."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+from bench.clock import DAY, FIRST_MONDAY, HOUR, WEEK, phase
+from bench.data.item_rates import FOLDS, PRIOR_EVENTS, overall_rates
+from bench.tasks.engagement.histories import PAIR_PRIOR, USER_PRIOR, Histories
+from bench.tasks.rival import Events, Rival, register_rival
+
+MAX_FITTED_EVENTS = 1_000_000
+"""Beyond this many, the trees are fitted to a sample of the users."""
+_CHUNK = 200_000
+_DECAYS = (0.7, 0.95)
+_LOOKS_BACK = (1, 2, 5)
+
+
+@register_rival("smoothed-rates")
+class SmoothedRates(Rival):
+    """Adds the log odds of the item's training rate and of the user's rate so far."""
+
+    task = "engagement"
+
+    def predict(self, targets: np.ndarray) -> np.ndarray:
+        return np.stack([self._logits(targets, label) for label in self.events.labels.T], axis=1)
+
+    def _logits(self, targets: np.ndarray, label: np.ndarray) -> np.ndarray:
+        events, train = self.events, self.events.train
+        rate = (label[train].sum() + 0.5) / (len(train) + 1)
+        item = events.item[targets]
+        item_count = np.bincount(events.item[train], minlength=events.items + 1)[item]
+        item_sum = np.bincount(events.item[train], label[train], events.items + 1)[item]
+        first, visible = events.first[targets], events.visible[targets]
+        before = np.append(0, label.cumsum(dtype=np.int32))
+        logits: np.ndarray = (
+            _log_odds(item_sum, item_count, rate)
+            + _log_odds(before[visible] - before[first], visible - first, rate)
+            - np.log(rate / (1 - rate))
+        )
+        return logits
+
+
+def _log_odds(positives: np.ndarray, count: np.ndarray, prior: float) -> np.ndarray:
+    smoothed = (positives + PRIOR_EVENTS * prior) / (count + PRIOR_EVENTS)
+    odds: np.ndarray = np.log(smoothed / (1 - smoothed))
+    return odds
+
+
+@register_rival("trees")
+class Trees(Rival):
+    """Boosted trees on the user's, the item's and the pair's counts and rates, and any features."""
+
+    task = "engagement"
+    reads_clock: ClassVar[bool] = False
+
+    def __init__(self, events: Events) -> None:
+        super().__init__(events)
+        self.overall = overall_rates(events.labels[events.train])
+        train, valid = self._sample(events.train), self._sample(events.valid)
+        x, x_valid = self.features(train), self.features(valid)
+        self.varies = np.nanmax(x, axis=0, initial=-np.inf) > -np.inf  # it is not all NaN
+        self.models = [
+            _fit(x[:, self.varies], label[train], x_valid[:, self.varies], label[valid])
+            for label in events.labels.T
+        ]
+
+    def _sample(self, targets: np.ndarray) -> np.ndarray:
+        every = 1 + len(targets) // MAX_FITTED_EVENTS
+        sample: np.ndarray = targets[self.events.user[targets] // FOLDS % every == 0]
+        return sample if len(sample) else targets
+
+    def predict(self, targets: np.ndarray) -> np.ndarray:
+        logits = []
+        for start in range(0, len(targets), _CHUNK):
+            x = self.features(targets[start : start + _CHUNK])[:, self.varies]
+            columns = [
+                model.decision_function(x) if model else np.full(len(x), np.log(rate / (1 - rate)))
+                for model, rate in zip(self.models, self.overall, strict=True)
+            ]
+            logits.append(np.stack(columns, axis=1))
+        return np.concatenate(logits)
+
+    def features(self, targets: np.ndarray) -> np.ndarray:
+        """`[targets, features]`, for targets in ascending order."""
+        histories = Histories(self.events, targets)
+        rows, user, pair = histories.rows, histories.of_user, histories.of_pair
+        labels = self.events.labels[rows].astype(np.float64)
+        rate = self.events.item_rate[rows]
+        centred, own_rate = labels - rate, rate[histories.targets]
+        columns = [
+            own_rate,
+            user.count,
+            (user.sum(labels) + USER_PRIOR * self.overall) / (user.count + USER_PRIOR),
+            user.sum(centred) / (user.count + USER_PRIOR),
+            user.back(labels, 1),
+            *((1 - decay) * user.sum(centred, decay) for decay in _DECAYS),
+            pair.count,
+            (pair.sum(labels) + PAIR_PRIOR * own_rate) / (pair.count + PAIR_PRIOR),
+            pair.back(labels, 1),
+        ]
+        if self.events.features is not None:
+            columns.append(self.events.features[targets])
+        if self.reads_clock:
+            columns += self._clock_features(histories, centred)
+        return np.hstack(columns).astype(np.float32)
+
+    def _clock_features(self, histories: Histories, centred: np.ndarray) -> list[np.ndarray]:
+        targets, user = histories.targets, histories.of_user
+        time = self.events.time[histories.rows, None]
+        local = self.events.local_time[histories.rows, None]
+        columns = [local[targets] % DAY // HOUR, (local[targets] - FIRST_MONDAY) % WEEK // DAY]
+        for runs in (user, histories.of_pair):
+            columns += [time[targets] - runs.back(time, steps) for steps in _LOOKS_BACK]
+        for period in (DAY, WEEK):
+            # The earlier labels, each weighted by the cosine of its phase's distance from now.
+            waves = np.cos(phase(local, period)), np.sin(phase(local, period))
+            in_phase = sum(wave[targets] * user.sum(wave * centred) for wave in waves)
+            columns.append(in_phase / (user.count + USER_PRIOR))
+        return columns
+
+
+@register_rival("trees-clock")
+class TreesWithClock(Trees):
+    """`trees`, with the hour, the weekday, the gaps, and the user's labels at like times."""
+
+    clockless = "trees"
+    reads_clock = True
+
+
+def _fit(x: np.ndarray, y: np.ndarray, x_valid: np.ndarray, y_valid: np.ndarray) -> Any:
+    """None for a label that training has in one class only."""
+    from sklearn.ensemble import HistGradientBoostingClassifier
+
+    if y.min() == y.max():
+        return None
+    model = HistGradientBoostingClassifier(
+        learning_rate=0.05,
+        max_iter=500,
+        max_leaf_nodes=15,
+        min_samples_leaf=100,
+        l2_regularization=10.0,
+        early_stopping=True,
+        n_iter_no_change=15,
+        random_state=0,
+    )
+    return model.fit(x, y, X_val=x_valid, y_val=y_valid)

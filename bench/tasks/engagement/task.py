@@ -1,0 +1,194 @@
+"""The paper's task: predict each action on an item, from the actions on earlier ones."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import pairwise
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from bench.data.split import Part, Split
+from bench.nn.backbone import Architecture, Backbone, attend
+from bench.nn.chain import run_layers
+from bench.nn.encoding import Encoding
+from bench.tasks.batch import Batch
+from bench.tasks.engagement.histories import PAIR_PRIOR, USER_PRIOR, Histories
+from bench.tasks.metric import Measure, Metric, mean_of, require_finite
+from bench.tasks.rival import Events, Rival
+from bench.tasks.task import Model, Task, TrainingFacts
+
+UNKNOWN_ITEM_RATE = 0.1
+"""Items are hidden this often in training, so that the unknown item's embedding is learned."""
+
+
+def hide_items(item: Tensor, share: float) -> Tensor:
+    return item * (torch.rand(item.shape, device=item.device) >= share)
+
+
+def head_of(shape: Architecture, labels: int) -> nn.Module:
+    """From an event's state and its pooled history to a logit per label."""
+    widths = (2 * shape.width, *shape.head_widths)
+    layers: list[nn.Module] = []
+    for inputs, outputs in pairwise(widths):
+        layers += [nn.Linear(inputs, outputs), nn.ReLU()]
+    return nn.Sequential(*layers, nn.Linear(widths[-1], labels))
+
+
+def count_features(
+    rate: np.ndarray, of_user: tuple[np.ndarray, np.ndarray], of_pair: tuple[np.ndarray, np.ndarray]
+) -> np.ndarray:
+    """`[events, 2 + 3 · labels]`: the logit of the item's rate; then, for the user and for the pair
+    of both, the events so far and their labels' summed excess over their items' rates."""
+    columns = [np.log(rate / (1 - rate))]
+    for (count, excess), prior in ((of_user, USER_PRIOR), (of_pair, PAIR_PRIOR)):
+        columns += [np.log1p(count) / 4, 4 * excess / (count + prior)]
+    return np.hstack(columns, dtype=np.float32)
+
+
+class EngagementModel(Model):
+    """After the paper's AttnMVP: actions enter through values only, so no event sees its own."""
+
+    def __init__(
+        self,
+        facts: TrainingFacts,
+        shape: Architecture,
+        backbone: type[Backbone],
+        encoding: Encoding,
+    ) -> None:
+        super().__init__()
+        rates = torch.tensor(facts.label_rates, dtype=torch.float32)
+        self.items = nn.Embedding(len(facts.item_counts) + 1, shape.width)
+        nn.init.normal_(self.items.weight, std=0.05)
+        self.actions = nn.Linear(len(rates), shape.width, bias=False)
+        self.backbone = backbone(shape)
+        self.similarity = nn.Linear(shape.width, shape.width)
+        self.no_history = nn.Parameter(torch.zeros(shape.width))
+        self.head = head_of(shape, len(rates))
+        self.rates = nn.Buffer(rates)
+        self.encoding = encoding
+
+    @classmethod
+    def extra_passes(cls, task: Task) -> int:
+        return 1
+
+    def forward(self, batch: Batch) -> Tensor:
+        """`[T, labels]` logits."""
+        shape = self.backbone.shape
+        item = hide_items(batch.item, UNKNOWN_ITEM_RATE) if self.training else batch.item
+        attention = self.attention(batch)
+        actions = run_layers([self.actions], 2 * (batch.labels - self.rates))
+        x = self.encoding.embed(self.items(item), batch.query, batch.key)
+        state = self.backbone(x, attention, actions)
+        q = k = run_layers([self.similarity], state)
+        pooled = attend(attention, shape.layers, shape.heads, q, k, actions, state, self.no_history)
+        logits = run_layers([self.head], batch.at_targets(torch.cat([state, pooled], dim=-1)))
+        return logits.float() + self.rates.logit()
+
+    def loss(self, batch: Batch) -> Tensor:
+        return Engagement.loss_of(self(batch), batch)
+
+
+class Engagement(Task):
+    name = "engagement"
+    steps_ahead = 0
+    shows_labels = True
+    plain_model = EngagementModel
+
+    @classmethod
+    def hiding(cls, split: Split) -> Split:
+        """The labels of an event's own page, and those whose window is still open."""
+        return split.hiding_ties().awaiting_labels()
+
+    @staticmethod
+    def loss_of(logits: Tensor, batch: Batch) -> Tensor:
+        labels = batch.at_targets(batch.labels)
+        total = nn.functional.binary_cross_entropy_with_logits(logits, labels, reduction="sum")
+        return total / labels.shape[1]
+
+    def obstacle(self) -> str | None:
+        labels = self.split.log.labels
+        if not labels.shape[1]:
+            return "it has no rating or label column (name one with --columns label=NAME)"
+        if empty := super().obstacle():
+            return empty
+        valid = labels[self.targets("valid")]
+        if (valid == valid[0]).all():
+            return "every label has one class in the validation part"
+        return None
+
+    def targets(self, part: Part) -> np.ndarray:
+        return self.split.events(part)
+
+    def counted(self, training: bool) -> np.ndarray:
+        """Outside training, earlier events too have their items' whole rates, as when serving."""
+        return self._counted[0 if training else 1]
+
+    @cached_property
+    def _counted(self) -> list[np.ndarray]:
+        events = Events.of(self.split, self.targets("valid"), True, False)
+        histories = Histories(events, np.arange(len(events.item)))
+        both = histories.of_user, histories.of_pair
+        return [
+            count_features(rate, *((runs.count, runs.sum(events.labels - rate)) for runs in both))
+            for rate in (events.item_rate, self.split.item_rates[events.item])
+        ]
+
+    @classmethod
+    def build(
+        cls,
+        facts: TrainingFacts,
+        shape: Architecture,
+        backbone: type[Backbone],
+        encoding: Encoding,
+        negatives: int = 0,
+    ) -> Model:
+        shape = replace(shape, has_actions=True)
+        model: Model = cls.model_class(backbone)(facts, shape, backbone, encoding)
+        return model
+
+    def predict(self, model: Model, batch: Batch) -> np.ndarray:
+        logits: np.ndarray = model(batch).cpu().numpy()
+        return logits
+
+    def predict_by_rival(self, rival: Rival, events: np.ndarray) -> np.ndarray:
+        logits = np.asarray(rival.predict(events.copy()))
+        wanted = (len(events), len(self.split.log.label_names))
+        if logits.shape != wanted:
+            raise ValueError(f"`predict` returns the shape {logits.shape}, not {wanted}")
+        return logits
+
+    def measure_one(
+        self, metric: Metric, events: np.ndarray, predictions: np.ndarray
+    ) -> dict[str, Measure | None]:
+        require_finite(predictions)
+        log = self.split.log
+        per_label = {
+            f"{metric.name}_{name}": metric.measure(labels, logits)
+            for name, labels, logits in zip(
+                log.label_names, log.labels[events].T, predictions.T, strict=True
+            )
+        }
+        defined = [measure for measure in per_label.values() if measure]
+        return {metric.name: mean_of(defined) if defined else None} | per_label
+
+    def oracle(self, events: np.ndarray) -> dict[str, Measure | None]:
+        log = self.split.log
+        if log.oracle is None:
+            return {}
+        true = log.oracle[events].astype(np.float64).clip(1e-9, 1 - 1e-9)
+        logits = np.log(true / (1 - true))
+        return {"oracle_ne": self.metrics[0].measure(log.labels[events, 0], logits)}
+
+    def notes(self, origins: Sequence[Self]) -> list[str]:
+        log = self.split.log
+        events = np.concatenate([task.targets("test") for task in origins])
+        unseen = sum(int((task.split.item(task.targets("test")) == 0).sum()) for task in origins)
+        return [f"{len(events):,} test targets, {unseen:,} with an item unseen in training."] + [
+            f"The label {name!r} has one class in the test part, so its metrics are undefined "
+            "and left out of the means."
+            for name, values in zip(log.label_names, log.labels[events].T, strict=True)
+            if values.min() == values.max()
+        ]

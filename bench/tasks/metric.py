@@ -1,0 +1,150 @@
+"""What a metric is, the registry of them, and each task's usual ones. None needs PyTorch.
+
+To first order a metric's sampling error is the sum of its targets' influences. Summed per user,
+they give the noise of test users for any metric, and for any paired difference of two runs.
+"""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from bench.errors import InputError, unknown
+from bench.plugins.registry import Registry
+
+
+@dataclass(frozen=True)
+class TaskInfo:
+    description: str
+    metrics: tuple[str, ...]
+    """The primary metric comes first; it decides early stopping, tuning and table order."""
+
+    @property
+    def primary(self) -> str:
+        return self.metrics[0]
+
+
+TASKS = {
+    "engagement": TaskInfo(
+        "given the history, an item and its time, predict each action on it",
+        ("ne", "auc"),
+    ),
+    "next-item": TaskInfo(
+        "given the history and the time, rank the whole catalogue",
+        ("ndcg_at_10", "hr_at_10", "mrr"),
+    ),
+}
+
+COSTS = ("parameters", "encoding_parameters", "train_targets_per_s")
+
+
+_CUT_OFF = "_at_k"
+
+
+class Diverged(ArithmeticError):
+    """A loss or a score is not finite."""
+
+
+@dataclass(frozen=True)
+class Measure:
+    """A metric's value, and how much each target moves it: what leaving that one out would undo."""
+
+    value: float
+    influence: np.ndarray
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    task: str
+    lower_is_better: bool
+    title: str
+    function: Callable[..., Any]
+    k: int | None = None
+
+    @property
+    def registered_name(self) -> str:
+        return self.name if self.k is None else self.name.rpartition("_at_")[0] + _CUT_OFF
+
+    def measure(self, *arrays: np.ndarray) -> Measure | None:
+        """The function gets copies, so that it cannot change what the next metric sees."""
+        cut_off = () if self.k is None else (self.k,)
+        result = self.function(*(array.copy() for array in arrays), *cut_off)
+        if result is None:
+            return None
+        per_target = result.influence if isinstance(result, Measure) else np.asarray(result, float)
+        if np.shape(per_target) != (len(arrays[0]),):
+            raise ValueError(
+                f"the metric {self.name} must return one number per target, or a bench.Measure "
+                "with one influence per target"
+            )
+        measure = result if isinstance(result, Measure) else mean(per_target)
+        is_defined = np.isfinite(measure.value) and np.isfinite(measure.influence).all()
+        return Measure(float(measure.value), measure.influence) if is_defined else None
+
+
+_BUILT_IN = ["bench.tasks.engagement.metrics", "bench.tasks.next_item.metrics"]
+METRICS: Registry[Metric] = Registry("metric", "metrics", _BUILT_IN)
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def register_metric(
+    name: str, *, task: str, lower_is_better: bool, title: str = ""
+) -> Callable[[Function], Function]:
+    """Function decorator that offers a metric. A name that ends in `_at_k` serves every k."""
+    if task not in TASKS:
+        raise unknown(f"task of the metric {name!r}:", task, TASKS)
+    if name in (*COSTS, "oracle_ne") or _family(name) in METRICS.names():
+        raise InputError(f"The name {name!r} already has a column in tables. Give yours another.")
+
+    def register(function: Function) -> Function:
+        METRICS.add(name, Metric(name, task, lower_is_better, title or name, function))
+        return function
+
+    return register
+
+
+def _family(name: str) -> str | None:
+    with_cut_off = re.fullmatch(r"(.+)_at_[1-9]\d{0,8}", str(name), re.ASCII)
+    return with_cut_off[1] + _CUT_OFF if with_cut_off else None
+
+
+def metric_named(name: str) -> Metric:
+    family = _family(name)
+    if family and family in METRICS.names():
+        k = name.rpartition("_")[2]
+        metric = METRICS.get(family)
+        return replace(metric, name=name, title=re.sub(r"k$", k, metric.title), k=int(k))
+    if name.endswith(_CUT_OFF) or name not in METRICS.names():
+        examples = (re.sub(f"{_CUT_OFF}$", "_at_20", each) for each in METRICS.names())
+        raise unknown("metric", name, examples)
+    return METRICS.get(name)
+
+
+def primary_metric(task: str) -> Metric:
+    return metric_named(TASKS[task].primary)
+
+
+def as_loss(value: float, lower_is_better: bool) -> float:
+    """The value, signed so that lower is better."""
+    return value if lower_is_better else -value
+
+
+def require_finite(scores: np.ndarray) -> None:
+    if not np.isfinite(scores).all():
+        raise Diverged("scores are not finite; try a lower learning rate, as in --set lr=0.001")
+
+
+def mean(values: np.ndarray) -> Measure:
+    average = float(values.mean())
+    return Measure(average, (values - average) / len(values))
+
+
+def mean_of(measures: list[Measure]) -> Measure:
+    return Measure(
+        float(np.mean([each.value for each in measures])),
+        np.mean([each.influence for each in measures], axis=0),
+    )

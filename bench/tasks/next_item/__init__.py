@@ -1,0 +1,1 @@
+"""Ranking the catalogue: the model, metrics and rivals."""

@@ -1,0 +1,150 @@
+"""Cross-entropy over a catalogue, without ever holding all the logits."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from bench.nn.native import Kernels, padded, summed_over_threads, threads_for
+
+KERNELS = Kernels("cross_entropy.c")
+_CPU_LOGITS = 1 << 18
+"""Logits held at once: on a CPU few enough to stay in cache, elsewhere enough to fill it."""
+_GPU_LOGITS = 1 << 26
+_MIN_ROWS = 64
+
+
+class Call(NamedTuple):
+    """The kernel's struct of this name."""
+
+    threads: int
+    rows: int
+    items: int
+    width: int
+    state: Tensor
+    table: Tensor
+    target: Tensor
+    also: Tensor | None
+    losses: Tensor
+    grad_state: Tensor
+    grad_table: Tensor
+
+
+def rows_per_chunk(items: int, device: torch.device) -> int:
+    """Many rows share one pass over the table, unless even those would not fit in memory."""
+    budget = _CPU_LOGITS if device.type == "cpu" else _GPU_LOGITS
+    return max(1, budget // items, min(_MIN_ROWS, _GPU_LOGITS // items))
+
+
+def _by_kernel(
+    state: Tensor, table: Tensor, target: Tensor, also: Tensor | None
+) -> tuple[Tensor, Tensor, Tensor]:
+    (rows, width), threads = state.shape, threads_for(state)
+    if spare := padded(width) - width:
+        state, table = pad(state, (0, spare)), pad(table, (0, spare))
+    losses, grad_state = state.new_empty(rows), state.new_empty(state.shape)
+    grad_table = table.new_zeros(threads, *table.shape)
+    call = Call(
+        threads=threads,
+        rows=rows,
+        items=len(table),
+        width=padded(width),
+        state=state.contiguous(),
+        table=table.contiguous(),
+        target=target.contiguous(),
+        also=None if also is None else also.contiguous(),
+        losses=losses,
+        grad_state=grad_state,
+        grad_table=grad_table,
+    )
+    KERNELS.call("cross_entropy", call)
+    return losses, grad_state[:, :width], summed_over_threads(grad_table)[:, :width]
+
+
+def _by_chunks(
+    state: Tensor, table: Tensor, target: Tensor, also: Tensor | None
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Each row's loss without `also`, and the gradients of the states and the table."""
+    grad_state, grad_table = torch.empty_like(state), torch.zeros_like(table)
+    losses = state.new_empty(len(state))
+    step = rows_per_chunk(len(table), state.device)
+    columns = table.T.contiguous()
+    for rows in (slice(start, start + step) for start in range(0, len(state), step)):
+        log_p, own = (state[rows] @ columns).to(state.dtype).log_softmax(1), target[rows, None]
+        losses[rows] = -log_p.gather(1, own)[:, 0]
+        error = log_p.exp_().scatter_add_(1, own, log_p.new_full(own.shape, -1))
+        grad_state[rows], weighted = error @ table, state[rows]
+        if also is not None:  # the gradient counts by the softmax's share of the probability
+            share = (-losses[rows] - also[rows]).sigmoid()[:, None]
+            grad_state[rows] *= share
+            weighted = weighted * share
+        grad_table += error.T @ weighted
+    return losses, grad_state, grad_table
+
+
+def _fits_kernel(state: Tensor, table: Tensor, target: Tensor, also: Tensor | None) -> bool:
+    """C checks no bounds, so a target outside the table is left for PyTorch to refuse."""
+    return (
+        KERNELS.can_take(state, table, also)
+        and (target.dtype, target.shape) == (torch.int64, state.shape[:1])
+        and state.shape[1] == table.shape[1]
+        and bool(((target >= 0) & (target < len(table))).all())
+    )
+
+
+class _ChunkedCrossEntropy(torch.autograd.Function):
+    """The loss is the graph's last step, so each chunk's gradient is taken while it is at hand."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, state: Tensor, table: Tensor, target: Tensor, also: Tensor | None
+    ) -> Tensor:
+        compute = _by_kernel if _fits_kernel(state, table, target, also) else _by_chunks
+        losses, grad_state, grad_table = compute(state, table, target, also)
+        grad_also = None if also is None else -(also + losses).sigmoid()
+        ctx.save_for_backward(grad_state, grad_table, grad_also)
+        return _total(-losses, also)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None, Tensor | None]:
+        grad_state, grad_table, grad_also = ctx.saved_tensors
+        grad_also = None if grad_also is None else grad * grad_also
+        return grad * grad_state, grad * grad_table, None, grad_also
+
+
+def _total(log_p: Tensor, also: Tensor | None) -> Tensor:
+    return -(log_p if also is None else torch.logaddexp(log_p, also)).sum()
+
+
+_chunked: Callable[..., Tensor] = _ChunkedCrossEntropy.apply
+
+
+def full_cross_entropy(
+    state: Tensor, table: Tensor, target: Tensor, also: Tensor | None = None
+) -> Tensor:
+    """`cross_entropy(state @ table.T, target, reduction="sum")`.
+
+    `also` is the logarithm of a probability to add to each target's, for a mixture.
+    """
+    return _chunked(state.to(table.dtype), table, target.contiguous(), also)
+
+
+def sampled_cross_entropy(
+    state: Tensor,
+    table: Tensor,
+    target: Tensor,
+    sample: Tensor,
+    q: Tensor,
+    also: Tensor | None = None,
+) -> Tensor:
+    """The same, estimated from `sample`, which was drawn with probabilities `q`.
+
+    Subtracting log(n q) from each sampled logit makes their summed exponentials an unbiased
+    estimate of those of all the other items. A draw of the target itself is masked.
+    """
+    own = (state * table[target]).sum(1, keepdim=True).float()
+    others = (state @ table[sample].T).float() - (len(sample) * q[sample]).log()
+    others = others.masked_fill(sample == target[:, None], -torch.inf)
+    return _total(torch.cat([own, others], dim=1).log_softmax(1)[:, 0], also)

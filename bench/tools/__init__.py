@@ -1,0 +1,1 @@
+"""What the commands do beyond training, each with its own tables and pictures."""

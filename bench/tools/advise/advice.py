@@ -1,0 +1,258 @@
+"""One answer per data set and task: which encoding, by how much, is it time, and at what cost."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from statistics import fmean
+from typing import Any, Literal
+
+from bench.grouping import grouped
+from bench.records.records import Finding
+from bench.records.store import Store
+from bench.results.comparison import Comparison, compare, judge_look
+from bench.results.leaderboard import Leaderboard, controls
+from bench.results.rows import Row
+from bench.results.statistics import Estimate
+from bench.results.tables import Tables
+from bench.storage import digest
+from bench.tasks.metric import as_loss
+
+Stage = Literal["screening", "confirming", "testing", "failed", "done", "unplanned"]
+"""`unplanned` is a table that no confirmation was planned for, read as it stands."""
+
+
+@dataclass(frozen=True)
+class Confirmation:
+    """What was planned for one table, stored before its runs so that its seeds stay fixed."""
+
+    setup: str
+    baseline: str
+    seeds: list[int]
+    screened: list[str]
+    """The runs that choose the leader."""
+    leader: str | None = None
+    """None until they have all ended; the baseline's name if nothing is ahead of it."""
+    runs: dict[str, list[str]] = field(default_factory=dict)
+    """For `baseline`, `leader`, `control` and `placebo`."""
+    costs: dict[str, float] = field(default_factory=dict)
+    left_out: list[str] = field(default_factory=list)
+    """Encodings that were asked for, but have another tuning budget than the baseline."""
+    looks: list[str] = field(default_factory=list)
+    """Every test that has been planned for this table, in order: a hash of its runs."""
+
+    @property
+    def test(self) -> str:
+        return digest(self.runs.get("leader"), self.runs.get("baseline"))
+
+    @property
+    def look(self) -> int:
+        """Which of the table's tests this is, from 1. One that is repeated keeps its number."""
+        return 1 + [*self.looks, self.test].index(self.test)
+
+    def is_of(self, board: Leaderboard) -> bool:
+        listed = (run_ids for asked in board.asked for run_ids in asked.listing.rows.values())
+        return set(self.screened) <= set().union(*listed)
+
+    def as_finding(self) -> Finding:
+        return Finding(f"advice-{self.setup}", "advice", vars(self))
+
+    def row(self, role: str, store: Store) -> Row | None:
+        """Only once every planned seed has finished, so that no early luck decides."""
+        records = [record for record in map(store.result, self.runs.get(role, [])) if record]
+        row = Row(records[0].spec.method, records) if records else None
+        return row if row and len(row.finished) == len(self.seeds) else None
+
+
+@dataclass(frozen=True)
+class Advice:
+    board: Leaderboard
+    stage: Stage
+    leader: str | None = None
+    """The encoding that is ahead on validation data."""
+    gain: Comparison | None = None
+    """The leader against the baseline, on test data."""
+    placebo: Comparison | None = None
+    """Against itself on shuffled gaps."""
+    control: Comparison | None = None
+    rival: Comparison | None = None
+    """The choice against the rival that is ahead on validation data."""
+    costs: dict[str, float] = field(default_factory=dict)
+    """The leader's time over the baseline's, for `training` and `inference`."""
+    placebo_board: Leaderboard | None = None
+    audit: dict[str, Any] | None = None
+    entrants: list[str] = field(default_factory=list)
+    """The encodings with a result that the leader was chosen among."""
+    left_out: list[str] = field(default_factory=list)
+    look: int = 1
+
+    @property
+    def has_won(self) -> bool:
+        return bool(self.gain and self.gain.verdict == "better")
+
+    @property
+    def choice(self) -> str:
+        return self.leader if self.leader and self.has_won else self.board.baseline
+
+    @property
+    def uses_time(self) -> str:
+        if not (self.has_won and self.placebo):
+            return "untested"
+        return "yes" if self.placebo.verdict == "better" else "no"
+
+    @property
+    def rival_is_ahead(self) -> bool:
+        return bool(self.rival and self.as_gain(self.rival).mean < 0)
+
+    def as_gain(self, comparison: Comparison) -> Estimate:
+        """Relative, and positive where the comparison's row is the better."""
+        change = comparison.change
+        return replace(change, mean=-as_loss(change.mean, self.board.primary.lower_is_better))
+
+
+def validation_leader(rows: Iterable[Row], lower_is_better: bool) -> Row | None:
+    """Of equals, the first. Where rows differ in their seeds, only the shared ones count."""
+    scores = {
+        row: {r.spec.seed: r.validation for r in row.finished if r.validation is not None}
+        for row in rows
+    }
+    scored = {row: own for row, own in scores.items() if own}
+    shared = set.intersection(*map(set, scored.values())) if scored else set()
+
+    def loss(row: Row) -> float:
+        own = scored[row]
+        return as_loss(fmean(own[seed] for seed in shared or own), lower_is_better)
+
+    return min(scored, key=loss, default=None)
+
+
+def leader_among(board: Leaderboard, rows: Sequence[Row]) -> Row | None:
+    """The baseline wins a tie, and a control never leads."""
+    entrants = sorted(_entrants(rows), key=lambda row: (row.method != board.baseline, row.method))
+    return validation_leader(entrants, board.primary.lower_is_better)
+
+
+def _entrants(rows: Iterable[Row]) -> list[Row]:
+    return [row for row in rows if row.finished and not row.finished[0].is_control]
+
+
+def all_advice(tables: Tables) -> list[Advice]:
+    """For each data set and task: its latest confirmation, or else its largest table."""
+    plans = [Confirmation(**finding.content) for finding in tables.store.findings("advice")]
+    latest = {
+        board: (when, plan)
+        for when, plan in enumerate(plans)
+        for board in tables.leaderboards
+        # Two tables can have the very same runs. Only an earlier protocol's has lost its id.
+        if (plan.setup == board.setup.id or not board.setup.is_current) and plan.is_of(board)
+    }
+
+    def rank(board: Leaderboard) -> tuple[int, int, bool, int]:
+        when, setup = latest[board][0] if board in latest else -1, board.setup
+        return setup.protocol, when, setup.settings.placebo == "none", len(board.encodings)
+
+    current = (b for b in tables.leaderboards if b.encodings and not b.name.is_outdated)
+    places = grouped(current, lambda board: (board.name.dataset, board.name.task)).values()
+    boards = [max(boards, key=rank) for boards in places]
+    boards.sort(key=lambda board: (len(board.encodings) < 2, board.name.synthetic))
+    return [advice_for(board, tables, latest.get(board, (0, None))[1]) for board in boards]
+
+
+def advice_for(board: Leaderboard, tables: Tables, plan: Confirmation | None) -> Advice:
+    if plan and _still_holds(plan, board, tables.store):
+        advice, rows = _as_planned(board, plan, tables.store)
+    else:
+        advice, rows = _as_it_stands(board, tables)
+    metric, leader = board.primary.name, rows.get("leader")
+    rival = validation_leader(board.rivals, board.primary.lower_is_better)
+    chosen = leader if advice.has_won else rows.get("baseline") or board.row(board.baseline)
+    return replace(
+        advice,
+        entrants=advice.entrants or [row.method for row in _entrants(board.encodings)],
+        placebo=_judged(leader, rows.get("placebo"), metric, advice.look),
+        control=_judged(leader, rows.get("control"), metric, advice.look),
+        rival=_judged(chosen, rival, metric, advice.look),
+        placebo_board=_board_with(rows.get("placebo"), tables),
+        audit=tables.audit_of(board.setup),
+    )
+
+
+Roles = dict[str, Row | None]
+
+
+def _still_holds(plan: Confirmation, board: Leaderboard, store: Store) -> bool:
+    """Not after a change of the baseline, or of a screened encoding's code."""
+    shown = {row.variant for row in board.rows}
+    screened = filter(None, map(store.result, plan.screened))
+    return plan.baseline == board.baseline and all(r.spec.variant in shown for r in screened)
+
+
+def _as_planned(board: Leaderboard, plan: Confirmation, store: Store) -> tuple[Advice, Roles]:
+    screened = [store.result(run_id) for run_id in plan.screened]
+    if plan.leader is None:
+        return Advice(board, "failed" if all(screened) else "screening"), {}
+    rows = {role: plan.row(role, store) for role in plan.runs}
+    gain = _judged(rows.get("leader"), rows.get("baseline"), board.primary.name, plan.look)
+    deciding = [each for role in ("baseline", "leader") for each in plan.runs.get(role, [])]
+    stage: Stage = "confirming"
+    if gain:
+        stage = "done" if plan.costs else "testing"
+    elif plan.leader == plan.baseline and (rows.get("baseline") or not deciding):
+        stage = "done"
+    elif deciding and all(map(store.result, deciding)):
+        stage = "failed"
+    finished = (r for r in screened if r and r.status == "finished" and not r.is_control)
+    entrants = list(dict.fromkeys(record.spec.method for record in finished))
+    advice = Advice(board, stage, plan.leader, gain, costs=plan.costs)
+    return replace(advice, entrants=entrants, left_out=plan.left_out, look=plan.look), rows
+
+
+def _as_it_stands(board: Leaderboard, tables: Tables) -> tuple[Advice, Roles]:
+    """The table's own verdict, with its correction for all the rows."""
+    leader, baseline = leader_among(board, board.encodings), board.row(board.baseline)
+    if not (leader and baseline) or leader is baseline:
+        return Advice(board, "unplanned", leader.method if leader else None), {}
+    gain, cell = compare(leader, baseline, board.primary.name), board.cells.get(leader.method)
+    gain = replace(gain, verdict=cell.verdict) if gain and cell else None
+    shuffled = (each for each in tables.leaderboards if _is_shuffled(each, board))
+    rows = {
+        "leader": leader,
+        "baseline": baseline,
+        "control": next(iter(controls(board)), None),
+        "placebo": next(filter(None, (each.row(leader.method) for each in shuffled)), None),
+    }
+    if (placebo := rows["placebo"]) and placebo.records[0].spec.code != leader.records[0].spec.code:
+        rows["placebo"] = None
+    costs = _costs_in_kernel_tables(leader.method, board, tables.store.findings("kernels"))
+    return Advice(board, "unplanned", leader.method, gain, costs=costs), rows
+
+
+def _is_shuffled(other: Leaderboard, board: Leaderboard) -> bool:
+    shuffled = replace(board.setup.settings, placebo="gaps")
+    # How fake times were scaled is no matter to the true ones.
+    scaling = {pair for pair in other.setup.retired if pair[0] == "placebo_span"}
+    retired = tuple(sorted({*board.setup.retired, *scaling}))
+    return other is not board and other.setup == replace(
+        board.setup, settings=shuffled, retired=retired
+    )
+
+
+def _costs_in_kernel_tables(
+    name: str, board: Leaderboard, kernels: list[Finding]
+) -> dict[str, float]:
+    wanted = ("step", board.setup.task, name, board.baseline)
+    return {
+        "inference" if row["pass"] == "forward" else "training": row["ratio"]
+        for finding in kernels
+        for row in finding.content["rows"]
+        if tuple(map(row.get, ("benchmark", "task", "implementation", "reference"))) == wanted
+    }
+
+
+def _judged(row: Row | None, reference: Row | None, metric: str, look: int) -> Comparison | None:
+    """One test that was chosen beforehand, so it is corrected only for the looks before it."""
+    comparison = compare(row, reference, metric) if row and reference else None
+    return comparison and judge_look(comparison, look)
+
+
+def _board_with(row: Row | None, tables: Tables) -> Leaderboard | None:
+    variant = row.variant if row else None
+    return next((b for b in tables.leaderboards if any(r.variant == variant for r in b.rows)), None)

@@ -1,0 +1,224 @@
+"""From a screening to advice: confirm each table's validation leader, and test what it won by."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import torch
+
+from bench.defaults import CONTROL_ENCODING, CORE_ENCODINGS, DEFAULT_BASELINE
+from bench.errors import InputError
+from bench.plugins.deadline import SLOW, deadline
+from bench.records.records import Listing
+from bench.records.setup import SetUp
+from bench.results.folder import OutputFolder
+from bench.results.leaderboard import Leaderboard
+from bench.results.rows import Row
+from bench.runner.environment import devices_for
+from bench.runner.execute import Sweep
+from bench.runner.methods import encodings_for
+from bench.runner.options import Options
+from bench.runner.origins import origin_tasks
+from bench.runner.plan import Run
+from bench.runner.request import Method, Request, TableRequest
+from bench.tasks.rival import RIVALS
+from bench.terminal import say
+from bench.tools.advise.advice import (
+    Advice,
+    Confirmation,
+    advice_for,
+    leader_among,
+    validation_leader,
+)
+from bench.tools.advise.costs import cost_ratios
+
+CONFIRMATION_SEEDS = 3
+
+
+def screening_options(options: Options) -> tuple[Options, int]:
+    """`advise`'s first stage, and how many seeds are to confirm its leader."""
+    seeds = CONFIRMATION_SEEDS if options.seeds is None else options.seeds
+    if not isinstance(seeds, int) or seeds < 2:
+        raise InputError(f"seeds is {seeds}, but a verdict needs one number, 2 or more.")
+    baseline = options.baseline or DEFAULT_BASELINE
+    if baseline in RIVALS.names():
+        raise InputError(f"{baseline} is a rival, but advice needs an encoding as its --baseline.")
+    encodings = [baseline, *(options.encodings or CORE_ENCODINGS)]
+    return replace(options, encodings=encodings, seeds=1, study=None, all=False), seeds
+
+
+@dataclass
+class _Contest:
+    """One table's way through the stages."""
+
+    table: TableRequest
+    setup: SetUp
+    """With its tuning budget."""
+    screened: dict[str, list[Run]]
+    plan: Confirmation
+
+    def method(self, name: str) -> Method:
+        return replace(self.screened[name][0].method, seeds=tuple(self.plan.seeds))
+
+
+class Adviser:
+    """Each stage is planned from the stored results, so a repeated command goes on from there."""
+
+    def __init__(
+        self, options: Options, folder: OutputFolder, sweep: Callable[[Request], Sweep], seeds: int
+    ) -> None:
+        self.options = options
+        self.folder = folder
+        self.sweep = sweep
+        self.seeds = seeds
+        self._contests: list[_Contest] = []
+
+    def advise(self, screening: Sweep) -> list[Advice]:
+        """The advice for each table, as far as there was time to go."""
+        self.request = screening.request
+        listings = screening.plan.finals_record.listings
+        self._contests = list(filter(None, (self._contest(part, screening) for part in listings)))
+        self._decide(screening)
+        return [self._advice(contest) for contest in self._contests if self._board(contest)]
+
+    def _decide(self, screening: Sweep) -> None:
+        if screening.is_cut_short:
+            return
+        open_contests = [contest for contest in self._contests if self._choose_leader(contest)]
+        if not self._confirm(open_contests):
+            return
+        winners = [contest for contest in open_contests if self._advice(contest).has_won]
+        if self._test_winners(winners):
+            for contest in open_contests:
+                self._time(contest)
+
+    def _contest(self, listing: Listing, screening: Sweep) -> _Contest | None:
+        setup = listing.setup
+        runs = {run.spec.run_id: run for run in screening.plan.finals}
+        screened = {name: [runs[each] for each in ids] for name, ids in listing.rows.items()}
+        screened = {name: own for name, own in screened.items() if not own[0].method.is_rival}
+        if self.request.baseline not in screened:
+            return None
+        table = next(t for t in screening.request.tables if _is_table_of(t, setup))
+        left_out = [method.name for method in table.encodings if method.name not in screened]
+        first_fresh = 1 + max(run.spec.seed for own in screened.values() for run in own)
+        seeds = list(range(first_fresh, first_fresh + self.seeds))
+        run_ids = [run.spec.run_id for own in screened.values() for run in own]
+        plan = Confirmation(setup.id, self.request.baseline, seeds, run_ids, left_out=left_out)
+        contest = _Contest(table, setup, screened, plan)
+        stored = self.folder.store.finding(plan.as_finding().id)
+        earlier = Confirmation(**stored.content) if stored else plan
+        is_same = replace(earlier, leader=None, runs={}, costs={}, looks=[]) == plan
+        self._revise(contest, earlier if is_same else replace(plan, looks=earlier.looks))
+        return contest
+
+    def _revise(self, contest: _Contest, plan: Confirmation) -> None:
+        if "baseline" in plan.runs and plan.test not in plan.looks:
+            plan = replace(plan, looks=[*plan.looks, plan.test])
+        contest.plan = plan
+        self.folder.store.add(plan.as_finding())
+
+    def _board(self, contest: _Contest) -> Leaderboard | None:
+        boards = self.folder.tables().leaderboards
+        return next((board for board in boards if board.setup == contest.setup), None)
+
+    def _advice(self, contest: _Contest) -> Advice:
+        board = self._board(contest)
+        assert board
+        return advice_for(board, self.folder.tables(), contest.plan)
+
+    def _choose_leader(self, contest: _Contest) -> bool:
+        """On validation data alone. Returns whether there is anything to confirm."""
+        store, board = self.folder.store, self._board(contest)
+        rows = {
+            name: Row(name, [record for run in runs if (record := store.result(run.spec.run_id))])
+            for name, runs in contest.screened.items()
+        }
+        leader = leader_among(board, list(rows.values())) if board else None
+        if not (board and leader and rows[contest.plan.baseline].finished):
+            return False
+        if leader.method != contest.plan.leader:
+            self._revise(contest, replace(contest.plan, leader=leader.method, runs={}, costs={}))
+        # A rival that is ahead may be the answer, and that too needs the baseline's seeds.
+        best = validation_leader([leader, *board.rivals], board.primary.lower_is_better)
+        return leader.method != contest.plan.baseline or best is not leader
+
+    def _confirm(self, contests: list[_Contest]) -> bool:
+        entries = []
+        for contest in contests:
+            plan = contest.plan
+            say(f"{contest.setup.stem}: {plan.leader} leads on validation data; confirming it.")
+            roles = {plan.leader or "": "leader", plan.baseline: "baseline"}
+            for name, role in roles.items():
+                entries.append(
+                    (contest, role, replace(contest.table, encodings=(contest.method(name),)))
+                )
+        return self._run(entries, self.request)
+
+    def _test_winners(self, contests: list[_Contest]) -> bool:
+        """The control gets the winner's budget. On shuffled gaps, the winner keeps its settings."""
+        only_control = replace(self.options, encodings=[CONTROL_ENCODING], seeds=1)
+        (control,) = encodings_for(only_control)
+        by_budget: dict[int, list[tuple[_Contest, str, TableRequest]]] = {}
+        for contest in contests:
+            say(
+                f"{contest.setup.stem}: {contest.plan.leader} has won; "
+                f"setting it against itself on shuffled gaps, and against {CONTROL_ENCODING}."
+            )
+            table = replace(
+                contest.table, encodings=(replace(control, seeds=tuple(contest.plan.seeds)),)
+            )
+            by_budget.setdefault(contest.setup.trials, []).append((contest, "control", table))
+            if contest.setup.settings.placebo == "none":
+                by_budget.setdefault(0, []).append((contest, "placebo", _on_shuffled_gaps(contest)))
+        return all(
+            self._run(entries, replace(self.request, trials=budget, trial_limit=budget))
+            for budget, entries in by_budget.items()
+        )
+
+    def _run(self, entries: list[tuple[_Contest, str, TableRequest]], request: Request) -> bool:
+        """Returns whether there was time for it all."""
+        if not entries:
+            return True
+        request = replace(
+            request, tables=tuple(replace(table, rivals=()) for _, _, table in entries)
+        )
+        outcome = self.sweep(request)
+        for (contest, role, _), table in zip(entries, outcome.request.tables, strict=True):
+            # Two data sets with the same events share their runs, so a run is known by its spec.
+            runs = [run.spec.run_id for run in outcome.plan.finals if _is_run_of(run, table)]
+            self._revise(contest, replace(contest.plan, runs=contest.plan.runs | {role: runs}))
+        return not outcome.is_cut_short
+
+    def _time(self, contest: _Contest) -> None:
+        plan, request = contest.plan, self.request
+        if plan.costs or not plan.leader or not self._advice(contest).gain:
+            return
+        self.folder.tracker.wait()  # timings need a quiet machine
+        own, other = (contest.screened[name][0] for name in (plan.leader, plan.baseline))
+        task = origin_tasks(contest.table.data.log, contest.setup.task, own.spec.settings)[-1]
+        device = torch.device("cpu" if request.scheduler else devices_for(request.device)[0])
+        with deadline(SLOW, own.method.code.files | other.method.code.files):
+            costs = cost_ratios(task, own.spec, other.spec, device)
+        self._revise(contest, replace(plan, costs=costs))
+
+
+def _is_table_of(table: TableRequest, setup: SetUp) -> bool:
+    return (table.setup.data, table.setup.task) == (setup.data, setup.task)
+
+
+def _is_run_of(run: Run, table: TableRequest) -> bool:
+    (method,), setup = table.encodings, table.setup
+    own = run.spec.fingerprint, run.spec.task, run.spec.settings.placebo, run.spec.method
+    return own == (setup.data.fingerprint, setup.task, setup.settings.placebo, method.name)
+
+
+def _on_shuffled_gaps(contest: _Contest) -> TableRequest:
+    name = contest.plan.leader or ""
+    spec, setup = contest.screened[name][0].spec, contest.table.setup
+    options = dict(setup.options) | {f"{name}.{key}": value for key, value in spec.options.items()}
+    settings = replace(spec.settings, placebo="gaps")
+    return replace(
+        contest.table,
+        setup=replace(setup, settings=settings, options=tuple(sorted(options.items()))),
+        encodings=(replace(contest.method(name), options=spec.options),),
+    )

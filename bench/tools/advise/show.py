@@ -1,0 +1,207 @@
+"""Advice in plain sentences, as `advice.json`, and as the page's cards."""
+
+import json
+import math
+import textwrap
+from typing import Any
+
+from bench.results.comparison import Comparison
+from bench.results.leaderboard import headrooms
+from bench.results.render.chapter import Card, Chapter, board_anchor, data_anchor
+from bench.results.tables import Tables
+from bench.tools.advise.advice import Advice, all_advice
+from bench.tools.audit.measure import BURSTY
+
+_WORTH_KNOWING = 0.01
+"""An interval that reaches this gain leaves the question open."""
+
+
+def four_answers(advice: Advice) -> dict[str, str]:
+    return {
+        "Which encoding?": _which(advice),
+        "By how much?": _how_much(advice),
+        "Is it time?": _is_it_time(advice),
+        "At what cost?": _cost(advice),
+    }
+
+
+def advice_text(advice: Advice) -> str:
+    paragraphs = [" ".join(four_answers(advice).values())]
+    paragraphs += [f"Warning: {warning}" for warning in warnings_of(advice)]
+    filled = (textwrap.fill(text, 98, break_on_hyphens=False) for text in paragraphs)
+    lines = (textwrap.indent(text, "  ") for text in filled)
+    return "\n".join([f"Advice for {advice.board.name.title}", *lines, ""])
+
+
+def _share(advice: Advice, comparison: Comparison) -> str:
+    gain = advice.as_gain(comparison)
+    ends = " ({:.4g}% interval {:+.2%} to {:+.2%})".format(100 * (1 - gain.alpha), *gain.interval)
+    return f"{gain.mean:+.2%}" + ("" if math.isnan(gain.error) else ends)
+
+
+def _which(advice: Advice) -> str:
+    baseline, gain = advice.board.baseline, advice.gain
+    if advice.stage in ("screening", "confirming"):
+        return "No verdict yet: some planned runs have not finished. Repeat the command to go on."
+    if advice.stage == "failed":
+        faults = (f"{r.spec.method} ({r.reason})" for r in advice.board.records if r.reason)
+        return (
+            f"No verdict: a run that it needs gave no result: {'; '.join(dict.fromkeys(faults))}."
+        )
+    if baseline not in advice.entrants or not advice.leader:
+        return f"No verdict: the baseline {baseline} has no result here."
+    if len(advice.entrants) == 1:
+        return f"No verdict: only {baseline} has a result."
+    if gain and math.isnan(gain.delta.error):
+        return "No verdict: one seed, or one test user, gives no interval. `advise` settles it."
+    verdict = f"Use {advice.choice}." if advice.has_won else f"Keep {baseline}."
+    if gain and not advice.has_won and advice.as_gain(gain).interval[1] > _WORTH_KNOWING:
+        verdict = f"Keep {baseline} for now: this log cannot tell, as {_why_unclear(gain)}."
+    if advice.rival and advice.rival.verdict == "worse":
+        rival = advice.rival.reference.method
+        return f"Use the rival {rival}, which needs no transformer. Among encodings: {verdict}"
+    return verdict
+
+
+def _why_unclear(gain: Comparison) -> str:
+    record = gain.row.finished[0]
+    targets = sum(n for name, n in record.slice_targets.items() if name.startswith("history"))
+    seeds = len(gain.row.by_seed(gain.metric).keys() & gain.reference.by_seed(gain.metric).keys())
+    return f"{targets:,} test targets and {seeds} seeds leave too wide an interval"
+
+
+def _how_much(advice: Advice) -> str:
+    board, gain = advice.board, advice.gain
+    if not gain:
+        if advice.leader == board.baseline and len(advice.entrants) > 1:
+            others = [name for name in advice.entrants if name != board.baseline]
+            return f"On validation data it is ahead of, or level with, {', '.join(others)}."
+        return f"{advice.leader} leads on validation data." if advice.leader else "Not known yet."
+    clear = "" if advice.has_won else ", which is no clear gain"
+    return (
+        f"{advice.leader} leads on validation data, and on test data gains "
+        f"{_share(advice, gain)} in {board.primary.title} over {board.baseline}{clear}."
+    )
+
+
+def _is_it_time(advice: Advice) -> str:
+    words = "Whether time is the cause is untested."
+    if advice.placebo and advice.uses_time != "untested":
+        opening = (
+            "The gain is from time"
+            if advice.uses_time == "yes"
+            else "Time is not shown to be the cause"
+        )
+        words = f"{opening}: true times gain {_share(advice, advice.placebo)} over shuffled gaps."
+    for headroom in headrooms(advice.board)[:1]:
+        words += f" A clock gains the rival {headroom.reference.method} {_share(advice, headroom)}."
+    return words
+
+
+def _cost(advice: Advice) -> str:
+    if advice.leader == advice.board.baseline:
+        return "Keeping it costs nothing."
+    if not advice.costs:
+        return "Its cost has not been timed."
+    size = "at the paper profile's size" if advice.stage == "unplanned" else "at this model's size"
+    costs = sorted(advice.costs.items(), reverse=True)
+    ratios = " and ".join(f"{ratio:.2f}× in {kind}" for kind, ratio in costs)
+    return f"Against {advice.board.baseline}'s time, {advice.leader} takes {ratios}, {size}."
+
+
+def warnings_of(advice: Advice) -> list[str]:
+    audit, board, warnings = advice.audit or {}, advice.board, []
+    if advice.stage == "testing":
+        warnings.append("Its controls or its timing are still to do. Repeat the command to go on.")
+    if advice.look > 1:
+        warnings.append(
+            f"This is look {advice.look} at the same test data, so its intervals are wider: "
+            "trying until a verdict appears would otherwise give false ones."
+        )
+    if advice.left_out:
+        warnings.append(
+            f"Left out, for having another tuning budget: {', '.join(advice.left_out)}. "
+            "Give all the same with --trials N, or none with --trials 0."
+        )
+    if advice.rival and advice.rival_is_ahead:
+        share = _share(advice, advice.rival)
+        warnings.append(
+            f"{advice.choice} is at {share} against the rival {advice.rival.reference.method}."
+        )
+    if advice.has_won and advice.control and advice.control.verdict != "better":
+        warnings.append(
+            f"{advice.choice} is not clearly ahead of the control "
+            f"{advice.control.reference.method}, so its gain may be regularisation."
+        )
+    if ("tied_labels", "visible") in board.setup.retired and board.setup.task == "engagement":
+        warnings.append(
+            "Events saw the labels of their own timestamp (tied_labels=visible), which can leak."
+        )
+    compared = (advice.gain.row, advice.gain.reference) if advice.gain else ()
+    if any(row.undertrained for row in compared):
+        warnings.append("Training met the epoch limit while improving. Raise --set epochs.")
+    if failed := sorted({r.spec.method for r in board.records if r.status == "failed"}):
+        warnings.append(f"Runs failed: {', '.join(failed)}.")
+    if audit.get("resolution") == "day" or audit.get("within_a_minute_share", 0) > BURSTY:
+        warnings.append(audit["conclusion"])
+    notes = (note for note in audit.get("notes", ()) if note.startswith("Warning: "))
+    return warnings + [note.removeprefix("Warning: ") for note in notes]
+
+
+def advice_line(advice: Advice) -> dict[str, Any]:
+    """The gain and the costs are the leader's, whether or not it is chosen."""
+    board, rival = advice.board, advice.rival
+    keeps = advice.leader == board.baseline
+    gain = advice.as_gain(advice.gain) if advice.gain else None
+    gains = (gain.mean, *gain.interval) if gain else (0.0 if keeps else math.nan,) * 3
+    costs = {
+        kind: advice.costs.get(kind, 1.0 if keeps else None) for kind in ("training", "inference")
+    }
+    return {
+        "dataset": board.name.dataset,
+        "task": board.name.task,
+        "setup": board.name.setup,
+        "synthetic": board.name.synthetic,
+        "metric": board.primary.name,
+        "baseline": board.baseline,
+        "protocol": board.setup.protocol,
+        "stage": advice.stage,
+        "look": advice.look,
+        "leader": advice.leader,
+        "choice": advice.choice,
+        "best_rival": rival and {"name": rival.reference.method, "ahead": advice.rival_is_ahead},
+        **{
+            name: None if math.isnan(value) else value
+            for name, value in zip(("gain", "gain_low", "gain_high"), gains, strict=True)
+        },
+        "uses_time": advice.uses_time,
+        "training_cost": costs["training"],
+        "inference_cost": costs["inference"],
+        "warnings": warnings_of(advice),
+        "sentences": list(four_answers(advice).values()),
+    }
+
+
+def advice_chapter(tables: Tables) -> Chapter:
+    answers = all_advice(tables)
+    cards = [_card(advice) for advice in sorted(answers, key=_fullest_first)]
+    if not tables.store.findings("advice"):
+        return Chapter("Advice", cards=cards)
+    text = json.dumps(list(map(advice_line, answers)), indent=1, ensure_ascii=False)
+    return Chapter("Advice", {"advice.json": text + "\n"}, cards=cards)
+
+
+def _fullest_first(advice: Advice) -> tuple[bool, bool]:
+    return advice.board.name.synthetic, advice.stage == "unplanned" and not advice.placebo
+
+
+def _card(advice: Advice) -> Card:
+    name = advice.board.name
+    evidence = {"leaderboard": board_anchor(advice.board)}
+    if advice.placebo_board:
+        evidence["on shuffled gaps"] = board_anchor(advice.placebo_board)
+    if advice.audit:
+        evidence["time audit"] = data_anchor(name.dataset)
+    title = f"{name.dataset_title} · {name.task}"
+    setup = name.title.removeprefix(f"{title} · ")
+    return Card(title, setup, four_answers(advice), warnings_of(advice), evidence)

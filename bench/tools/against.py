@@ -1,0 +1,176 @@
+"""`run --against`: new rows in the set-ups of another folder, which is only read.
+
+Nothing that the folder holds is run: neither its plug-ins nor its queries.
+"""
+
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from bench.data.dataset import DATASETS
+from bench.errors import InputError, UnavailableError, validated
+from bench.grouping import grouped
+from bench.plugins.encodings import ENCODINGS
+from bench.plugins.registry import Registry
+from bench.records.spec import PROTOCOL_VERSION
+from bench.records.store import Store
+from bench.results.folder import OutputFolder, require_records
+from bench.results.leaderboard import Leaderboard
+from bench.results.render.recipes import leaderboard_recipes
+from bench.runner.methods import load_code
+from bench.runner.options import Options
+from bench.runner.overrides import Overrides
+from bench.runner.request import Request
+from bench.runner.resolve import resolve
+from bench.tasks.rival import RIVALS
+from bench.terminal import say
+
+
+class Published:
+    def __init__(self, path: Path, options: Options) -> None:
+        require_records(path)
+        if options.out.resolve().is_relative_to(path.resolve()):
+            raise InputError(f"--against leaves {path} untouched. Choose an --out outside it.")
+        load_code(options)
+        self.path = path
+        self.options = options
+        self.encodings = list(options.encodings) or _users(ENCODINGS)
+        self.rivals = _users(RIVALS) if options.rivals is None else options.rivals
+        if not self.encodings and not self.rivals:
+            raise InputError("--against needs a row to add. Give --encodings, or a --plugin.")
+        self.tables = OutputFolder(path, options.baseline).tables()
+        self._adopted: list[Leaderboard] = []
+
+    def requests(self) -> list[Request]:
+        """A table that cannot be repeated here is passed over, unless its data was named."""
+        requests = []
+        for board in self._boards():
+            say(f"Adopting the set-up of {board.name.title}.")
+            try:
+                request = self._request_for(board)
+            except UnavailableError as error:
+                if self.options.datasets:
+                    raise
+                say(f"Skipping: {error}")
+                continue
+            if request.tables[0].setup.with_budget(board.setup.trials) != board.setup:
+                say(
+                    f"Your options depart from the set-up of {board.name.title}, so your rows "
+                    "get a table of their own. To join it, make an encoding's options its defaults."
+                )
+            requests.append(request)
+            self._adopted.append(board)
+        if not requests:
+            raise InputError(f"No table in {self.path} can be repeated here; see above for why.")
+        return requests
+
+    def copy_into(self, store: Store) -> None:
+        """The adopted tables' records, and the trials behind them."""
+        source = self.tables.store
+        for board in self._adopted:
+            searched = board.setup.before_tuning() if board.setup.trials else None
+            tunings = (tuning for tuning in self.tables.tunings if tuning.setup == searched)
+            of_tuning = (asked for tuning in tunings for asked in tuning.asked)
+            for listing, request in (*of_tuning, *board.asked):
+                runs = map(source.result, chain(*listing.rows.values()))
+                trials = chain(*map(source.trials, listing.searches.values()))
+                alone = replace(request, listings=[replace(listing, arm="")], study=None, id="")
+                store.take([*filter(None, runs), *trials, alone])
+
+    def _boards(self) -> list[Leaderboard]:
+        """For each data set and task, the largest table that the options allow."""
+        every = self.tables.leaderboards
+        allowed = list(filter(self._is_allowed, every))
+        protocols = {board.setup.protocol for board in allowed or every}
+        if protocols and PROTOCOL_VERSION not in protocols:
+            raise InputError(
+                f"Those tables of {self.path} are of protocol {max(protocols)}, and new runs are "
+                f"of {PROTOCOL_VERSION}, so they cannot be compared. Run the baseline beside your "
+                "encoding, with --encodings and without --against."
+            )
+        if not allowed:
+            places = sorted({f"{board.name.dataset} ({board.name.task})" for board in every})
+            raise InputError(
+                f"{self.path} has no table with the baseline {self.tables.baseline} and these "
+                f"--datasets, --tasks, --profile, --trials and --set values. "
+                f"It has {', '.join(places)}."
+            )
+        current = (board for board in allowed if board.setup.is_current)
+        alike = grouped(current, lambda board: (board.name.dataset, board.name.task)).values()
+        return [max(boards, key=_size) for boards in alike]
+
+    def _is_allowed(self, board: Leaderboard) -> bool:
+        options, setup = self.options, board.setup
+        overrides = Overrides.parse(options.settings)
+        values = vars(setup.settings) | dict(setup.reading)
+        wanted = overrides.settings | overrides.reading
+        return (
+            board.row(board.baseline) is not None
+            and not board.name.is_outdated
+            and (not options.datasets or self._source_for(board) is not None)
+            and (not options.tasks or setup.task in options.tasks)
+            and ("profile" not in options.given or options.profile == setup.profile)
+            and options.trials in (None, setup.trials)
+            and all(values.get(key) == value for key, value in wanted.items())
+        )
+
+    def _source_for(self, board: Leaderboard) -> str | None:
+        sources = (str(source) for _, source in self.options.datasets)
+        return next((path for path in sources if Path(path).name == board.setup.data.name), None)
+
+    def _request_for(self, board: Leaderboard) -> Request:
+        recipes = list(leaderboard_recipes(board))
+        with_baseline = (part for part in recipes if board.baseline in part.options["encodings"])
+        recipe = next(with_baseline, recipes[0])
+        if "query" in recipe.options and not self.options.query:
+            raise UnavailableError(
+                f"{board.name.title} was read through a query, which is not run unasked. "
+                f"Read it in {self.path / recipe.path}, and give it as --query."
+            )
+        try:
+            return resolve(self._options_for(board, validated(Options, recipe.options)))
+        except InputError as error:
+            if not (plugins := recipe.part.copies[1]):
+                raise
+            files = " and ".join(str(self.path / "recipes" / name) for name in plugins)
+            raise UnavailableError(
+                f"{error} {board.name.title} was made with plug-ins, which are not run unasked. "
+                f"Read {files}, and pass what you trust with --plugin."
+            ) from error
+
+    def _options_for(self, board: Leaderboard, recipe: Options) -> Options:
+        """The table's recipe, with the new rows in place of its own."""
+        given, baseline, source = self.options, board.row(board.baseline), self._source_for(board)
+        assert baseline
+        is_file = source is not None and source not in DATASETS.names() and Path(source).exists()
+        paired = board.encodings if baseline.is_rival else [baseline]
+        encodings = self.encodings if baseline.is_rival else [board.baseline, *self.encodings]
+        return replace(
+            given,
+            datasets=[(board.setup.data.name, source)] if is_file else recipe.datasets,
+            encodings=encodings or recipe.encodings[:1],
+            rivals=self.rivals,
+            tasks=recipe.tasks,
+            profile=recipe.profile,
+            seeds=given.seeds or max(len(row.records) for row in paired),
+            trials=recipe.trials,
+            device=recipe.device if given.device == "auto" else given.device,
+            columns=given.columns or recipe.columns,
+            settings=recipe.settings | given.settings,
+            baseline=board.baseline,
+            all=False,
+            fingerprint=recipe.fingerprint,
+            code=recipe.code,
+            given=frozenset(),
+        )
+
+
+def _size(board: Leaderboard) -> tuple[bool, int, int]:
+    return board.setup.settings.placebo == "none", len(board.encodings), len(board.records)
+
+
+def _users(registry: Registry[Any]) -> list[str]:
+    """The names that do not come with Clockwise."""
+    names = registry.names()
+    return [name for name in names if not registry.origin(name).module.startswith("bench.")]

@@ -1,0 +1,1 @@
+"""The time audit of `data`: which temporal signals a log can and cannot show."""

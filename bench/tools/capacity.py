@@ -1,0 +1,219 @@
+"""Which shapes of time an encoding's attention score can take, with no recommender around it.
+
+One query and one key have fixed content and varying times. The content, the projections and the
+encoding are fitted so that the score follows a known shape, and are then tried on later queries.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from bench.clock import DAY, HOUR, MINUTE, WEEK
+from bench.errors import NotApplicable, describe
+from bench.nn.attention import Attention
+from bench.nn.encoding import Encoding
+from bench.nn.tokens import Dims, Tokens
+from bench.nn.torch_state import torch_state
+from bench.nn.training_events import TrainingEvents
+from bench.plugins.deadline import SLOW, deadline
+from bench.plugins.encodings import ENCODINGS
+from bench.records.records import Finding
+from bench.records.store import Store
+from bench.results.render.chapter import Chapter, Exhibit
+from bench.results.render.files import pages
+from bench.results.render.table import Table, csv_text
+from bench.results.tables import Tables
+from bench.runner.request import Method
+from bench.storage import digest
+from bench.terminal import say
+
+CAPACITY_VERSION = 1
+ORIGIN, SPAN, LONGEST_GAP = 2900 * WEEK, 12 * WEEK, 4 * WEEK
+DIMS = Dims(32, 2, time_origin=ORIGIN, time_span=SPAN)
+THE_DATE = ORIGIN + 6 * WEEK
+STEPS, PAIRS, TEST_PAIRS = 300, 256, 4096
+_RATE = 0.02
+
+
+def _even_gaps(rng: np.random.Generator, now: np.ndarray) -> np.ndarray:
+    return np.asarray(now - rng.integers(LONGEST_GAP, size=now.shape))
+
+
+def _gaps_of_every_size(rng: np.random.Generator, now: np.ndarray) -> np.ndarray:
+    gaps = np.exp(rng.uniform(0, math.log(LONGEST_GAP), now.shape))
+    return np.asarray(now - gaps.astype(np.int64))
+
+
+def _around_the_date(rng: np.random.Generator, now: np.ndarray) -> np.ndarray:
+    return THE_DATE + rng.integers(-2 * DAY, 3 * DAY, size=now.shape)
+
+
+@dataclass(frozen=True)
+class Shape:
+    value: Callable[[np.ndarray, np.ndarray], np.ndarray]
+    """Of the query's time and the key's."""
+    key_times: Callable[[np.random.Generator, np.ndarray], np.ndarray]
+
+
+def _cycle(period: int) -> Shape:
+    return Shape(lambda now, then: np.cos(math.tau * (now - then) / period), _even_gaps)
+
+
+SHAPES = {
+    "daily cycle": _cycle(DAY),
+    "17-hour cycle": _cycle(17 * HOUR),
+    "power-law decay": Shape(
+        lambda now, then: (1 + (now - then) / MINUTE) ** -0.25, _gaps_of_every_size
+    ),
+    "session's edge": Shape(lambda now, then: 1.0 * (now - then < HOUR / 2), _gaps_of_every_size),
+    "single date": Shape(
+        lambda now, then: 1.0 * (then // DAY == THE_DATE // DAY), _around_the_date
+    ),
+}
+
+
+class Score(nn.Module):
+    """The first layer's logit of a query for the key before it, summed over the heads."""
+
+    def __init__(self, encoding: Encoding) -> None:
+        super().__init__()
+        self.encoding = encoding
+        width = encoding.dims.model
+        self.content = nn.Parameter(torch.randn(2, width))
+        self.query_key = nn.Linear(width, 2 * width)
+
+    def forward(self, now: np.ndarray, then: np.ndarray) -> Tensor:
+        dims = self.encoding.dims
+        tokens = Tokens.from_times(np.stack([then, now], axis=1), dims)
+        x = self.encoding.embed(self.content.repeat(len(now), 1, 1), tokens, tokens)
+        q, k = self.query_key(x).unflatten(-1, (2, dims.heads, dims.head)).unbind(2)
+        attention = Attention(self.encoding, tokens, tokens, strict=False)
+        return attention.logits(0, q, k, x=x)[:, :, 1, 0].sum(1)
+
+
+@torch_state(threads=1)
+def share_explained(make: Callable[[Dims], Encoding], shape: Shape) -> float:
+    """R² on queries from the two weeks after the training span, or 0 if it is below that."""
+    torch.manual_seed(0)
+    rng = np.random.default_rng(0)
+    score = Score(make(DIMS)).eval()
+    score.encoding.fit(_events_that_follow(shape, rng))
+
+    def pairs(count: int, earliest: int, latest: int) -> tuple[Tensor, Tensor]:
+        now = ORIGIN + rng.integers(earliest, latest, size=count)
+        then = shape.key_times(rng, now)
+        return score(now, then), torch.tensor(shape.value(now, then), dtype=torch.float32)
+
+    in_training = 7 * WEEK, SPAN
+    optimiser = torch.optim.Adam([p for p in score.parameters() if p.requires_grad], _RATE)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, STEPS)
+    for _ in range(STEPS):
+        found, wanted = pairs(PAIRS, *in_training)
+        if found.std() < 1e-5 and not _has_gradient(found, wanted, score):
+            return 0.0
+        optimiser.zero_grad()
+        torch.autograd.backward((found / 4 - wanted).var())
+        optimiser.step()
+        schedule.step()
+    with torch.no_grad():
+        slope, offset = _line_through(*pairs(TEST_PAIRS, *in_training))
+        found, wanted = pairs(TEST_PAIRS, SPAN, SPAN + 2 * WEEK)
+        unexplained = (slope * found + offset - wanted).square().mean() / wanted.var()
+    return max(0.0, 1 - unexplained.nan_to_num(1.0).item())
+
+
+def _has_gradient(found: Tensor, wanted: Tensor, score: Score) -> bool:
+    """A score that is flat in time, and that no step would bend, needs no more steps."""
+    leaves = [each for each in score.parameters() if each.requires_grad]
+    loss = (found - wanted).var()
+    grads = torch.autograd.grad(loss, leaves, retain_graph=True, materialize_grads=True)
+    return any(grad.abs().max() > 1e-5 for grad in grads)
+
+
+def _line_through(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    """Least squares. A score's scale and offset say nothing about its shape."""
+    slope = ((x - x.mean()) * y).mean() / x.var(correction=0).clamp(min=1e-12)
+    return slope, y.mean() - slope * x.mean()
+
+
+def _events_that_follow(shape: Shape, rng: np.random.Generator) -> TrainingEvents:
+    """For `fit`: users whose labels follow the shape, each from a moment of their own."""
+    users, each = 200, 60
+    now = ORIGIN + rng.integers(7 * WEEK, SPAN, size=(users, 1)).repeat(each, axis=1)
+    time = np.sort(shape.key_times(rng, now), axis=1)
+    values = shape.value(now, time)
+    return TrainingEvents(
+        user=np.arange(users).repeat(each),
+        item=np.ones(users * each, np.int64),
+        time=time.ravel(),
+        labels=(values > values.mean()).reshape(-1, 1).astype(np.uint8),
+    )
+
+
+def measure_capacity(encodings: Sequence[Method], store: Store) -> tuple[list[Finding], list[str]]:
+    """Each one's finding, made unless it is stored; and what went wrong with any that failed."""
+    findings, failed = [], []
+    for method in encodings:
+        key = "capacity-" + digest(CAPACITY_VERSION, method.code.identity, dict(method.options))
+        try:
+            finding = store.finding(key) or _fitted(key, method)
+        except NotApplicable as reason:
+            say(f"{method.name} is left out: {reason}.")
+        except Exception as error:  # a plug-in's fault should not cost the other rows
+            failed.append(f"{method.name}: {describe(error)}. `check {method.name}` may say why.")
+        else:
+            store.add(finding)
+            findings.append(finding)
+    return findings, failed
+
+
+def _fitted(key: str, method: Method) -> Finding:
+    make = partial(ENCODINGS.get(method.name), **method.options)
+    with deadline(SLOW, method.code.files):
+        shares = {name: share_explained(make, shape) for name, shape in SHAPES.items()}
+    say(f"Fitted {method.name}.")
+    options = (f"{name}={value}" for name, value in sorted(method.options.items()))
+    return Finding(
+        key, "capacity", {"encoding": " ".join([method.name, *options]), "shares": shares}
+    )
+
+
+CAPACITY_COLUMNS = ("encoding", "shape", "explained")
+
+
+def _latest(findings: list[Finding]) -> dict[str, dict[str, float]]:
+    shares = {each.content["encoding"]: each.content["shares"] for each in findings}
+    return dict(sorted(shares.items(), key=lambda pair: (-sum(pair[1].values()), pair[0])))
+
+
+def capacity_lines(findings: list[Finding]) -> list[dict[str, Any]]:
+    return [
+        {"encoding": encoding, "shape": shape, "explained": share}
+        for encoding, shares in _latest(findings).items()
+        for shape, share in shares.items()
+    ]
+
+
+def capacity_table(findings: list[Finding]) -> Table:
+    latest = _latest(findings)
+    shapes = list(next(iter(latest.values()), {}))
+    rows = [[name, *(f"{own[shape]:.2f}" for shape in shapes)] for name, own in latest.items()]
+    note = (
+        "The share of each shape's variance that the fitted attention score explains, on queries "
+        "later than those that it was fitted to. A term on the values does not show in a score."
+    )
+    return Table("Capacity (synthetic shapes)", ["encoding", *shapes], rows, [note])
+
+
+def capacity_chapter(tables: Tables) -> Chapter:
+    if not (findings := tables.store.findings("capacity")):
+        return Chapter("Capacity")
+    table = capacity_table(findings)
+    files = {"capacity.csv": csv_text(CAPACITY_COLUMNS, capacity_lines(findings))}
+    return Chapter("Capacity", files | pages("capacity", [table]), [Exhibit(table)])

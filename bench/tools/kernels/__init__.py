@@ -1,0 +1,1 @@
+"""`kernels`: throughput tables. `measure` starts pytest-benchmark on `suite`, which times cases."""

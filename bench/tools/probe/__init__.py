@@ -1,0 +1,1 @@
+"""`probe`: what a trained encoding has learned about time."""

@@ -1,0 +1,110 @@
+"""Output folders of earlier releases open whole, in tables of their own, and are never reused."""
+
+import json
+
+import pandas as pd
+import pytest
+
+import bench
+from bench.records.store import Store
+from tests.logs import SMALL
+from tests.made_up import trained_in
+
+FORMATS = ["format-1", "format-2"]
+
+
+def assert_same_numbers(before, after):
+    """Format 1 had no setting for its backbone and its ties, and so left them out of its names."""
+    if "backbone" not in before:
+        unnamed = r"\+(backbone=plain|tied_labels=visible|placebo_span=own)"
+        after = after.assign(setup=after.setup.str.replace(unnamed, "", regex=True))
+        before = before.drop(columns="run_id", errors="ignore")
+    named = ("study", "arm", "task", "setup", "encoding", "rival", "seed", "metric", "slice")
+    keys = [name for name in before if name in named]
+    before, after = (
+        frame[before.columns].sort_values(keys, ignore_index=True) for frame in (before, after)
+    )
+    # Two seeds could then give under one degree of freedom, and so an interval of any width.
+    if "seeds" in before:
+        of_one_test = [name for name in before if name.endswith(("_low", "_high"))]
+        before.loc[before.seeds <= 3, of_one_test] = after.loc[before.seeds <= 3, of_one_test]
+        # Holm's correction passes that on to the other rows of the table.
+        tables = [name for name in keys if name != "encoding"]
+        has_few = before.seeds.isin([2, 3]).groupby([before[name] for name in tables])
+        few = has_few.transform("any")
+        before.loc[few, ["p_value", "verdict"]] = after.loc[few, ["p_value", "verdict"]]
+    pd.testing.assert_frame_equal(before, after, check_dtype=False)
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_a_folder_opens_with_the_same_numbers_and_stays_untouched(golden, name, capsys):
+    files = contents(golden / name)
+    board = bench.open_results(golden / name).leaderboard().replace("", float("nan"))
+    assert_same_numbers(pd.read_csv(golden / name / "leaderboard.csv"), board)
+    assert set(board.protocol) == {1} and not capsys.readouterr().err
+    assert contents(golden / name) == files
+
+
+@pytest.mark.parametrize("merged", [False, True])
+@pytest.mark.parametrize("name", FORMATS)
+def test_its_report_is_whole_also_once_it_is_merged_into_another_folder(cli, golden, name, merged):
+    stored = {path.name: pd.read_csv(path) for path in (golden / name).glob("*.csv")}
+    records, out = contents(golden / name / "runs"), "merged" if merged else name
+    assert cli("report", *[name] * merged, "--out", out).status == 0
+    assert cli("report", "--out", out).status == 0
+    for file, before in stored.items():
+        after = pd.read_csv(golden / out / file)
+        if file == "kernels.csv":
+            pd.testing.assert_frame_equal(before, after)
+        else:
+            assert_same_numbers(before, after)
+    assert contents(golden / name / "runs") == records
+    trials = {"format-1": [3, 3], "format-2": [2, 2]}[name]
+    assert bench.open_results(out).tuning().trials.tolist() == trials
+
+
+def test_format_1_holds_each_result_once_and_its_probe_finds_its_run(golden):
+    trained = [record.metrics["train_targets_per_s"] for record in trained_in(golden / "format-1")]
+    assert len(trained) == len(set(trained))
+    store = Store(golden / "format-1")
+    assert store.result(store.findings("probe")[0].content["run_id"]).encoding_state
+
+
+def test_advice_of_format_2_keeps_its_answer(cli, golden):
+    before = json.loads((golden / "format-2/advice.json").read_text())
+    assert cli("report", "--out", "format-2").status == 0
+    after = json.loads((golden / "format-2/advice.json").read_text())
+    for then, now in zip(before, after, strict=True):
+        assert {key: now[key] for key in then} == then
+
+
+def test_a_new_run_trains_again_into_a_table_of_its_own(cli, golden):
+    grid = ("--datasets", "repeats.csv", "--tasks", "next-item", "--encodings", "rope", *SMALL)
+    ended = cli("run", *grid, "--rivals", "none", "--out", "format-2")
+    assert ended.status == 0 and "[1/1]" in ended.err
+    rows = pd.read_csv("format-2/leaderboard.csv").query("metric == 'mrr' and encoding == 'rope'")
+    name = "quick+d_model=16+epochs=2+max_length=10"
+    assert rows[["setup", "protocol", "seeds"]].values.tolist() == [
+        [name, 2, 1],
+        [f"{name}~protocol-1", 1, 2],
+    ]
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_against_refuses_an_earlier_protocol(cli, golden, name):
+    ended = cli("run", "--against", name, "--encodings", "alibi", "--dry-run")
+    assert (ended.status, "are of protocol 1" in ended.err) == (2, True)
+
+
+def test_a_recipe_of_format_2_runs_its_own_plug_in_unless_it_needs_a_retired_setting(cli, golden):
+    def ran(pattern):
+        (recipe,) = golden.glob(f"format-2/recipes/{pattern}")
+        return cli("run", "--config", recipe, "--datasets", "repeats.csv", "--dry-run")
+
+    assert "recency-bias seed 1" in ran("repeats-csv-next-item-*").out
+    refused = ran("*-visible-*")
+    assert (refused.status, "tied_labels=visible is retired" in refused.err) == (2, True)

@@ -1,0 +1,113 @@
+"""Choosing a device, and training on each that this machine has."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from bench import Attention, Dims, InputError, Tokens, create_encoding
+from bench.defaults import CORE_ENCODINGS
+from bench.plugins.encodings import ENCODINGS
+from bench.records.settings import Settings
+from bench.runner import environment
+from bench.runner.environment import devices_for, repeatably
+from bench.runner.executors import LocalExecutor
+from bench.runner.origins import origin_tasks
+from bench.runner.training import Trainer
+from tests.logs import START, log_with_feature
+
+SETTINGS = replace(Settings.of_profile("quick"), max_length=12, dropout=0.0, epochs=2)
+HAS_CUDA = torch.cuda.is_available()
+OTHER_PATHS = [("cpu", "torch"), *[("cuda", "torch"), ("cuda", "flex")] * HAS_CUDA]
+
+
+@pytest.fixture(scope="module")
+def log():
+    return log_with_feature(items=15)
+
+
+def trainer_on(device, log, task, encoding):
+    (task,) = origin_tasks(log, task, SETTINGS)
+    return Trainer(task, ENCODINGS.get(encoding), SETTINGS, 0, torch.device(device))
+
+
+@pytest.mark.parametrize(("device", "kernels"), OTHER_PATHS)
+@pytest.mark.parametrize("task", ["engagement", "next-item"])
+@pytest.mark.parametrize("encoding", CORE_ENCODINGS)
+def test_a_step_has_the_gradients_of_the_cpus_kernels(
+    log, encoding, task, device, kernels, monkeypatch
+):
+    def gradients(device):
+        trainer = trainer_on(device, log, task, encoding)
+        for parameter in trainer.model.parameters():
+            noise = torch.randn(parameter.shape, generator=torch.Generator().manual_seed(0))
+            parameter.data += 0.05 * noise.to(device)
+        batch = trainer.batch(trainer.windows(np.random.default_rng(0)))
+        loss = trainer.model.eval().loss(batch) / len(batch.events)
+        learned = [each for each in trainer.model.parameters() if each.requires_grad]
+        return [each.cpu() for each in (loss, *torch.autograd.grad(loss, learned))]
+
+    wanted = gradients("cpu")
+    monkeypatch.setenv("BENCH_KERNELS", kernels)
+    torch.testing.assert_close(gradients(device), wanted, rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("device", ["cpu", *["cuda"] * HAS_CUDA])
+def test_one_seed_gives_one_result(log, device):
+    def curves():
+        trainer = trainer_on(device, log, "next-item", "hstu-bias")
+        trainer.fit()
+        return trainer.progress.curves
+
+    assert repeatably(curves, torch.device(device)) == repeatably(curves, torch.device(device))
+
+
+def test_cuda_must_use_deterministic_kernels_unless_an_operation_has_none(monkeypatch, capsys):
+    monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":16:8")
+
+    def mode():
+        return torch.get_deterministic_debug_mode()
+
+    def without_such_a_kernel():
+        torch.zeros(2).put_(torch.tensor([0]), torch.ones(1))
+        return mode()
+
+    errors, warns, off = 2, 1, 0
+    assert repeatably(mode, torch.device("cuda")) == errors
+    with pytest.warns(UserWarning, match="deterministic"):
+        assert repeatably(without_such_a_kernel, torch.device("cuda")) == warns
+    assert "may not repeat exactly: put_" in capsys.readouterr().err
+    assert mode() == off
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["run --device cpu", "export --device cpu --to m --datasets a --encodings rope", "check rope"],
+)
+def test_flex_is_refused_on_a_cpu(cli, monkeypatch, command):
+    monkeypatch.setenv("BENCH_KERNELS", "flex")
+    ended = cli(*command.split())
+    assert (ended.status, "only on CUDA" in ended.err) == (2, True)
+
+
+@pytest.mark.skipif(HAS_CUDA, reason="this GPU works")
+def test_a_gpu_that_is_counted_but_cannot_compute_is_left_out(monkeypatch, capsys):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    environment._working.cache_clear()
+    assert devices_for("auto") == ["cpu"]
+    assert "cuda:0 is left out" in capsys.readouterr().err
+    with pytest.raises(InputError, match=r"Choose from: auto, cpu\b"):
+        devices_for("cuda")
+
+
+def test_more_jobs_than_gpus_share_them():
+    workers = LocalExecutor(5, ["cuda:0", "cuda:1"])._workers
+    assert [worker.device[-1] for worker in workers] == list("01010")
+
+
+@pytest.mark.parametrize("name", ["t5-bias", "fire"])
+def test_a_mask_has_the_last_stride_that_cudas_fused_kernels_need(name):
+    dims = Dims(16, 2)
+    tokens = Tokens.from_times(START + torch.arange(9)[None], dims)
+    assert Attention(create_encoding(name, dims), tokens, tokens, False).mask.stride(-1) == 1

@@ -1,0 +1,103 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from bench import InputError
+from bench.plugins.modules import Module
+from bench.records.records import RequestRecord, Study
+from bench.records.serialisation import from_json, to_json
+from bench.records.settings import Settings
+from bench.records.setup import MetricInfo
+from bench.records.spec import Trial
+from bench.records.store import Store
+from bench.results.tables import Tables
+from tests.logs import ROOT
+from tests.made_up import add_table, listing_of, made_up_record
+
+
+def test_a_result_survives_storage_whole():
+    state = {"gate": np.array(0.5, np.float32), "mask": np.eye(2, dtype=bool)}
+    record = made_up_record("rope", 1, 0.8, np.arange(200, dtype=np.float32), encoding_state=state)
+    loaded = from_json(to_json(record))
+    assert loaded.spec == record.spec
+    assert loaded.influence["ne"].tolist() == list(range(200))
+    assert (loaded.encoding_state["gate"], loaded.encoding_state["mask"].dtype) == (0.5, bool)
+    assert to_json(loaded) == to_json(record)
+
+
+def test_a_request_survives_storage_whole():
+    listing = listing_of([made_up_record("rope", 0, 0.8)])
+    setup = replace(
+        listing.setup,
+        options=(("rope.base", 500.0),),
+        fixed=("lr",),
+        more_metrics=(MetricInfo("brier", "Brier", True),),
+    )
+    request = RequestRecord([replace(listing, setup=setup)], Study("s"), [Module("m", "m.py", "")])
+    loaded = from_json(to_json(request))
+    assert (loaded, loaded.id) == (request, request.id)
+    assert loaded.listings[0].setup.more_metrics == setup.more_metrics
+
+
+def test_a_truncated_record_is_named_and_a_newer_format_is_refused(tmp_path, capsys):
+    records = [made_up_record("rope", seed, 0.8) for seed in (0, 1)]
+    for record in records:
+        Store(tmp_path).add(record)
+    path = tmp_path / "runs" / f"{records[0].id}.json"
+    path.write_text(path.read_text()[:200])
+    assert [record.spec.seed for record in Store(tmp_path).results()] == [1]
+    assert f"{path} is damaged" in capsys.readouterr().err
+    path.write_text(json.dumps({"format_version": 99}))
+    with pytest.raises(InputError, match="newer Clockwise"):
+        Store(tmp_path)
+
+
+@pytest.mark.parametrize("version", [1, 3])
+def test_a_record_with_an_unknown_setting_is_kept_and_not_called_damaged(tmp_path, capsys, version):
+    body = json.loads(to_json(made_up_record("rope", 0, 0.8)))
+    if version == 1:
+        body = json.loads(min((ROOT / "tests/golden/format-1/runs").glob("[0-9]*")).read_text())
+    body["spec"]["settings"]["warmup"] = 5
+    (tmp_path / "runs").mkdir()
+    (path := tmp_path / "runs/newer.json").write_text(json.dumps(body))
+    store = Store(tmp_path)
+    notice = capsys.readouterr().err
+    assert "the setting 'warmup'" in notice and "damaged" not in notice.replace(str(tmp_path), "")
+    assert not store.results() and json.loads(path.read_text()) == body
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"fingerprint": "other"},
+        {"task": "next-item"},
+        {"seed": 1},
+        {"settings": Settings(precision="bfloat16")},
+        {"options": {"base": 100}},
+        {"code": "edited"},
+        {"backbone_code": "edited"},
+        {"metrics_code": "edited"},
+        {"device": "cuda"},
+        {"protocol": 0},
+        {"trial": Trial("search", 0)},
+    ],
+)
+def test_all_that_decides_a_result_changes_its_key(change):
+    spec = made_up_record("rope", 0, 0.8).spec
+    assert replace(spec, **change).run_id != spec.run_id
+
+
+def test_a_setup_is_named_after_its_departures_from_the_profile():
+    setup = listing_of([made_up_record("rope", 0, 0.8)], trials=3, lr=1e-3, d_model=32).setup
+    setup = replace(setup, reading=(("ties", "file"),), options=(("siren-rope.omega0", 30.0),))
+    assert setup.name == "quick+tuned+lr=0.001+siren-rope.omega0=30+ties=file"
+
+
+def test_a_record_keeps_its_id_whatever_todays_code_would_give_it(tmp_path):
+    record = replace(made_up_record("rope", 0, 0.8), id="0123456789abcdef")
+    add_table(Store(tmp_path), [record])
+    store = Store(tmp_path)
+    assert store.result("0123456789abcdef").spec == record.spec and not store.settled(record.spec)
+    assert len(Tables(store).leaderboards) == 1

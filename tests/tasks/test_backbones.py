@@ -1,0 +1,139 @@
+"""Each backbone's own parts, against their formulas written out naively."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from torch.nn.functional import layer_norm, silu
+
+from bench import Architecture, Attention, Dims, Tokens, backbone_class, create_encoding
+from bench.data.item_rates import FOLDS, item_rates
+from bench.data.windows import Windows
+from bench.plugins.checking.backbones import backbone_fault
+from bench.plugins.encodings import ENCODINGS
+from bench.records.settings import Settings
+from bench.runner.origins import origin_tasks
+from bench.runner.training import Trainer
+from bench.tasks.backbones import BACKBONES
+from bench.tasks.next_item.softmax import full_cross_entropy
+from tests.logs import log_with_feature
+
+DIMS = Dims(8, 2, layers=1, max_length=6)
+TOKENS = Tokens.from_times([[0, 10, 10, 500, 9000, 9000]], DIMS)
+SETTINGS = Settings(d_model=16, max_length=10, batch_size=16, lr=0.01)
+
+
+@pytest.fixture(scope="module")
+def repeating_log():
+    return log_with_feature(items=15)
+
+
+def trainer_for(log, task, encoding="rope", **changes):
+    settings = replace(SETTINGS, **changes)
+    (task,) = origin_tasks(log, task, settings)
+    return Trainer(task, ENCODINGS.get(encoding), settings, 0, torch.device("cpu"))
+
+
+@pytest.mark.parametrize("has_actions", [False, True])
+@pytest.mark.parametrize("name", BACKBONES.names())
+def test_every_backbone_is_sound(name, has_actions):
+    with torch.no_grad():
+        shape = Architecture(16, 2, 2, 32, dropout=0.1, has_actions=has_actions)
+        assert backbone_fault(backbone_class(name), shape) == ""
+
+
+@pytest.mark.parametrize("encoding", ENCODINGS.names())
+def test_every_encoding_trains_on_every_backbone(repeating_log, encoding):
+    for backbone in BACKBONES.names():
+        for task in ("engagement", "next-item"):
+            trainer = trainer_for(repeating_log, task, encoding, backbone=backbone)
+            loss, _ = next(trainer.steps())
+            learned = (each for each in trainer.model.parameters() if each.requires_grad)
+            assert loss.isfinite() and all(each.grad.isfinite().all() for each in learned)
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+@pytest.mark.parametrize("backbone", ["strong", "hstu"])
+@pytest.mark.parametrize(("task", "metric"), [("next-item", "ndcg_at_10"), ("engagement", "auc")])
+def test_the_planted_pattern_is_learned(repeating_log, backbone, task, metric, precision):
+    trainer = trainer_for(repeating_log, task, backbone=backbone, epochs=6, precision=precision)
+    trainer.fit()
+    assert trainer.task.measure(*trainer.predict("test"))[metric].value > 0.75
+
+
+def test_attention_with_a_key_for_nothing_and_a_same_item_bonus():
+    torch.manual_seed(0)
+    q, k, v = torch.randn(3, 1, 6, 2, 4)
+    nothing, bonus = torch.tensor([0.5, -1.0]), torch.tensor([2.0, 0.3])
+    item, visible = [3, 0, 3, 0, 3, 7], [0, 1, 1, 3, 4, 4]
+    attention = Attention(
+        create_encoding("none", DIMS),
+        TOKENS,
+        TOKENS,
+        True,
+        0,
+        torch.tensor([visible]),
+        torch.tensor([item]),
+    )
+    out = attention.or_nothing(0, q, k, v, nothing, bonus)
+    for i, head in np.ndindex(6, 2):
+        expected, total = torch.zeros(4), nothing[head].exp()
+        for j in range(visible[i]):
+            is_same = item[i] == item[j] != 0
+            weight = (q[0, i, head] @ k[0, j, head] / 2 + bonus[head] * is_same).exp()
+            expected, total = expected + weight * v[0, j, head], total + weight
+        torch.testing.assert_close(out[0, i, head], expected / total)
+
+
+def test_hstu_with_its_bias_is_the_published_block():
+    torch.manual_seed(0)
+    backbone = backbone_class("hstu")(Architecture(8, 2, 1, 8, max_length=6))
+    encoding, block, x = create_encoding("hstu-bias", DIMS), backbone.blocks[0], torch.randn(6, 8)
+    for parameter in (*backbone.parameters(), *encoding.parameters()):
+        parameter.data.normal_()
+    attention = Attention(encoding, TOKENS, TOKENS, False, backbone.shape.attention_scale)
+
+    normed, time = layer_norm(x, (8,), eps=1e-6), TOKENS.time[0].tolist()
+    u, q, k = silu(normed @ block.gate_query_key.weight.T).split(8, dim=1)
+    v, mixed = silu(normed @ block.value.weight.T), torch.zeros(6, 8)
+    for head in (slice(0, 4), slice(4, 8)):
+        for i, j in zip(*np.tril_indices(6), strict=True):
+            bucket = int(np.log(max(1, time[i] - time[j])) / 0.301)
+            bias = encoding.by_distance[0, i - j] + encoding.by_time[0, bucket]
+            mixed[i, head] += silu(q[i, head] @ k[j, head] + bias) / 6 * v[j, head]
+    expected = x + block.output(u * layer_norm(mixed, (8,), eps=1e-6))
+    torch.testing.assert_close(backbone(x[None], attention)[0], expected, atol=1e-4, rtol=1e-4)
+
+
+def test_the_pointers_scores_are_the_probabilities_that_its_loss_trains(repeating_log):
+    trainer = trainer_for(repeating_log, "next-item", "siren-rope", backbone="strong")
+    model, batch = (
+        trainer.model.eval(),
+        trainer.batch(Windows(*np.array([[0, 24], [10, 7], [0, 2]]))),
+    )
+    scores = model.scorer(batch)(slice(None))
+    torch.testing.assert_close(scores.sum(1), torch.ones(len(scores)))
+    own = scores.gather(1, batch.target_item[:, None] - 1)
+    torch.testing.assert_close(model.loss(batch), -own.log().sum())
+
+    later = batch.item.clone()
+    later[:, 6:] = later[:, 6:] % 15 + 1
+    assert torch.equal(model.scorer(replace(batch, item=later))(slice(6)), scores[:6])
+
+
+def test_the_mixtures_chunked_loss_has_torchs_gradients():
+    torch.manual_seed(0)
+    leaves = [torch.randn(shape, requires_grad=True) for shape in ((50, 8), (30, 8), (50,))]
+    (state, table, also), target = leaves, torch.randint(30, (50,))
+    own = (state @ table.T).softmax(1)[torch.arange(50), target]
+    losses = full_cross_entropy(state, table, target, also), -(own + also.exp()).log().sum()
+    torch.testing.assert_close(*[(each, *torch.autograd.grad(each, leaves)) for each in losses])
+
+
+def test_an_items_rate_leaves_out_the_events_own_fold():
+    item, fold = np.array([1, 1, 1, 2]), np.array([0, 0, 3, 3])
+    rates = item_rates(item, np.array([[1], [1], [0], [0]]), fold, items=2)[..., 0]
+    assert rates[0, 1] == pytest.approx((0 + 5) / (1 + 10))
+    assert rates[3, 1] == pytest.approx((2 + 5) / (2 + 10))
+    assert rates[FOLDS].tolist() == pytest.approx([0.5, 7 / 13, 5 / 11])
