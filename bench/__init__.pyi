@@ -30,17 +30,17 @@ from bench.errors import (
 )
 from bench.nn.attention import Attention as Attention
 from bench.nn.backbone import Architecture as Architecture, Backbone as Backbone
-from bench.nn.chain import run_layers as run_layers
-from bench.nn.declared_bias import BiasForm as BiasForm, DeclaredBias as DeclaredBias
 from bench.nn.encoding import (
+    BiasForm as BiasForm,
     Choice as Choice,
+    DeclaredBias as DeclaredBias,
     Encoding as Encoding,
     Layer as Layer,
     Range as Range,
     SearchSpace as SearchSpace,
     rope_frequencies as rope_frequencies,
 )
-from bench.nn.layers import Sine as Sine
+from bench.nn.layers import Sine as Sine, run_layers as run_layers
 from bench.nn.rotation import rotate as rotate
 from bench.nn.tokens import Dims as Dims, Tokens as Tokens
 from bench.nn.training_events import TrainingEvents as TrainingEvents

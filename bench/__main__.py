@@ -1,21 +1,13 @@
-import atexit
 import gc
 import sys
 
 from bench.cli.main import main, reserve_stdout
 from bench.plugins.deadline import enforce_deadlines, exit_with
 
-
-def _skip_last_sweep() -> None:
-    if "triton" not in sys.modules:  # which would print whatever it finds unswept, as leaks
-        gc.freeze()
-
-
 if __name__ == "__main__":
     # PyTorch and MLflow make a million lasting objects. Sweeping them again and again, and once
     # more on the way out, would add seconds to every command.
     gc.set_threshold(50_000)
-    atexit.register(_skip_last_sweep)
     enforce_deadlines(exit_with)
     reserve_stdout()
     try:
@@ -23,3 +15,5 @@ if __name__ == "__main__":
     finally:
         sys.stdout.flush()
         sys.stdout = sys.stderr  # for what a plug-in prints at exit
+        if "triton" not in sys.modules:  # which would print whatever it finds unswept, as leaks
+            gc.freeze()

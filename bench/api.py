@@ -21,31 +21,28 @@ from bench.errors import InputError, NotApplicable, RunsFailed, validated
 from bench.nn.native import require_trainable
 from bench.pipeline import TOOLS, Goal, Show, carry_out
 from bench.plugins.checking.conformance import CheckReport, check_encoding
-from bench.records.settings import Positive
+from bench.records.setup import Positive
 from bench.records.store import Store
 from bench.results.folder import open_folder, require_records
 from bench.results.reader import Results
 from bench.results.render.files import pages, shares_of, write_files
 from bench.results.render.frames import data_frame
+from bench.results.render.leaderboards import version_tables
 from bench.results.render.table import escape_markdown
-from bench.results.render.versions import version_tables
 from bench.results.tracking.server import Ui, viewing
 from bench.results.tracking.store import external_uri
-from bench.runner.methods import encodings_for, load_code, settings_for
-from bench.runner.options import Options, options_from, split_names
-from bench.runner.overrides import Overrides
+from bench.runner.options import Options, Overrides, options_from, split_names
+from bench.runner.request import encodings_for, load_code, settings_for
 from bench.runner.screening import made_up_dims
 from bench.serving.export import export_model
 from bench.terminal import say
-from bench.tools.audit.measure import audit_of
-from bench.tools.audit.show import audit_picture, audit_table
+from bench.tools.audit import audit_of, audit_picture, audit_table
 from bench.tools.capacity import CAPACITY_COLUMNS, capacity_lines, capacity_table, measure_capacity
 from bench.tools.kernels.measure import time_kernels
 from bench.tools.kernels.show import KERNEL_COLUMNS, kernel_rows, kernel_tables
 from bench.tools.listing import encodings_table, everything_on_offer, listing_text
 from bench.tools.paper import write_for_paper
-from bench.tools.probe.measure import probe_folder
-from bench.tools.probe.show import probe_picture, probe_table
+from bench.tools.probe import probe_folder, probe_picture, probe_table
 
 Names = str | Sequence[str]
 Source = str | Path | pd.DataFrame
@@ -74,35 +71,26 @@ class Keywords(TypedDict, total=False):
     config: str | Path
     all: bool
     against: str | Path
+    dry_run: bool
+    """For a command that sweeps: train nothing, and return the titles of the runs that are left."""
     show: Show
     """Is given each piece of text that the command would print."""
 
 
 def run(
-    datasets: Datasets = (),
-    encodings: Names = (),
-    tasks: Names = (),
-    *,
-    dry_run: bool = False,
-    **keywords: Unpack[Keywords],
+    datasets: Datasets = (), encodings: Names = (), tasks: Names = (), **keywords: Unpack[Keywords]
 ) -> pd.DataFrame:
-    """Train and test. Returns the rows of `leaderboard.csv` that it touched.
-
-    With `dry_run`, here and below, it returns the titles of the runs that are left.
-    """
+    """Train and test. Returns the rows of `leaderboard.csv` that it touched."""
+    dry_run = keywords.pop("dry_run", False)
     options, show = _parsed(keywords, datasets=datasets, encodings=encodings, tasks=tasks)
     return _swept(options, "run", show, dry_run)
 
 
 def tune(
-    datasets: Datasets = (),
-    encodings: Names = (),
-    tasks: Names = (),
-    *,
-    dry_run: bool = False,
-    **keywords: Unpack[Keywords],
+    datasets: Datasets = (), encodings: Names = (), tasks: Names = (), **keywords: Unpack[Keywords]
 ) -> pd.DataFrame:
     """Tune on validation data. Returns a row per search, with its winner's parameters."""
+    dry_run = keywords.pop("dry_run", False)
     options, show = _parsed(keywords, datasets=datasets, encodings=encodings, tasks=tasks)
     return _swept(replace(options, study=None), "tune", show, dry_run)
 
@@ -112,14 +100,12 @@ def ablate(
     datasets: Datasets = (),
     encodings: Names = (),
     tasks: Names = (),
-    *,
-    dry_run: bool = False,
     **keywords: Unpack[Keywords],
 ) -> pd.DataFrame:
     """Run a study, by name, path or keys. Returns the rows of `ablations.csv` that it touched."""
-    options, show = _parsed(
-        keywords, study=study, datasets=datasets, encodings=encodings, tasks=tasks
-    )
+    dry_run = keywords.pop("dry_run", False)
+    choices = {"datasets": datasets, "encodings": encodings, "tasks": tasks}
+    options, show = _parsed(keywords, study=study, **choices)
     if not options.study:
         raise InputError("Name a study, as in `ablate placebo`, or a recipe with --config.")
     return _swept(replace(options, all=False), "run", show, dry_run)
@@ -131,10 +117,10 @@ def advise(
     tasks: Names = (),
     *,
     minutes: float | None = None,
-    dry_run: bool = False,
     **keywords: Unpack[Keywords],
 ) -> pd.DataFrame:
     """Choose an encoding. Returns a row per data set and task, with the keys of `advice.json`."""
+    dry_run = keywords.pop("dry_run", False)
     options, show = _parsed(keywords, datasets=datasets, encodings=encodings, tasks=tasks)
     if not options.datasets:
         raise InputError("Name a data set or a file, as in `advise events.csv`.")
@@ -201,9 +187,8 @@ def kernels(
     load_code(options)
     methods = encodings_for(options)
     with open_folder(options.out, tools=TOOLS) as folder:
-        finding = time_kernels(
-            options, methods, folder.store, split_names(only), short, rounds=rounds
-        )
+        tables = split_names(only)
+        finding = time_kernels(options, methods, folder.store, tables, short, rounds=rounds)
         folder.publish()
         rows = kernel_rows([finding])
         for table in kernel_tables(rows):
@@ -282,7 +267,7 @@ def report(
             shown = list(version_tables(tables.leaderboards, *versions))
             write_files(pages("versions", shown), options.out)
         else:
-            shown = [share.table for share in shares_of(tables)]
+            shown = [table for _, table in shares_of(tables)]
         # This is how another store than the folder's own is filled, so there it always waits.
         folder.tracker.backlog_seconds = math.inf if wait or external_uri() else _IMPORT_SECONDS
         folder.publish(everything=True)

@@ -10,10 +10,8 @@ from pathlib import Path
 
 @cache
 def _cpu_info() -> dict[str, str]:
-    try:
-        first_core = Path("/proc/cpuinfo").read_text().partition("\n\n")[0]
-    except OSError:
-        return {}
+    path = Path("/proc/cpuinfo")
+    first_core = path.read_text().partition("\n\n")[0] if path.exists() else ""
     fields = (line.partition(":") for line in first_core.splitlines())
     return {key.strip(): value.strip() for key, _, value in fields}
 

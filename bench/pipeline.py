@@ -17,8 +17,8 @@ from bench.results.render.leaderboards import leaderboard_table
 from bench.results.render.studies import ablation_tables, tuning_table
 from bench.results.render.table import Table
 from bench.results.tables import Tables
-from bench.runner.estimate import estimate
 from bench.runner.execute import Sweep, execute, executor_for
+from bench.runner.forecast import runs_left
 from bench.runner.options import Options
 from bench.runner.plan import Plan
 from bench.runner.request import Request
@@ -27,12 +27,11 @@ from bench.terminal import say
 from bench.tools.advise.confirming import CONFIRMATION_SEEDS, Adviser, screening_options
 from bench.tools.advise.show import advice_chapter, advice_line, advice_text
 from bench.tools.against import Published
-from bench.tools.audit.measure import record_audit
-from bench.tools.audit.show import audit_chapter
+from bench.tools.audit import audit_chapter, record_audit
 from bench.tools.capacity import capacity_chapter
 from bench.tools.kernels.measure import time_kernels
 from bench.tools.kernels.show import kernels_chapter
-from bench.tools.probe.show import probe_chapter
+from bench.tools.probe import probe_chapter
 
 TOOLS = (advice_chapter, probe_chapter, capacity_chapter, kernels_chapter, audit_chapter)
 _LONG_SWEEP = 20
@@ -72,20 +71,18 @@ def carry_out(
             driver.time_kernels(options, sweeps[0])
         tables = folder.publish()
 
-        shown = (
-            [] if goal == "advise" else [t for sweep in sweeps for t in _tables_of(sweep, tables)]
-        )
-        for text in (*(table.text() for table in shown), *map(advice_text, advice)):
+        shown = [table for sweep in sweeps for table in _tables_of(sweep, tables)]
+        boards = [] if goal == "advise" else map(Table.text, shown)
+        for text in (*boards, *map(advice_text, advice)):
             show(text)
         if goal == "advise" and not advice:
             show("No verdict yet: no run has finished. Repeat the command to go on.")
-        for request in requests:
-            _show_skipped(request, show)
+        for line in _skipped(*requests):
+            show(line)
     if goal == "advise":
         return pd.DataFrame(list(map(advice_line, advice))), driver.failures
-    return pd.concat(
-        [_frame_of(sweep, tables) for sweep in sweeps], ignore_index=True
-    ), driver.failures
+    touched = [_frame_of(sweep, tables) for sweep in sweeps]
+    return pd.concat(touched, ignore_index=True), driver.failures
 
 
 class _Driver:
@@ -135,26 +132,22 @@ class _Driver:
         self.folder.publish(with_page=False)
         self.folder.tracker.wait()  # timings need a quiet machine
         stalled = {fault.record.spec.method for fault in sweep.failures if fault.record.stalled}
-        timed = [
-            method for method in sweep.request.tables[0].encodings if method.name not in stalled
-        ]
+        encodings = sweep.request.tables[0].encodings
+        timed = [method for method in encodings if method.name not in stalled]
         short = options.profile == DEFAULT_PROFILE
         finding = time_kernels(options, timed, self.folder.store, short=short, reuse=True)
         self.failures += finding.content["failures"]
 
 
 def _show_plan(request: Request, store: Store, show: Show) -> list[str]:
-    titles, summary = estimate(request, store)
-    for title in titles:
-        show(title)
-    _show_skipped(request, show)
-    show(summary)
+    titles, summary = runs_left(request, store)
+    for line in (*titles, *_skipped(request), summary):
+        show(line)
     return titles
 
 
-def _show_skipped(request: Request, show: Show) -> None:
-    for reason in request.skipped.values():
-        show(f"Skipped: {reason}")
+def _skipped(*requests: Request) -> list[str]:
+    return [f"Skipped: {reason}" for request in requests for reason in request.skipped.values()]
 
 
 def _tables_of(sweep: Sweep, tables: Tables) -> Iterator[Table]:

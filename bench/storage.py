@@ -12,14 +12,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+import platformdirs
+
 PARTIAL = ".partial"
 
 
 def cache_folder() -> Path:
     if chosen := os.environ.get("BENCH_CACHE"):
         return Path(chosen).expanduser().absolute()
-    import platformdirs
-
     return platformdirs.user_cache_path("clockwise")
 
 

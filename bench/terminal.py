@@ -1,22 +1,13 @@
 """Progress and notices, all on stderr so that stdout holds only results."""
 
-from functools import cache
-from typing import TYPE_CHECKING
+from rich.console import Console
 
-if TYPE_CHECKING:
-    from rich.console import Console
-
-
-@cache
-def console() -> "Console":
-    from rich.console import Console
-
-    # No markup: messages quote users' file and column names.
-    return Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+# No markup: messages quote users' file and column names.
+CONSOLE = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 def say(message: str) -> None:
-    console().print(message)
+    CONSOLE.print(message)
 
 
 def duration(seconds: float) -> str:

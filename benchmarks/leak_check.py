@@ -13,7 +13,7 @@ from bench import encoding_class
 from bench.data.split import Split
 from bench.data.windows import Windows
 from bench.nn.torch_state import torch_state
-from bench.records.settings import Settings
+from bench.records.setup import Settings
 from bench.runner.resolve import resolve
 from bench.runner.training import Trainer
 from bench.tasks.batch import Batch

@@ -16,12 +16,12 @@ import torch
 from bench import encoding_class
 from bench.data.load import load
 from bench.data.options import ReadOptions
-from bench.records.settings import Settings
+from bench.records.setup import Settings
 from bench.runner.environment import process_environment
-from bench.runner.origins import origin_tasks
+from bench.runner.job import origin_tasks
 from bench.runner.training import Trainer
-from bench.tools.kernels.model_cases import attention_case
-from bench.tools.kernels.plan import ATTENTION_SHAPES, Case, Timing
+from bench.tools.kernels.cases import attention_case
+from bench.tools.kernels.measure import ATTENTION_SHAPES, Case, Timing
 
 SHAPE, ROUNDS, CPU = ATTENTION_SHAPES[-1], 30, torch.device("cpu")
 KERNELS = {"rope": "torch", "hstu-bias": "c", "fade-rope": "c"}

@@ -23,7 +23,7 @@ from bench.data.load import load
 from bench.data.options import ReadOptions
 from bench.data.split import PARTS, Split
 from bench.nn.torch_state import torch_state
-from bench.records.settings import Settings
+from bench.records.setup import Settings
 from bench.runner.environment import KEEP_MEMORY, describe_environment, process_environment
 from bench.runner.training import Trainer
 from bench.tasks.next_item.task import NextItem

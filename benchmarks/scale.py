@@ -21,7 +21,7 @@ from bench.data.load import load
 from bench.data.options import ReadOptions
 from bench.data.split import Split
 from bench.data.windows import evaluation_windows, training_windows
-from bench.tools.audit.measure import audit
+from bench.tools.audit import audit
 
 CHUNK, SHARDS = 400_000, 100
 

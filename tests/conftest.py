@@ -10,7 +10,7 @@ from bench.cli.main import main
 from bench.plugins.registry import REGISTRIES
 from bench.results.render import page
 from bench.results.tracking import store as tracking
-from bench.results.tracking.background import BackgroundTracker
+from bench.results.tracking.store import BackgroundTracker
 from bench.runner.job import Job
 from tests.logs import event_frame
 

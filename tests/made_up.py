@@ -6,9 +6,7 @@ import numpy as np
 
 from bench.grouping import grouped
 from bench.records.records import Listing, RequestRecord, RunRecord
-from bench.records.settings import Settings
-from bench.records.setup import DataVersion, SetUp
-from bench.records.spec import RunSpec
+from bench.records.setup import DataVersion, RunSpec, Settings, SetUp
 from bench.records.store import Store
 from bench.results.tables import Tables
 

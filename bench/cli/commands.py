@@ -3,19 +3,60 @@
 import os
 import sys
 import webbrowser
+from collections.abc import Callable
 from contextlib import redirect_stdout, suppress
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
 import bench
-from bench.cli.options import EVERY_COMMAND, shared_options
+from bench.defaults import DEFAULT_BASELINE, DEFAULT_OUT
 
-_GRID = ("datasets", "encodings", "rivals", "tasks", "baseline", *EVERY_COMMAND)
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_SHARED = {  # each option's metavar and help
+    "datasets": ("A,B", "Names, or your own files, folders or globs."),
+    "encodings": ("X,Y", "Default: all."),
+    "rivals": ("X,Y", "Default: all. Or none."),
+    "tasks": ("T", "engagement, next-item. Default: both."),
+    "out": ("DIR", f"The output folder. Default: {DEFAULT_OUT}."),
+    "profile": ("NAME", "quick (the default), standard or paper."),
+    "seeds": ("N", "Final runs per encoding."),
+    "trials": ("N", "Tuning trials per encoding."),
+    "jobs": ("N", "Runs at once. Default: one per core or GPU."),
+    "device": ("NAME", "auto (the default), cpu, cuda, cuda:N or mps."),
+    "scheduler": ("ADDRESS", "Run on this Dask cluster."),
+    "baseline": ("X", f"What differences are taken from. Default: {DEFAULT_BASELINE}."),
+    "plugin": ("FILE", "A file of encodings or other plug-ins."),
+    "columns": ("ROLE=NAME,...", "user, item, time, label, category, feature, view."),
+    "query": ("SQL", "A DuckDB SELECT over the input, which it sees as `events`."),
+    "set": ("KEY=VALUE", "As in epochs=5 or ENCODING.OPTION=30."),
+    "config": ("FILE.toml", "These options, saved, or a recipe. The command line wins."),
+}
+_COUNTS = {"seeds": click.IntRange(1), "trials": click.IntRange(0), "jobs": click.IntRange(1)}
+_REPEATABLE = ("datasets", "encodings", "rivals", "tasks", "plugin", "columns", "set")
 _READING = ("plugin", "columns", "query", "set")
+_RUNNING = ("out", "profile", "seeds", "jobs", "device", "scheduler")
+_EVERY_COMMAND = (*_RUNNING, *_READING, "config")
+_GRID = ("datasets", "encodings", "rivals", "tasks", "baseline", *_EVERY_COMMAND)
 _dry_run = click.option("--dry-run", is_flag=True, help="List the runs and estimate the time.")
 _json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def shared_options(*shown: str) -> Callable[[Function], Function]:
+    """Adds these options. The rest of `_EVERY_COMMAND` is accepted too, so that a script can pass
+    one set of options to every command, but is left out of the help."""
+
+    def decorate(function: Function) -> Function:
+        for name, (metavar, text) in reversed(_SHARED.items()):
+            if name in (*shown, *_EVERY_COMMAND):
+                value: dict[str, Any] = {"type": _COUNTS.get(name), "multiple": name in _REPEATABLE}
+                value |= {"metavar": metavar, "hidden": name not in (*shown, "config")}
+                function = click.option(f"--{name}", help=text, **value)(function)
+        return function
+
+    return decorate
 
 
 class _Command(click.Command):
@@ -44,11 +85,7 @@ commands.command_class = _Command
 
 @commands.command()
 @click.option("--all", is_flag=True, help="The whole profile, then advice and the kernel table.")
-@click.option(
-    "--against",
-    metavar="DIR",
-    help="Add the encodings to that folder's tables, in their set-ups. It is only read.",
-)
+@click.option("--against", metavar="DIR", help="Add the encodings to a copy of its tables.")
 @_dry_run
 @shared_options(*_GRID, "trials")
 def run(**given: Any) -> None:
@@ -62,12 +99,7 @@ def run(**given: Any) -> None:
 
 @commands.command()
 @click.argument("data", nargs=-1)
-@click.option(
-    "--minutes",
-    type=float,
-    metavar="N",
-    help="Stop training after this long. The same command goes on from there.",
-)
+@click.option("--minutes", type=float, metavar="N", help="Stop then; the same command goes on.")
 @_dry_run
 @shared_options(*_GRID, "trials")
 def advise(data: tuple[str, ...] = (), datasets: tuple[str, ...] = (), **given: Any) -> None:

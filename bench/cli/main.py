@@ -23,9 +23,8 @@ def main(arguments: list[str] | None = None) -> NoReturn:
         error.show()
         status = 2
     except click.Abort:
-        status = _fail(
-            "Interrupted. Finished runs are saved; the same command goes on.", INTERRUPTED
-        )
+        message = "Interrupted. Finished runs are saved; the same command goes on."
+        status = _fail(message, INTERRUPTED)
     except InputError as error:
         status = _fail(f"Error: {error}", 2)
     except RunsFailed as error:

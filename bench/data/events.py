@@ -82,7 +82,7 @@ class EventLog:
         return replace(self, time=ticks // MICRO, microsecond=ticks % MICRO)
 
     def _arrays(self) -> dict[str, np.ndarray]:
-        values = {each.name: getattr(self, each.name) for each in fields(self)}
+        values = {column.name: getattr(self, column.name) for column in fields(self)}
         return {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
 
     @cached_property
@@ -113,17 +113,11 @@ class EventLog:
     @classmethod
     def open(cls, folder: Path) -> "EventLog":
         about = json.loads((folder / "about.json").read_text())
-        arrays: dict[str, Any] = {
-            name: np.asarray(np.load(folder / f"{name}.npy", mmap_mode="r"))
-            for name in about["arrays"]
-        }
+        files = {name: folder / f"{name}.npy" for name in about["arrays"]}
+        arrays: Any = {name: np.asarray(np.load(file, "r")) for name, file in files.items()}
         features = [Feature(**feature) for feature in about["feature_columns"]]
-        log = cls(
-            **arrays,
-            label_names=about["label_names"],
-            feature_columns=features,
-            facts=about["facts"],
-        )
+        described = {key: about[key] for key in ("label_names", "facts")}
+        log = cls(**arrays, **described, feature_columns=features)
         log.__dict__["fingerprint"] = about["fingerprint"]
         return log
 

@@ -1,19 +1,27 @@
-"""Finding a named data set's files: the mirror, the cache, the publisher, a package's copy."""
+"""Getting a named data set's files: from the mirror, the cache, the publisher or a package."""
 
+import logging
 import os
-from collections.abc import Callable
+import shutil
+import subprocess
+import sys
+import tarfile
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
+from itertools import product
+from pathlib import Path, PurePosixPath
+from typing import IO, Any
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
-from bench.data import transfer
 from bench.data.dataset import Dataset, Download, Files, WheelCopy
-from bench.data.transfer import TransferError
-from bench.errors import UnavailableError
-from bench.storage import cache_folder, digest
-from bench.terminal import say
+from bench.errors import UnavailableError, describe
+from bench.storage import atomic, cache_folder, digest
+from bench.terminal import CONSOLE, say
 
 PLAIN_EVENTS = "events.csv"
 """A mirror may hold the same events under this name, in place of the publisher's files."""
@@ -63,7 +71,7 @@ def _without_password(url: str) -> str:
 
 
 def _side_names(dataset: Dataset) -> list[str]:
-    return [each.name if isinstance(each, Download) else each for each in dataset.side_files]
+    return [file.name if isinstance(file, Download) else file for file in dataset.side_files]
 
 
 def _spellings(name: str) -> list[str]:
@@ -75,8 +83,8 @@ def _present(folder: Path, names: list[str]) -> dict[str, Path]:
     """Each name's file, plain or gzipped, in the folder or where unpacking would put it."""
     found = {}
     for name in names:
-        for pattern in (depth + each for depth in ("", "*/", "*/*/") for each in _spellings(name)):
-            if path := next((p for p in sorted(folder.glob(pattern)) if p.is_file()), None):
+        for depth, spelling in product(("", "*/", "*/*/"), _spellings(name)):
+            if path := next(filter(Path.is_file, sorted(folder.glob(depth + spelling))), None):
                 found[name] = path
                 break
     return found
@@ -88,7 +96,7 @@ def _in_folder(dataset: Dataset, folder: Path) -> Files:
     download = dataset.download
     if download and download.name in dataset.events:
         if (folder / download.name).is_file():
-            transfer.verify(folder / download.name, download.checksum)
+            verify(folder / download.name, download.checksum)
     elif download and (folder / download.name).is_file():
         files |= _unpacked(folder / download.name, download.checksum, names)
     if files.keys() >= set(dataset.events):
@@ -103,8 +111,8 @@ def _unpacked(archive: Path, checksum: str, names: list[str]) -> dict[str, Path]
     key = digest(str(archive.resolve()), stat.st_size, stat.st_ctime_ns, checksum, names)
     folder = cache_folder() / "unpacked" / key
     if not (folder / ".complete").exists():
-        transfer.verify(archive, checksum)
-        transfer.unpack(archive, names, folder)
+        verify(archive, checksum)
+        unpack(archive, names, folder)
         folder.mkdir(parents=True, exist_ok=True)
         (folder / ".complete").touch()
     return _present(folder, names)
@@ -114,7 +122,7 @@ def _from_mirror(dataset: Dataset, address: str, home: Path) -> Files:
     def get(name: str, checksum: str = "") -> bool:
         for spelling in [name] if checksum else _spellings(name):
             try:
-                transfer.download(f"{address}/{spelling}", home / spelling, checksum)
+                download_file(f"{address}/{spelling}", home / spelling, checksum)
                 return True
             except TransferError as error:
                 if not str(error).startswith("HTTP 4"):
@@ -133,13 +141,13 @@ def _from_publisher(dataset: Dataset, url: str, home: Path) -> Files:
     assert dataset.download
     target, checksum = home / dataset.download.name, dataset.download.checksum
     if url.endswith(_ARCHIVES) and not target.name.endswith(_ARCHIVES):
-        transfer.download_member(url, target, checksum)
+        download_member(url, target, checksum)
     else:
-        transfer.download(url, target, checksum)
+        download_file(url, target, checksum)
     for side in dataset.side_files:
         if isinstance(side, Download):
             with suppress(TransferError):  # the notes will say that there are no categories
-                transfer.download(side.url, home / side.name, side.checksum)
+                download_file(side.url, home / side.name, side.checksum)
     return _in_folder(dataset, home)
 
 
@@ -148,7 +156,106 @@ def _from_wheel(copy: WheelCopy, home: Path, offline: bool) -> Files:
     if not wheel.exists():
         if offline:
             raise TransferError("not there")
-        transfer.download_wheel(copy.requirement, wheel, copy.checksum)
+        download_wheel(copy.requirement, wheel, copy.checksum)
     files = _unpacked(wheel, copy.checksum, list(copy.files))
     say(f"{home.name}: using the copy in the package {copy.requirement}, as no other was in reach.")
     return {PLAIN_EVENTS: files.pop(copy.files[0]), **files}
+
+
+TIMEOUT = (10.0, 60.0)
+"""Seconds to connect, and seconds of silence."""
+
+
+class TransferError(Exception):
+    """One source failed; the next may not."""
+
+
+def download_file(url: str, target: Path, checksum: str = "") -> None:
+    import pooch
+    import requests
+
+    pooch.get_logger().setLevel(logging.WARNING)
+    downloader = pooch.HTTPDownloader(
+        progressbar=CONSOLE.is_terminal,
+        chunk_size=1 << 16,
+        timeout=TIMEOUT,
+        # This keeps a server from re-encoding a .gz file, which would change its checksum.
+        headers={"Accept-Encoding": "identity"},
+        hooks={"response": _refuse_web_page},
+    )
+    try:
+        pooch.retrieve(url, checksum or None, target.name, target.parent, downloader=downloader)
+    except requests.HTTPError as error:
+        raise TransferError(f"HTTP {error.response.status_code}") from error
+    except requests.Timeout as error:
+        raise TransferError("timed out") from error
+    except requests.RequestException as error:
+        raise TransferError(f"no connection, or it broke: {type(error).__name__}") from error
+    except ValueError as error:
+        raise TransferError(f"its checksum is not the published {checksum}") from error
+
+
+def _refuse_web_page(response: Any, **_: object) -> None:
+    is_page = "text/html" in response.headers.get("Content-Type", "")
+    if is_page and response.ok and not response.is_redirect:
+        raise TransferError("the server sent a web page")
+
+
+def download_member(url: str, target: Path, checksum: str) -> None:
+    """Take the file of `target`'s name out of an archive. The checksum is that file's."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        download_file(url, folder / "archive")
+        unpack(folder / "archive", [target.name], folder)
+        if not (folder / target.name).exists():
+            raise TransferError(f"it holds no {target.name}")
+        _keep_if_sound(folder / target.name, target, checksum)
+
+
+def _keep_if_sound(file: Path, target: Path, checksum: str) -> None:
+    verify(file, checksum)
+    with file.open("rb") as stream:
+        _copy(stream, target)
+
+
+def download_wheel(requirement: str, target: Path, checksum: str) -> None:
+    """Fetch a wheel through pip, which knows this machine's package index. It is not installed."""
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-m", "pip", "download", "--no-deps", "--only-binary", ":all:"]
+        command += ["--retries", "1", "--timeout", "20", "--dest", folder, requirement]
+        try:
+            subprocess.run(command, capture_output=True, timeout=300, check=True)
+        except subprocess.SubprocessError as error:
+            raise TransferError("pip could not download it") from error
+        _keep_if_sound(next(Path(folder).glob("*.whl")), target, checksum)
+
+
+def verify(path: Path, checksum: str) -> None:
+    import pooch
+
+    algorithm, _, published = checksum.partition(":")
+    if checksum and (found := pooch.file_hash(str(path), algorithm)) != published:
+        raise TransferError(f"its checksum is {found}, not the published {checksum}")
+
+
+def unpack(archive: Path, names: Collection[str], folder: Path) -> None:
+    """Copy the members with these file names into `folder`, ignoring the archive's own paths."""
+    try:
+        if zipfile.is_zipfile(archive):
+            with zipfile.ZipFile(archive) as zipped:
+                for path in zipped.namelist():
+                    if PurePosixPath(path).name in names:
+                        _copy(zipped.open(path), folder / PurePosixPath(path).name)
+            return
+        with tarfile.open(archive) as tarred:
+            for member in tarred:
+                name = PurePosixPath(member.name).name
+                if name in names and member.isfile() and (stream := tarred.extractfile(member)):
+                    _copy(stream, folder / name)
+    except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError) as error:
+        raise TransferError(f"it cannot be unpacked: {describe(error)}") from error
+
+
+def _copy(source: IO[bytes], target: Path) -> None:
+    with atomic(target) as stream:
+        shutil.copyfileobj(source, stream)

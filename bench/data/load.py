@@ -80,9 +80,7 @@ def _load_frame(frame: "pd.DataFrame", options: ReadOptions, name: str) -> Data:
     import pandas as pd
 
     if not isinstance(frame, pd.DataFrame):
-        raise InputError(
-            f"A data set is a name, a path or a DataFrame, not {type(frame).__name__}."
-        )
+        raise InputError(f"A data set is a name, path or DataFrame, not {type(frame).__name__}.")
     raw = _read(frame, "The DataFrame", options)
     # Like a path, a name stands for a log that may grow. Without one, only the rows tell.
     rows = [zlib.crc32(np.ascontiguousarray(ids.codes).data) for ids in (raw.user, raw.item)]
@@ -114,8 +112,8 @@ def _load_named(dataset: Dataset, options: ReadOptions) -> Data:
     }
     origin = _origin(dataset.name, options)
     given = dict(options.columns)
-    own = () if _has_stand_in(dataset, files) else parse_columns(dataset.columns)
-    columns = (*(pair for pair in own if pair[0] not in given), *options.columns)
+    usual = () if _has_stand_in(dataset, files) else parse_columns(dataset.columns)
+    columns = (*(pair for pair in usual if pair[0] not in given), *options.columns)
     options = replace(options, columns=columns, **defaults)
     code = code_of(DATASETS, dataset.name)
 
@@ -171,9 +169,8 @@ def _read_named(
         raw = _read(path, str(path), options)
 
     found = (raw.rows, len(raw.user.texts), len(raw.item.texts))
-    for what, count, published in zip(
-        ("rows", "users", "items"), found, dataset.counts, strict=True
-    ):
+    counts = zip(("rows", "users", "items"), found, dataset.counts, strict=True)
+    for what, count, published in counts:
         if published is not None and count != published and not options.query:
             raise UnavailableError(
                 f"{path} has {count:,} {what}, but {dataset.name} has {published:,}. Replace it "
@@ -192,9 +189,8 @@ def _cached(key: object, read: "Callable[[], RawEvents]", name: str, options: Re
     if options.query or not all(code.portable for code in codes):
         return _prepared(read(), name, options)
     layouts = [code.identity for code in codes]
-    folder = (
-        cache_folder() / "prepared" / digest(PREPARATION_VERSION, key, asdict(options), layouts)
-    )
+    key = digest(PREPARATION_VERSION, key, asdict(options), layouts)
+    folder = cache_folder() / "prepared" / key
     if not _is_whole(folder):
         import pyarrow as pa
 

@@ -36,7 +36,7 @@ def parse_columns(text: str) -> Columns:
     """Read `user=a,item=b,label=c,label=d`."""
     pairs: list[tuple[str, str]] = []
     for part in filter(str.strip, re.split(r",(?=\s*\w+\s*=|\s*$)", text)):
-        role, equals, column = (each.strip() for each in part.partition("="))
+        role, equals, column = (piece.strip() for piece in part.partition("="))
         if not equals or not column:
             raise InputError(f"--columns takes role=column pairs, as in user=uid; not {part!r}.")
         role = {"rating": "label", "timestamp": "time"}.get(role.lower(), role.lower())

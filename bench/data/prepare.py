@@ -77,10 +77,10 @@ def prepare(raw: RawEvents, name: str, options: ReadOptions) -> tuple[EventLog, 
     microsecond = _microseconds(time) if options.fractions == "keep" else None
     time //= MICRO
     label_names, labels = _labels(raw, rows, name)
-    feature_columns = [each.feature for each in raw.features]
+    feature_columns = [column.feature for column in raw.features]
     features = None
     if raw.features:
-        features = np.hstack([each.table[each.codes[rows]] for each in raw.features])
+        features = np.hstack([column.table[column.codes[rows]] for column in raw.features])
         notes.append(f"Features: {', '.join(f'{f.name} ({f.kind})' for f in feature_columns)}.")
         notes += leak_warnings(feature_columns, features, label_names, labels)
     facts: dict[str, Any] = {
@@ -229,9 +229,7 @@ def _categories(category: Coded, rows: np.ndarray) -> np.ndarray:
 def _labels(raw: RawEvents, rows: np.ndarray, source: str) -> tuple[list[str], np.ndarray]:
     names = [name for signal in raw.signals for name in signal.labels]
     if len(set(names)) < len(names):
-        raise InputError(
-            f"{source} has two labels of one name. Choose with --columns label=NUMBER."
-        )
+        raise InputError(f"{source} has two labels of one name. Use --columns label=NUMBER.")
     labels = np.empty((len(rows), len(names)), np.uint8)
     for signal in raw.signals:
         values = signal.values.take(rows)

@@ -39,13 +39,13 @@ def shards_at(source: Path) -> list[Shard]:
         return [Shard(source, source.name)]
     if source.is_dir():
         found = [Shard(path, str(path.relative_to(source))) for path in source.rglob("*")]
-        found = [each for each in found if not any(map(_is_marker, Path(each.name).parts))]
+        found = [shard for shard in found if not any(map(_is_marker, Path(shard.name).parts))]
     else:
         paths = map(Path, glob.glob(str(source), recursive=True))  # noqa: PTH207
         fixed = len(list(takewhile(lambda part: not glob.has_magic(part), source.parts)))
         kept = (path for path in paths if not any(map(_is_marker, path.parts[fixed:])))
         found = [Shard(path, str(path)) for path in kept]
-    filled = (each for each in found if each.path.is_file() and each.path.stat().st_size)
+    filled = (shard for shard in found if shard.path.is_file() and shard.path.stat().st_size)
     return sorted(filled, key=lambda shard: shard.name)
 
 
@@ -72,11 +72,7 @@ def unpacked(source: Path) -> Iterator[list[Shard]]:
                     f"{shard.path} cannot be unpacked ({describe(error)}). If it is damaged or "
                     "cut short, fetch or export it again."
                 ) from error
-            inside = (
-                [Shard(each.path, f"{shard.name}/{each.name}") for each in shards_at(target)]
-                if is_packed
-                else []
-            )
+            inside = [Shard(file.path, f"{shard.name}/{file.name}") for file in shards_at(target)]
             opened += inside if is_packed else [shard]
         if not opened:
             raise InputError(f"{source} holds no file with events. Check the path.")
@@ -93,8 +89,9 @@ def _unpack(path: Path, target: Path) -> bool:
             if "xl/workbook.xml" in archive.namelist():
                 _first_sheet(path, target)
                 return True
-            ratings = [each for each in members if Path(each.filename).name in PUBLISHED_RATINGS]
-            are_shards = sum(Path(each.filename).name.startswith("ratings") for each in members) > 1
+            names = {entry: Path(entry.filename).name for entry in members}
+            ratings = [entry for entry in members if names[entry] in PUBLISHED_RATINGS]
+            are_shards = sum(name.startswith("ratings") for name in names.values()) > 1
             archive.extractall(target, ratings if len(ratings) == 1 and not are_shards else members)
         return True
     if not _is_tar(path):
@@ -134,7 +131,5 @@ def _first_sheet(path: Path, target: Path) -> None:
 
 def _check_size(size: int, source: Path) -> None:
     if size > MAX_BYTES:
-        raise InputError(
-            f"{source} is over {MAX_BYTES >> 30} GiB, which is the limit. "
-            "Keep a sample of the users."
-        )
+        limit = f"{MAX_BYTES >> 30} GiB, which is the limit"
+        raise InputError(f"{source} is over {limit}. Keep a sample of the users.")

@@ -1,18 +1,77 @@
-"""Training, validation and test parts, and all that is fitted on the training part."""
+"""Cutting a log into training, validation and test parts, and all that is fitted on the first."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from fractions import Fraction
 from functools import cached_property
 from typing import Literal
 
 import numpy as np
 
 from bench.clock import DAY, MICRO
-from bench.data.cuts import DEFAULT_CUTS, cut_times, rolling_cuts
 from bench.data.events import EventLog
 from bench.data.features import Scaling, fit_scalings, scaled
 from bench.data.item_rates import FOLDS, item_rates
+from bench.errors import InputError
 from bench.grouping import ranges
 from bench.nn.training_events import TrainingEvents
+
+DEFAULT_CUTS = "0.8,0.9"
+
+Cut = Fraction | datetime
+
+
+def parse_cuts(text: str) -> list[Cut]:
+    """The two cuts that `--set cuts` names."""
+    with suppress(ValueError, ZeroDivisionError):
+        parts = [part.strip() for part in text.split(",")]
+        cuts = [datetime.fromisoformat(p) if "-" in p[1:] else Fraction(p) for p in parts]
+        if len(cuts) == 2 and all(isinstance(cut, datetime) or 0 < cut < 1 for cut in cuts):
+            return cuts
+    raise InputError(
+        f"cuts is {text!r}. Give two shares of the events, as in 0.8,0.9, or two dates, as in "
+        "2024-03-01,2024-03-08."
+    )
+
+
+def canonical_cuts(text: str) -> str:
+    """One spelling for each pair of cuts, so that two spellings make no two tables."""
+    return ",".join(
+        str(float(cut)) if isinstance(cut, Fraction) else cut.isoformat().removesuffix("T00:00:00")
+        for cut in parse_cuts(text)
+    )
+
+
+def cut_times(log: EventLog, text: str) -> list[int]:
+    first, second = (
+        _at_share(log, [cut])[0] if isinstance(cut, Fraction) else _at_date(log, cut)
+        for cut in parse_cuts(text)
+    )
+    if first > second:
+        raise InputError(f"cuts is {text!r}, whose first comes after its second. Swap them.")
+    return [first, second]
+
+
+def rolling_cuts(log: EventLog, origins: int, horizon: float) -> list[int]:
+    """Where each origin's validation and test parts begin. The last test part ends the log."""
+    step = Fraction(str(horizon))
+    return _at_share(log, [1 - parts_left * step for parts_left in range(2 * origins, 0, -1)])
+
+
+def _at_share(log: EventLog, shares: list[Fraction]) -> list[int]:
+    ranks = [int(len(log) * share) for share in shares]
+    return [int(time) for time in np.partition(log.time, ranks)[ranks]]
+
+
+def _at_date(log: EventLog, date: datetime) -> int:
+    """A date with no offset is in the log's local time."""
+    seconds = int(date.replace(tzinfo=date.tzinfo or UTC).timestamp())
+    if date.tzinfo or log.utc_offset is None:
+        return seconds
+    nearest = np.abs(log.time + log.utc_offset - seconds).argmin()
+    return seconds - int(log.utc_offset[nearest])
+
 
 Part = Literal["train", "valid", "test"]
 SplitKind = Literal["time", "leave-one-out", "rolling"]
@@ -58,12 +117,12 @@ class Split:
         """One per origin, oldest first. No event is a target of two."""
         times = rolling_cuts(log, origins, horizon)
         ends = [*(_ends_before(log, time) for time in times), log.offsets[1:]]
-        return [
-            cls(
-                log, "rolling", ends[at], ends[at + 1], ends[at + 2], cuts=tuple(times[at : at + 3])
-            )
-            for at in range(0, len(times), 2)
-        ]
+        splits = []
+        for at in range(0, len(times), 2):
+            train_end, valid_end, test_end = ends[at : at + 3]
+            cuts = tuple(times[at : at + 3])
+            splits.append(cls(log, "rolling", train_end, valid_end, test_end, cuts=cuts))
+        return splits
 
     def awaiting_labels(self) -> "Split":
         """A label is seen only once its window has closed, and is a target only in the part in
@@ -137,9 +196,8 @@ class Split:
         micros = ticks * (MICRO if log.microsecond is None else 1)
         moments = np.unique(micros)
         first_key = np.arange(log.users).repeat(np.diff(log.offsets)) * len(moments)
-        keys, earlier = (
-            first_key + moments.searchsorted(micros - back) for back in (0, log.label_window)
-        )
+        keys = first_key + moments.searchsorted(micros)
+        earlier = first_key + moments.searchsorted(micros - log.label_window)
         return np.asarray(keys.searchsorted(earlier))
 
     def events(self, part: Part) -> np.ndarray:
@@ -177,10 +235,8 @@ class Split:
     def item_rates(self) -> np.ndarray:
         """`[items + 1, labels]`, from all the training events."""
         training = self.training_events
-        rates: np.ndarray = item_rates(
-            training.item, training.labels, 0 * training.user, self.items
-        )[FOLDS]
-        return rates
+        rates = item_rates(training.item, training.labels, 0 * training.user, self.items)
+        return np.asarray(rates[FOLDS])
 
     @cached_property
     def category_numbers(self) -> np.ndarray:

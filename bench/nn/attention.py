@@ -9,13 +9,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad, scaled_dot_product_attention, silu
 
-from bench.nn.declared_bias import BiasForm, DeclaredBias, is_declared
-from bench.nn.encoding import Encoding, Layer
+from bench.nn.encoding import BiasForm, DeclaredBias, Encoding, Layer, is_declared
 from bench.nn.fused import attention as fused
 from bench.nn.native import chosen_kernels
 from bench.nn.rotation import Rotation
-from bench.nn.timestamps import is_captured
-from bench.nn.tokens import Tokens
+from bench.nn.tokens import Tokens, is_captured
 
 
 class Attention:
@@ -54,9 +52,8 @@ class Attention:
         self.edits_values = encoding.overrides("values") or encoding.overrides("layer_values")
         self.by_content = self.edits_logits or self.edits_values
         self.is_declared = is_declared(encoding)
-        self.fits_kernel = not self.edits_values and (
-            not self.edits_logits or (self.is_declared and not encoding.overrides("layer_logits"))
-        )
+        only_declares = self.is_declared and not encoding.overrides("layer_logits")
+        self.fits_kernel = not self.edits_values and (only_declares or not self.edits_logits)
         self.fused = self.bias is None and self.fits_kernel
         """Whether attention can do without any S × S tensor."""
         self._needs_no_mask = self.bias is None and not self.by_content and visible is None
@@ -128,7 +125,7 @@ class Attention:
         # For a mask with a gradient, PyTorch's CPU fallback is slower than doing it by hand.
         if self.by_content or (self.mask.requires_grad and q.device.type == "cpu"):
             return self._mix(encoded, self._logits(encoded).softmax(-1))
-        q, k, v = (each.transpose(1, 2) for each in (encoded.q, encoded.k, v))
+        q, k, v = (tensor.transpose(1, 2) for tensor in (encoded.q, encoded.k, v))
         out = scaled_dot_product_attention(q, k, v, self.mask.to(q.dtype), scale=self.scale)
         return self._zero_where_blind(out.transpose(1, 2))
 
@@ -178,17 +175,13 @@ class Attention:
 
     def _takes_kernel(self, layer: Layer, form: BiasForm | None, *terms: Tensor | None) -> bool:
         q, tensors = layer.q, (*terms, *(form.tensors if form else ()))
-        if not (
-            self.fits_kernel and fused.KERNELS.can_take(q, layer.k, layer.v, self.bias, *tensors)
-        ):
+        operands = q, layer.k, layer.v, self.bias
+        if not (self.fits_kernel and fused.KERNELS.can_take(*operands, *tensors)):
             return False
         # C checks no bounds, so any other shape is left to PyTorch.
         rows, length, heads, _ = q.shape
-        bias_sizes = zip(
-            () if self.bias is None else self.bias.shape[::-1],
-            (length, length, heads, rows),
-            strict=False,
-        )
+        bias_shape = () if self.bias is None else self.bias.shape
+        bias_sizes = zip(bias_shape[::-1], (length, length, heads, rows), strict=False)
         return (
             q.numel() > 0
             and q.shape == layer.k.shape == layer.v.shape
@@ -204,12 +197,8 @@ class Attention:
         form = self._form(layer.index)
         bonus = None if self.item is None else bonus
         inputs = (self._window, layer.q, layer.k, layer.v, form, nothing, bonus)
-        if (
-            self.fused
-            and not is_captured()
-            and chosen_kernels() == "flex"
-            and self._window.is_regular
-        ):
+        is_flex = self.fused and not is_captured() and chosen_kernels() == "flex"
+        if is_flex and self._window.is_regular:
             from bench.nn.fused import flex
 
             return flex.attend(*inputs)

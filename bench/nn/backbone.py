@@ -8,8 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from bench.nn.attention import Attention
-from bench.nn.chain import Chain, run_layers
-from bench.nn.layers import Dropout
+from bench.nn.layers import Chain, Dropout, run_layers
 
 
 @dataclass(frozen=True)
@@ -100,7 +99,7 @@ class Block(nn.Module):
 
 def split_heads(heads: int, *tensors: Tensor) -> list[Tensor]:
     """Each `[B, S, width]` as `[B, S, heads, head]`, in the first one's precision."""
-    return [each.to(tensors[0].dtype).unflatten(-1, (heads, -1)) for each in tensors]
+    return [tensor.to(tensors[0].dtype).unflatten(-1, (heads, -1)) for tensor in tensors]
 
 
 def attend(

@@ -18,7 +18,7 @@ from torch import Tensor
 
 from bench.errors import InputError, unknown
 from bench.hardware import cpu_identity
-from bench.nn.timestamps import is_captured
+from bench.nn.tokens import is_captured
 from bench.storage import cache_folder, digest, partial_name
 
 # These let loops with comparisons and sums vectorise; NaN and infinity keep their meaning.
@@ -115,10 +115,14 @@ class Kernels:
         """Whether these are ordinary float32 tensors on a CPU, in eager mode, and C can be had."""
         if is_captured() or torch.is_autocast_enabled("cpu") or chosen_kernels() == "torch":
             return False
-        for each in tensors:
-            if each is None:
+        for tensor in tensors:
+            if tensor is None:
                 continue
-            if type(each) not in _ORDINARY or each.dtype is not torch.float32 or not each.is_cpu:
+            if (
+                type(tensor) not in _ORDINARY
+                or tensor.dtype is not torch.float32
+                or not tensor.is_cpu
+            ):
                 return False
         return not torch._C._are_functorch_transforms_active() and self._library is not None
 

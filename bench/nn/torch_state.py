@@ -8,8 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bench.nn.declared_bias import DeclaredBias
-from bench.nn.encoding import HOOKS, Encoding
+from bench.nn.encoding import HOOKS, DeclaredBias, Encoding
 
 
 @contextmanager

@@ -77,9 +77,8 @@ def user_spectrum(user: np.ndarray, time: np.ndarray, labels: np.ndarray) -> Spe
         series *= energy[:, None] ** -0.25
         weights.append(np.sqrt(energy))
         for start in range(0, len(series), 128):
-            power += np.square(np.abs(np.fft.rfft(series[start : start + 128], _PADDED))).sum(
-                axis=0
-            )
+            transforms = np.fft.rfft(series[start : start + 128], _PADDED)
+            power += np.square(np.abs(transforms)).sum(axis=0)
     weight = np.concatenate(weights)
     if not len(weight):
         return Spectrum(np.zeros(0), np.zeros(0))
@@ -106,9 +105,7 @@ class TrainingEvents:
 
     def copy(self) -> "TrainingEvents":
         """For a plug-in, which may then change its arrays without harm to later runs."""
-        return TrainingEvents(
-            self.user.copy(), self.item.copy(), self.time.copy(), self.labels.copy()
-        )
+        return TrainingEvents(*map(np.copy, (self.user, self.item, self.time, self.labels)))
 
     @cached_property
     def spectrum(self) -> Spectrum:

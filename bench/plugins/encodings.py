@@ -3,30 +3,19 @@
 import inspect
 import re
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
-from bench.errors import InputError, unknown
+from bench.errors import unknown
 from bench.nn.encoding import Encoding, Option
 from bench.nn.tokens import Dims
-from bench.plugins.registry import Registry
+from bench.plugins.registry import Class, Registry
 
 ENCODINGS: Registry[type[Encoding]] = Registry("encoding", "encodings", ["bench.encodings"])
 
-EncodingClass = TypeVar("EncodingClass", bound=type[Encoding])
 
-
-def register_encoding(name: str) -> Callable[[EncodingClass], EncodingClass]:
+def register_encoding(name: str) -> Callable[[Class], Class]:
     """Class decorator that offers an encoding under `name`."""
-    if not isinstance(name, str):
-        raise InputError('register_encoding needs a name: write @register_encoding("my-name").')
-
-    def register(cls: EncodingClass) -> EncodingClass:
-        if not (isinstance(cls, type) and issubclass(cls, Encoding)):
-            raise InputError(f"The encoding {name!r} must be a subclass of bench.Encoding.")
-        ENCODINGS.add(name, cls)
-        return cls
-
-    return register
+    return ENCODINGS.class_decorator(name, Encoding)
 
 
 def encoding_class(name: str) -> type[Encoding]:

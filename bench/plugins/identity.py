@@ -15,7 +15,7 @@ from functools import lru_cache
 from itertools import accumulate, takewhile
 from typing import Any
 
-from bench.plugins.modules import Module, in_import_order, local_module, module_named
+from bench.plugins.loading import Module, in_import_order, local_module, module_named
 from bench.plugins.registry import REGISTRIES, Registry
 from bench.storage import digest
 
@@ -49,10 +49,8 @@ def code_of(registry: Registry[Any], name: str) -> Code:
     walk.add_plugin(registry, name)
     if not walk.portable:
         return Code(uuid.uuid4().hex[:16], modules=(), portable=False)
-    modules = tuple(
-        replace(module, registers=module.name in walk.registering)
-        for module in in_import_order(walk.modules.values())
-    )
+    ordered = in_import_order(walk.modules.values())
+    modules = tuple(replace(m, registers=m.name in walk.registering) for m in ordered)
     hashes = sorted(syntax_of(module.text).digest for module in modules)
     return Code(digest(name, hashes), modules, portable=True)
 

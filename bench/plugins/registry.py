@@ -5,17 +5,17 @@ import inspect
 import pkgutil
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib.metadata import entry_points
 from types import CodeType
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 from bench.errors import InputError, unknown
-from bench.plugins.loading import import_plugin
-from bench.plugins.modules import file_of, source_of
+from bench.plugins.loading import file_of, import_plugin, source_of
 
 Entry = TypeVar("Entry")
+Class = TypeVar("Class", bound=type)
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Origin:
                 frames.append(frame)
             frame = frame.f_back
         caller = frames[0]
-        top = next((each for each in frames if each.f_code.co_name == "<module>"), frames[-1])
+        top = next((outer for outer in frames if outer.f_code.co_name == "<module>"), frames[-1])
         imported = top.f_globals.get("__name__", "__main__")
         is_import = top.f_code.co_filename == file_of(imported) and top.f_code.co_name == "<module>"
         # `source_of` also keeps the text that ran, in case the file is edited later.
@@ -64,15 +64,27 @@ class Registry(Generic[Entry]):
 
     def add(self, name: str, entry: Entry) -> None:
         if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z0-9][\w-]*", name, re.ASCII):
-            raise InputError(
-                f"{name!r} cannot name {self.kind}s: use letters, digits, '-' and '_'."
-            )
+            raise InputError(f"{name!r} cannot name {self.kind}s: use letters, digits, - and _.")
         origin = Origin.of_caller()
         if not origin.module.startswith("bench."):
             self.discover()  # built-ins claim their names first
         self._refuse_if_taken(name, origin)
         self._entries[name] = entry
         self._origins[name] = origin
+
+    def class_decorator(self, name: str, base: type) -> Callable[[Any], Any]:
+        """A decorator that adds a subclass of `base` under `name`, and returns it."""
+        kind = self.kind
+        if not isinstance(name, str):
+            raise InputError(f'register_{kind} needs a name: write @register_{kind}("my-name").')
+
+        def register(cls: Any) -> Any:
+            if not (isinstance(cls, type) and issubclass(cls, base)):
+                raise InputError(f"The {kind} {name!r} must subclass bench.{base.__name__}.")
+            self.add(name, cast(Entry, cls))
+            return cls
+
+        return register
 
     def _refuse_if_taken(self, name: str, new: Origin) -> None:
         """Running a file or a cell again may replace an entry, and so may a script's loop."""
@@ -106,6 +118,9 @@ class Registry(Generic[Entry]):
     def names(self) -> list[str]:
         self.discover()
         return sorted(self._entries)
+
+    def items(self) -> list[tuple[str, Entry]]:
+        return [(name, self._entries[name]) for name in self.names()]
 
     def discover(self) -> None:
         if self._discovered:

@@ -12,11 +12,19 @@ from typing import Any
 
 from bench.data.options import ReadOptions
 from bench.grouping import grouped
-from bench.records.records import Finding, Listing, Record, RequestRecord, RunRecord, Source, Study
-from bench.records.serialisation import Body, NotUnderstood, build
-from bench.records.settings import SEARCHED, Pairs, Settings
-from bench.records.setup import DataVersion, SetUp
-from bench.records.spec import RunSpec, Trial
+from bench.records.records import (
+    Body,
+    Finding,
+    Listing,
+    NotUnderstood,
+    Record,
+    RequestRecord,
+    RunRecord,
+    Source,
+    Study,
+    build,
+)
+from bench.records.setup import SEARCHED, DataVersion, Pairs, RunSpec, Settings, SetUp, Trial
 from bench.tasks.metric import TASKS
 
 _SEARCHED_DEFAULTS: dict[str, dict[str, Any]] = {
@@ -56,9 +64,9 @@ def read_old(body: Body) -> OldRun | Body:
 
 
 def migrate(old: list[OldRun | Body]) -> list[Record]:
-    bodies = [each for each in old if not isinstance(each, OldRun)]
+    bodies = [entry for entry in old if not isinstance(entry, OldRun)]
     findings = [_finding(body) for body in bodies if body["kind"] != "ablation"]
-    runs = [each for each in old if isinstance(each, OldRun)]
+    runs = [entry for entry in old if isinstance(entry, OldRun)]
     runs = _with_data_facts(_with_searches(_with_fixed_settings(runs)), findings)
     runs.sort(key=lambda run: run.requested)
     finals = [run for run in runs if not run.result.spec.trial]
@@ -67,7 +75,7 @@ def migrate(old: list[OldRun | Body]) -> list[Record]:
         if body["kind"] == "ablation":
             requests += _ablation_request(body, finals)
     new_ids = {run.id: run.result.id for run in runs}
-    return [*_results(runs), *requests, *(_pointing_anew(each, new_ids) for each in findings)]
+    return [*_results(runs), *requests, *(_pointing_anew(finding, new_ids) for finding in findings)]
 
 
 def _old_run(body: Body) -> OldRun:
@@ -85,11 +93,8 @@ def _old_run(body: Body) -> OldRun:
         retired = (("placebo_span", "own"), *retired)
     searched = [key for key in old["parameters"] if key in SEARCHED]
     untuned_settings = replace(settings, **{k: _SEARCHED_DEFAULTS[profile][k] for k in searched})
-    untuned_options = {
-        name: value
-        for name, value in old["options"].items()
-        if _OPTION + name not in old["parameters"]
-    }
+    options = old["options"].items()
+    untuned_options = {k: v for k, v in options if _OPTION + k not in old["parameters"]}
 
     is_rival = not old["source"]
     spec = RunSpec(
@@ -110,9 +115,7 @@ def _old_run(body: Body) -> OldRun:
     if old["trial"] is not None:
         spec = replace(spec, trial=Trial(old["study"], old["trial"], old["parameters"]))
 
-    reading: dict[str, Any] = {
-        key: value for key, value in given.items() if hasattr(ReadOptions, key)
-    }
+    reading: dict[str, Any] = {key: given[key] for key in given if hasattr(ReadOptions, key)}
     if "min_events" in reading:
         reading["min_events"] = int(reading["min_events"])
     setup = SetUp(
@@ -187,9 +190,8 @@ def _with_searches(runs: list[OldRun]) -> list[OldRun]:
 
 
 def _with_data_facts(runs: list[OldRun], findings: list[Finding]) -> list[OldRun]:
-    audits = {
-        each.content["fingerprint"]: each.content for each in findings if each.kind == "audit"
-    }
+    contents = (finding.content for finding in findings if finding.kind == "audit")
+    audits = {audit["fingerprint"]: audit for audit in contents}
     completed = []
     for run in runs:
         if audit := audits.get(run.setup.data.fingerprint):
@@ -210,9 +212,8 @@ def _results(runs: list[OldRun]) -> Iterator[RunRecord]:
 
 
 def _listing(setup: SetUp, runs: list[OldRun], arm: str = "") -> Listing:
-    rows = {}
-    for method, own in grouped(runs, lambda run: run.result.spec.method).items():
-        rows[method] = [run.result.id for run in sorted(own, key=lambda run: run.result.spec.seed)]
+    by_method = grouped(runs, lambda run: run.result.spec.method)
+    rows = {method: [run.result.id for run in row] for method, row in by_method.items()}
     rivals = sorted({run.result.spec.method for run in runs if run.result.spec.is_rival})
     return Listing(setup, Source(setup.data.name), rows, tuple(rivals), arm=arm)
 
@@ -227,44 +228,29 @@ def _table_requests(finals: list[OldRun]) -> Iterator[RequestRecord]:
         rivals = [run for run in runs if run.result.spec.is_rival]
         trained = [run for run in runs if not run.result.spec.is_rival]
         by_setup = grouped(trained, lambda run: run.setup) or {runs[0].setup: []}
-        for setup, own in by_setup.items():
-            for generation in _generations(own + rivals):
-                requested = max(run.requested for run in generation)
-                yield RequestRecord([_listing(setup, generation)], requested=requested)
-
-
-def _generations(runs: list[OldRun]) -> list[list[OldRun]]:
-    """The latest version of every row together, and each earlier version alone."""
-    latest: list[OldRun] = []
-    earlier: list[list[OldRun]] = []
-    for own in grouped(runs, lambda run: run.result.spec.method).values():
-        versions = grouped(own, lambda run: run.result.spec.variant)
-        latest += versions.pop(own[-1].result.spec.variant)
-        earlier += versions.values()
-    return [*earlier, latest]
+        for setup, members in by_setup.items():
+            listed = sorted([*members, *rivals], key=lambda run: run.requested)
+            yield RequestRecord([_listing(setup, listed)], requested=listed[-1].requested)
 
 
 def _tuning_requests(runs: list[OldRun]) -> Iterator[RequestRecord]:
     trials = [run for run in runs if run.result.spec.trial]
-    for setup, own in grouped(trials, lambda run: run.setup).items():
-        specs = [run.result.spec for run in own]
+    for setup, members in grouped(trials, lambda run: run.setup).items():
+        specs = [run.result.spec for run in members]
         searches = {spec.method: spec.trial.search for spec in specs if spec.trial}
         listing = Listing(setup, Source(setup.data.name), searches=searches)
-        yield RequestRecord([listing], requested=own[-1].requested)
+        yield RequestRecord([listing], requested=members[-1].requested)
 
 
 def _study(body: Body) -> Study:
-    content = body["content"]
-    return Study(
-        content["name"], content["description"], content["encodings"], content["published"]
-    )
+    return Study(**{key: body["content"][key] for key in Study.__annotations__})
 
 
 def _ablation_request(body: Body, finals: list[OldRun]) -> list[RequestRecord]:
     by_id = {run.id: run for run in finals}
     listings, times = [], []
     for arm, ids in body["content"]["arms"].items():
-        if runs := [by_id[each] for each in ids if each in by_id]:
+        if runs := [by_id[run_id] for run_id in ids if run_id in by_id]:
             listings.append(_listing(runs[0].setup, runs, arm))
             times += [run.requested for run in runs]
     # As early as its first run, so that it supersedes no row that was asked for again since.

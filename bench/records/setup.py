@@ -1,12 +1,180 @@
-"""What the rows of one table share. Rows get a verdict against each other only within one."""
+"""What decides a result: settings, the spec of a run, and the set-up of a table."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Annotated, Any, Literal
 
-from bench.records.settings import Pairs, Settings
-from bench.records.spec import PROTOCOL_VERSION
+from pydantic import Field, NonNegativeInt, PositiveInt
+
+from bench.data.events import EventLog
+from bench.data.placebo import Placebo
+from bench.data.split import DEFAULT_CUTS, Split, SplitKind
+from bench.defaults import PROFILES
+from bench.errors import InputError
 from bench.storage import digest
+
+SEARCHED = ("lr", "dropout", "weight_decay")
+"""What tuning varies for every encoding, unless `--set` has fixed it."""
+RETIRED = {"placebo_span": "true", "tied_labels": "hidden"}
+"""Settings that stored records, recipes and exports have, with the value that now always holds."""
+_OF_THE_TASK = ("split", "query_time", "placebo", "metrics", "cuts", "origins", "horizon")
+
+Pairs = tuple[tuple[str, Any], ...]
+"""Sorted keys of `--set`, with their values."""
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+def without_retired(settings: Mapping[str, Any]) -> tuple[dict[str, Any], Pairs]:
+    """Today's settings, and the retired ones that had another value than now holds."""
+    current = {key: value for key, value in settings.items() if key not in RETIRED}
+    departing = (key for key, now in RETIRED.items() if settings.get(key, now) != now)
+    return current, tuple((key, settings[key]) for key in departing)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """All that decides a run, beyond its data, task, encoding and seed."""
+
+    d_model: PositiveInt = 32
+    heads: PositiveInt = 2
+    layers: PositiveInt = 2
+    max_length: PositiveInt = 50
+    feed_forward: PositiveInt = 2
+    """The feed-forward layer's width, in multiples of `d_model`."""
+    head_widths: str = "64"
+    """Hidden layers of the engagement head, like `512x256`."""
+    dropout: Annotated[NonNegative, Field(le=0.99)] = 0.1
+    residual_scale: Positive = 1.0
+    attention_scale: NonNegative = 0.0
+    """0 for the usual 1/√head."""
+    lr: Positive = 0.006
+    weight_decay: NonNegative = 0.0
+    schedule: Literal["constant", "cosine"] = "constant"
+    batch_size: PositiveInt = 64
+    epochs: PositiveInt = 40
+    patience: NonNegativeInt = 3
+    """Epochs without a better validation result before training stops; 0 never stops early."""
+    negatives: NonNegativeInt = 0
+    """Sampled items per batch for next-item training; 0 for the full softmax."""
+    precision: Literal["float32", "bfloat16"] = "float32"
+    threads: PositiveInt = 1
+    split: SplitKind = "time"
+    query_time: Literal["request", "last-event"] = "request"
+    placebo: Placebo = "none"
+    test_length: NonNegativeInt = 0
+    """The window at test, if it is to differ from `max_length`."""
+    backbone: str = "strong"
+    metrics: str = ""
+    """More than the task's usual ones, with commas between."""
+    cuts: str = DEFAULT_CUTS
+    origins: PositiveInt = 5
+    horizon: Positive = 0.01
+    """The share of the events in each rolling origin's validation part, and in its test part."""
+
+    def __post_init__(self) -> None:
+        if 2 * self.origins * self.horizon >= 1:
+            raise InputError(
+                f"origins={self.origins} with horizon={self.horizon} leave nothing to train on. "
+                "Each origin takes two horizons, so lower either."
+            )
+        if self.d_model % self.heads or self.d_model < 2 * self.heads:
+            raise InputError(
+                f"d_model={self.d_model} does not divide into heads={self.heads} of width 2 or "
+                "more. Choose a d_model that is a multiple of heads."
+            )
+        if not all(part.isdecimal() and int(part) for part in self.head_widths.split("x")):
+            raise InputError(f"head_widths is {self.head_widths!r}; write it like 64 or 512x256.")
+
+    @classmethod
+    def of_profile(cls, name: str) -> "Settings":
+        """A profile that is unknown here, as in a folder from elsewhere, has the defaults."""
+        return cls(**PROFILES[name].settings) if name in PROFILES else cls()
+
+    def departures(self, other: "Settings") -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if value != getattr(other, key)}
+
+    def splits_of(self, log: EventLog) -> list[Split]:
+        """One, or one for each rolling origin; always made on the true times."""
+        if self.split == "rolling":
+            return Split.rolling(log, self.origins, self.horizon)
+        return [Split.of(log, self.split, self.cuts)]
+
+    def without_the_model(self) -> "Settings":
+        """Those that decide a rival's result."""
+        return Settings(**{key: getattr(self, key) for key in _OF_THE_TASK})
+
+
+PROTOCOL_VERSION = 2
+"""Goes up whenever a change to the harness changes results."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    search: str
+    """The id of the search that it belongs to: one encoding's tuning on one data set and task."""
+    number: int
+    parameters: dict[str, Any] = field(default_factory=dict)
+    """What was proposed, under the names of the search space; also in settings and options."""
+
+
+@dataclass(frozen=True)
+class RunSpec:
+    """It holds no name that is only for display, so one result serves every table that needs it."""
+
+    fingerprint: str
+    task: str
+    method: str
+    """The name of an encoding or a rival."""
+    code: str
+    """The method's identity."""
+    is_rival: bool = False
+    seed: int = 0
+    settings: Settings = field(default_factory=Settings)
+    options: dict[str, Any] = field(default_factory=dict)
+    backbone_code: str = ""
+    metrics_code: str = ""
+    device: str = "cpu"
+    """Only its kind."""
+    trial: Trial | None = None
+    """None for a final run, which alone reads test data."""
+    protocol: int = PROTOCOL_VERSION
+    retired: Pairs = ()
+    """Of an earlier protocol: its departures in settings that no longer exist."""
+
+    @cached_property
+    def variant(self) -> str:
+        """Equal for runs that differ only in their seed or device, and so may be pooled."""
+        pooled = replace(self, seed=0, device="", trial=None)
+        return digest(vars(pooled) | {"settings": vars(self.settings)})
+
+    @cached_property
+    def run_id(self) -> str:
+        """The key under which a new result is stored."""
+        return digest(self.variant, self.seed, self.device, self.trial and self.trial.search)
+
+    @cached_property
+    def model_key(self) -> str:
+        """Equal for runs that train the same model, however they then test it."""
+        training = replace(self.settings, test_length=0, metrics="")
+        variant = replace(self, settings=training, metrics_code="").variant
+        return digest(variant, self.seed, self.trial is None)
+
+    def search_id(self, fixed: tuple[str, ...]) -> str:
+        """Of the search that starts from this run, and leaves the settings `fixed` as they are."""
+        return digest(self.without_test_settings().variant, sorted(fixed))
+
+    def without_test_settings(self) -> "RunSpec":
+        """More metrics are nothing to a trial, which has no test."""
+        return replace(self, settings=replace(self.settings, metrics=""), metrics_code="")
+
+    @property
+    def title(self) -> str:
+        if self.is_rival:
+            return self.method
+        which = f"trial {self.trial.number}" if self.trial else f"seed {self.seed}"
+        return f"{self.method} {which}"
 
 
 @dataclass(frozen=True)
@@ -25,10 +193,8 @@ class DataVersion:
     def named_apart(self, others: "list[DataVersion]") -> "DataVersion":
         """With a suffix, if `others` have its name only for other sources with other events."""
         namesakes = [other for other in others if other.name == self.name]
-        is_known = any(
-            other.origin == self.origin or other.fingerprint == self.fingerprint
-            for other in namesakes
-        )
+        is_known = self.origin in (other.origin for other in namesakes)
+        is_known |= self.fingerprint in (other.fingerprint for other in namesakes)
         if is_known or not namesakes:
             return self
         return replace(self, name=f"{self.name}~{self.origin[:4]}")

@@ -9,16 +9,20 @@ from pathlib import Path
 
 from bench.errors import InputError
 from bench.records.format_1 import OldRun, migrate, read_old
-from bench.records.records import Finding, Record, RequestRecord, RunRecord
-from bench.records.serialisation import FORMAT_VERSION, Body, NotUnderstood, from_body, to_json
-from bench.records.setup import DataVersion
-from bench.records.spec import RunSpec
+from bench.records.records import (
+    FORMAT_VERSION,
+    Body,
+    Finding,
+    NotUnderstood,
+    Record,
+    RequestRecord,
+    RunRecord,
+    from_body,
+    to_json,
+)
+from bench.records.setup import DataVersion, RunSpec
 from bench.storage import write_text
 from bench.terminal import say
-
-
-class _NewerFormat(InputError):
-    pass
 
 
 class Store:
@@ -32,7 +36,7 @@ class Store:
         self._trials: dict[str, dict[int, RunRecord]] = defaultdict(dict)
         self.added: list[Record] = []
         """Since it was opened."""
-        old = [each for path in sorted(self.folder.glob("*.json")) if (each := self._read(path))]
+        old = [file for path in sorted(self.folder.glob("*.json")) if (file := self._read(path))]
         for record in migrate(old):
             if self._is_news(record):
                 self._remember(record)
@@ -42,9 +46,7 @@ class Store:
         try:
             body = json.loads(path.read_bytes())
             if body["format_version"] > FORMAT_VERSION:
-                raise _NewerFormat(
-                    f"{path} was written by a newer Clockwise. Upgrade this one to read it."
-                )
+                raise InputError(f"{path} was written by a newer Clockwise. Upgrade this one.")
             if body["format_version"] == 1:
                 return read_old(body)
             self._remember(from_body(body, path.stem))
@@ -53,7 +55,7 @@ class Store:
                 f"{path} has {what}, which this Clockwise does not know. It is kept, but left "
                 "out of the tables. Upgrade Clockwise to see it."
             )
-        except _NewerFormat:
+        except InputError:
             raise
         except (ValueError, KeyError, TypeError, AttributeError, zlib.error):
             say(f"{path} is damaged and is left out. The command that made it will redo it.")
@@ -67,10 +69,10 @@ class Store:
                 trials[number] = record
 
     def _is_news(self, record: Record) -> bool:
-        own = self._records.get(record.id)
-        if isinstance(own, RequestRecord) and isinstance(record, RequestRecord):
-            return own.requested < record.requested
-        return own is None or (isinstance(own, RunRecord) and own.status == "failed")
+        known = self._records.get(record.id)
+        if isinstance(known, RequestRecord) and isinstance(record, RequestRecord):
+            return known.requested < record.requested
+        return known is None or (isinstance(known, RunRecord) and known.status == "failed")
 
     def add(self, record: Record) -> None:
         if self._writes:

@@ -1,15 +1,96 @@
-"""Paired differences between two rows, and verdicts for a family of them."""
+"""A table's rows, paired differences between two, and verdicts for a family of those."""
 
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from functools import cached_property
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from bench.results.rows import Row, Sample
+from bench.records.records import Listing, RequestRecord, RunRecord
+from bench.records.store import Store
 from bench.results.statistics import ALPHA, Estimate, estimate, holm
 from bench.tasks.metric import as_loss, primary_metric
+
+
+class Asked(NamedTuple):
+    """A listing, with the request that it is part of."""
+
+    listing: Listing
+    request: RequestRecord
+
+
+class Sample(NamedTuple):
+    """One seed's value, and its influences per bucket of users (None for a cost)."""
+
+    value: float
+    influence: np.ndarray | None
+
+
+@dataclass(frozen=True, eq=False)
+class Row:
+    method: str
+    records: list[RunRecord]
+    """One per seed, in order."""
+    superseded: int = 0
+    """How many runs of its other versions are left out."""
+
+    @cached_property
+    def finished(self) -> list[RunRecord]:
+        return [record for record in self.records if record.status == "finished"]
+
+    @property
+    def is_rival(self) -> bool:
+        return self.records[0].spec.is_rival
+
+    @property
+    def variant(self) -> str:
+        return self.records[0].spec.variant
+
+    @property
+    def undertrained(self) -> bool:
+        return any(record.undertrained for record in self.finished)
+
+    def by_seed(self, metric: str) -> dict[int, Sample]:
+        """For a metric or a slice, where it is defined."""
+        samples = {}
+        for record in self.finished:
+            value = record.metrics.get(metric, record.slices.get(metric))
+            if value is not None:
+                samples[record.spec.seed] = Sample(value, record.influence.get(metric))
+        return samples
+
+    def mean(self, metric: str, seeds_of: "Row | None" = None) -> float:
+        """Over its seeds, or over those that it shares with another row. NaN if there are none."""
+        samples = self.by_seed(metric)
+        is_paired = seeds_of and not (self.is_rival or seeds_of.is_rival)
+        seeds = seeds_of.by_seed(metric) if seeds_of and is_paired else samples
+        values = [samples[seed].value for seed in seeds if seed in samples]
+        return sum(values) / len(values) if values else float("nan")
+
+
+def rows_of(listings: Iterable[Listing], store: Store) -> list[Row]:
+    """From one table's listings, oldest first. Other versions' results are never mixed in."""
+    results: dict[str, list[RunRecord]] = {}
+    for listing in listings:
+        for method, run_ids in listing.rows.items():
+            stored = [record for record in map(store.result, run_ids) if record]
+            results.setdefault(method, []).extend(stored)
+    rows = [_latest_version(method, stored) for method, stored in sorted(results.items()) if stored]
+    # A rival that has nothing to say about this data is left out.
+    return [row for row in rows if not (row.is_rival and row.records[0].status == "not applicable")]
+
+
+def _latest_version(method: str, records: list[RunRecord]) -> Row:
+    variant = records[-1].spec.variant
+    current = (record for record in records if record.spec.variant == variant)
+    # A seed that has failed on one kind of device may have finished on another.
+    failed_first = sorted(current, key=lambda record: record.status != "failed")
+    by_seed = {record.spec.seed: record for record in failed_first}
+    shown = [by_seed[seed] for seed in sorted(by_seed)]
+    return Row(method, shown, superseded=len({record.id for record in records}) - len(shown))
+
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -44,14 +125,14 @@ def value_of(row: Row, metric: str) -> Estimate | None:
 
 def compare(row: Row, reference: Row, metric: str) -> Comparison | None:
     """Paired by seed and by user. A rival's one run pairs with every seed."""
-    own, other = row.by_seed(metric), reference.by_seed(metric)
-    if not own or not other:
+    samples, other = row.by_seed(metric), reference.by_seed(metric)
+    if not samples or not other:
         return None
     if row.is_rival:
-        own = dict.fromkeys(other, own[0])
+        samples = dict.fromkeys(other, samples[0])
     elif reference.is_rival:
-        other = dict.fromkeys(own, other[0])
-    differences = [_minus(own[seed], other[seed]) for seed in own if seed in other]
+        other = dict.fromkeys(samples, other[0])
+    differences = [_minus(samples[seed], other[seed]) for seed in samples if seed in other]
     if not differences:
         return None
     seeded = not (row.is_rival and reference.is_rival)
@@ -62,10 +143,7 @@ def judge(family: Mapping[Key, Comparison | None]) -> dict[Key, Comparison]:
     """Those that could be made, each with its verdict under Holm's correction over them all."""
     made = {key: comparison for key, comparison in family.items() if comparison}
     corrected = holm([comparison.delta.p_value for comparison in made.values()])
-    return {
-        key: _with_verdict(comparison, p_value)
-        for (key, comparison), p_value in zip(made.items(), corrected, strict=True)
-    }
+    return dict(zip(made, map(_with_verdict, made.values(), corrected), strict=True))
 
 
 def judge_look(comparison: Comparison, look: int) -> Comparison:
@@ -81,7 +159,7 @@ def judge_look(comparison: Comparison, look: int) -> Comparison:
 def lower_is_better(row: Row, metric: str) -> bool | None:
     """None for a cost, or anything else that gets no verdict."""
     record = row.finished[0]
-    if any(metric in each.slices for each in row.finished):
+    if any(metric in run.slices for run in row.finished):
         return primary_metric(record.spec.task).lower_is_better
     return record.lower_is_better.get(metric)
 

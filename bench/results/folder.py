@@ -14,11 +14,11 @@ from bench.errors import InputError, unknown
 from bench.records.records import RunRecord
 from bench.records.store import Store
 from bench.results.leaderboard import Leaderboard
-from bench.results.render.chapter import Chapter
-from bench.results.render.files import shares_of, write_tables
+from bench.results.render import page
+from bench.results.render.files import Chapter, shares_of, write_tables
 from bench.results.tables import Tables
-from bench.results.tracking.background import BackgroundTracker
 from bench.results.tracking.entries import Update, update_of
+from bench.results.tracking.store import BackgroundTracker
 from bench.storage import PARTIAL, write_text
 
 _PUBLISHING_SHARE = 0.03
@@ -91,9 +91,7 @@ class OutputFolder:
         chapters = self.chapters(tables)
         write_tables(tables, chapters, self.path)
         if with_page:
-            from bench.results.render.page import write_page
-
-            write_page(tables, chapters, self.path)
+            page.write_page(tables, chapters, self.path)
         self.tracker.offer(self.update(tables, chapters, everything))
         return tables
 
@@ -107,13 +105,11 @@ def open_folder(
         path.mkdir(parents=True, exist_ok=True)
         lock = filelock.FileLock(path / ".lock").acquire(timeout=0)
     except filelock.Timeout as error:
-        raise BusyError(
-            f"Another command is writing to {path}. Wait for it, or choose another --out."
-        ) from error
+        message = f"Another command is writing to {path}. Wait for it, or choose another --out."
+        raise BusyError(message) from error
     except OSError as error:
-        raise InputError(
-            f"{path} cannot be the output folder ({error.strerror}). Choose another --out."
-        ) from error
+        message = f"{path} cannot be the output folder ({error.strerror}). Choose another --out."
+        raise InputError(message) from error
     with lock:
         for place in ("", "runs", "checkpoints", "plots", "recipes"):
             for leftover in (path / place).glob(f".*{PARTIAL}"):
@@ -128,7 +124,4 @@ def open_folder(
 
 def require_records(path: Path) -> None:
     if not any((path / "runs").glob("*.json")):
-        raise InputError(
-            f"{path} holds no run records. Make some with `python -m bench run --all`, "
-            "or name another folder."
-        )
+        raise InputError(f"{path} holds no run records. Make some with `run`, or check the path.")

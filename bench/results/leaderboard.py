@@ -1,18 +1,100 @@
-"""The rows of one set-up, each compared with the baseline, the best rival and the control."""
+"""A set-up's table: its name, and its rows compared with the baseline, a rival and the control."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import cached_property
 
 import numpy as np
 
-from bench.records.records import RunRecord
-from bench.records.setup import MetricInfo, SetUp
-from bench.results.comparison import Comparison, compare, judge, value_of
-from bench.results.naming import TableName
-from bench.results.rows import Asked, Row
+from bench.grouping import grouped
+from bench.records.records import Listing, RunRecord
+from bench.records.setup import PROTOCOL_VERSION, DataVersion, MetricInfo, SetUp
+from bench.results.comparison import Asked, Comparison, Row, compare, judge, value_of
 from bench.results.statistics import Estimate
 from bench.tasks.metric import COSTS, TASKS, as_loss, metric_named
+
+
+@dataclass(frozen=True, order=True)
+class TableName:
+    dataset: str
+    """With its version, unless it is the latest."""
+    task: str
+    setup: str
+    synthetic: bool = False
+    is_outdated: bool = False
+    protocol: int = PROTOCOL_VERSION
+
+    @property
+    def dataset_title(self) -> str:
+        return self.dataset + (" (synthetic)" if self.synthetic else "")
+
+    @property
+    def title(self) -> str:
+        title = f"{self.dataset_title} · {self.task} · {self.setup}"
+        is_marked = self.protocol == PROTOCOL_VERSION or "~protocol" in self.setup
+        return title if is_marked else f"{title} (protocol {self.protocol})"
+
+
+def version_name(data: DataVersion) -> str:
+    """Like `events.csv@2024-03-16`, by the day of its last event."""
+    if not data.rows:
+        return f"{data.name}@{data.fingerprint[:6]}"
+    return f"{data.name}@{datetime.fromtimestamp(data.last_time, UTC):%Y-%m-%d}"
+
+
+def table_names(listings: Sequence[Listing]) -> dict[SetUp, TableName]:
+    """From listings, oldest first. Where two would share a name, the later keeps it."""
+    setups = list(dict.fromkeys(listing.setup for listing in reversed(listings)))
+    setups.sort(key=lambda setup: -setup.protocol)
+    datasets = _dataset_names(setups)
+    names = _setup_names(setups, datasets)
+    return {
+        setup: TableName(
+            dataset=datasets[setup],
+            task=setup.task,
+            setup=names[setup],
+            synthetic=setup.data.synthetic,
+            is_outdated=datasets[setup] != setup.data.name,
+            protocol=setup.protocol,
+        )
+        for setup in setups
+    }
+
+
+def _dataset_names(newest_first: list[SetUp]) -> dict[SetUp, str]:
+    names = {}
+    for versions in grouped(newest_first, lambda setup: setup.data.name).values():
+        latest_rows = versions[0].data.rows
+        # Reading options change the fingerprint too, and make no new version.
+        for alike in grouped(versions, lambda setup: setup.reading).values():
+            taken: dict[str, str] = {}
+            for setup in alike:
+                data = setup.data
+                has_grown = data.rows and latest_rows and data.rows != latest_rows
+                is_latest = data.fingerprint == alike[0].data.fingerprint and not has_grown
+                name = version_name(data)
+                if taken.setdefault(name, data.fingerprint) != data.fingerprint:
+                    name += f"-{data.fingerprint[:4]}"
+                names[setup] = data.name if is_latest else name
+    return names
+
+
+def _setup_names(newest_first: list[SetUp], datasets: dict[SetUp, str]) -> dict[SetUp, str]:
+    names = {}
+    alike = grouped(newest_first, lambda setup: (datasets[setup], setup.task, setup.name))
+    for namesakes in alike.values():
+        by_protocol = grouped(namesakes, lambda setup: setup.protocol)
+        for protocol, (latest, *earlier) in by_protocol.items():
+            name = latest.name + f"~protocol-{protocol}" * (latest is not namesakes[0])
+            names[latest] = name
+            budgets = [setup.trials for setup in (latest, *earlier)]
+            for setup in earlier:
+                has_own_budget = budgets.count(setup.trials) == 1
+                mark = f"{setup.trials}-trials" if has_own_budget else setup.id[:4]
+                names[setup] = f"{name}~{mark}"
+    return names
 
 
 @dataclass(frozen=True)
@@ -87,6 +169,12 @@ class Leaderboard:
     def cells(self) -> dict[str, Cell]:
         return self.column(self.primary.name)
 
+    @property
+    def encoding_cells(self) -> dict[str, Cell]:
+        """As `cells`, without the rivals'."""
+        rivals = {row.method for row in self.rivals}
+        return {name: cell for name, cell in self.cells.items() if name not in rivals}
+
     def column(self, metric: str) -> dict[str, Cell]:
         """Each row's cell for a metric or a slice, where it has one."""
         if metric not in self._columns:
@@ -114,9 +202,7 @@ class Leaderboard:
     @property
     def detectable(self) -> float | None:
         """The smallest difference in the primary metric that the typical row would reveal."""
-        deltas = (
-            self.cells[row.method].delta for row in self.encodings if row.method in self.cells
-        )
+        deltas = (cell.delta for cell in self.encoding_cells.values())
         tested = [delta for delta in deltas if delta and delta.error > 0]
         if not tested:
             return None
@@ -177,12 +263,8 @@ def controls(board: Leaderboard) -> list[Row]:
 
 def winners(board: Leaderboard) -> list[Row]:
     """Those that are clearly better than the baseline."""
-    cells = board.cells
-    return [
-        row
-        for row in board.encodings
-        if row.method in cells and cells[row.method].verdict == "better"
-    ]
+    better = {name for name, cell in board.cells.items() if cell.verdict == "better"}
+    return [row for row in board.encodings if row.method in better]
 
 
 def caveats(board: Leaderboard) -> dict[str, Caveat]:
@@ -199,11 +281,10 @@ def caveats(board: Leaderboard) -> dict[str, Caveat]:
 
     found = {}
     for row in leaders:
-        rival_lead, control_lead = against_rival.get(row), against_control.get(row)
-        is_behind = rival_lead and as_loss(rival_lead.delta.mean, metric.lower_is_better) > 0
-        is_level = control_lead and control_lead.verdict != "better"
-        if is_behind or is_level:
-            found[row.method] = Caveat(
-                rival_lead if is_behind else None, control_lead if is_level else None
-            )
+        behind, level = against_rival.get(row), against_control.get(row)
+        if behind and as_loss(behind.delta.mean, metric.lower_is_better) <= 0:
+            behind = None
+        level = level if level and level.verdict != "better" else None
+        if behind or level:
+            found[row.method] = Caveat(behind, level)
     return found

@@ -2,33 +2,25 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 from pathlib import Path
 
 import pandas as pd
 
 from bench.errors import InputError, unknown
-from bench.results.ablation import Ablation
-from bench.results.comparison import Comparison, compare, judge
+from bench.results.comparison import Comparison, Row, compare, judge
 from bench.results.folder import OutputFolder, require_records
 from bench.results.leaderboard import Leaderboard
 from bench.results.render import frames
 from bench.results.render.frames import data_frame
-from bench.results.rows import Row
+from bench.results.studies import Ablation
 from bench.results.tables import Tables
 
-
-@dataclass(frozen=True)
-class Selector:
-    """An empty field matches anything."""
-
-    encoding: str = ""
-    dataset: str = ""
-    task: str = ""
-    setup: str = ""
-    study: str = ""
-    arm: str = ""
+Selector = dict[str, str]
+"""What some of the `_FIELDS` of a row must be."""
+_FIELDS = ("encoding", "dataset", "task", "setup", "study", "arm")
 
 
 @dataclass(frozen=True)
@@ -38,23 +30,11 @@ class Found:
     ablation: Ablation | None = None
     arm: str = ""
 
-    @property
-    def study(self) -> str:
-        return self.ablation.name if self.ablation else ""
-
-    def value_of(self, field: str) -> str:
-        name = self.board.name
-        return {
-            "encoding": self.row.method,
-            "dataset": name.dataset,
-            "task": name.task,
-            "setup": name.setup,
-            "study": self.study,
-            "arm": self.arm,
-        }[field]
-
-
-_FIELDS = [each.name for each in fields(Selector)]
+    @cached_property
+    def fields(self) -> dict[str, str]:
+        name, study = self.board.name, self.ablation.name if self.ablation else ""
+        values = self.row.method, name.dataset, name.task, name.setup, study, self.arm
+        return dict(zip(_FIELDS, values, strict=True))
 
 
 def selector_for(tables: Tables, words: str | Mapping[str, str], shared: Selector) -> Selector:
@@ -64,27 +44,29 @@ def selector_for(tables: Tables, words: str | Mapping[str, str], shared: Selecto
         arms = {arm for ablation in tables.ablations for arm in ablation.arms}
         if words not in rows | arms:
             raise unknown("row or arm", words, sorted(rows | arms))
-        is_arm = words in arms and (words not in rows or bool(shared.encoding))
+        is_arm = words in arms and (words not in rows or "encoding" in shared)
         words = {"arm" if is_arm else "encoding": words}
     for key in words.keys() - _FIELDS:
         raise unknown("key of a row", key, _FIELDS)
-    return replace(shared, **words)
+    return {key: value for key, value in {**shared, **words}.items() if value}
 
 
 def pairs_of(tables: Tables, first: Selector, second: Selector) -> list[tuple[Found, Found]]:
     """Two rows make a pair if they agree in all that neither selector names."""
-    in_studies = any((first.study, first.arm, second.study, second.arm))
-    candidates = _rows_of_arms(tables) if in_studies else _rows_of_leaderboards(tables)
-    shared = [name for name in _FIELDS if not (getattr(first, name) or getattr(second, name))]
-    if first.arm or second.arm:  # arms differ in their set-ups, and belong together by their study
-        shared = [name for name in shared if name != "setup"]
+    named = first.keys() | second.keys()
+    candidates = [Found(row, board) for board in tables.leaderboards for row in board.rows]
+    if named & {"study", "arm"}:
+        arms = ((study, *arm) for study in tables.ablations for arm in study.arms.items())
+        candidates = [Found(r, board, study, arm) for study, arm, board in arms for r in board.rows]
+    # Arms differ in their set-ups, and belong together by their study.
+    shared = {*_FIELDS} - named - ({"setup"} if "arm" in named else set())
     pairs = [
         (a, b)
         for a, b in product(_matching(candidates, first), _matching(candidates, second))
         if a is not b
         and a.board.name.task == b.board.name.task
-        and (a.ablation is b.ablation or first.study != second.study)
-        and all(a.value_of(name) == b.value_of(name) for name in shared)
+        and (a.ablation is b.ablation or first.get("study") != second.get("study"))
+        and all(a.fields[name] == b.fields[name] for name in shared)
     ]
     if not pairs:
         raise InputError(
@@ -100,27 +82,13 @@ def may_be_judged(a: Found, b: Found) -> bool:
     return a.board.setup == b.board.setup or is_ablation
 
 
-def _rows_of_leaderboards(tables: Tables) -> list[Found]:
-    return [Found(row, board) for board in tables.leaderboards for row in board.rows]
-
-
-def _rows_of_arms(tables: Tables) -> list[Found]:
-    return [
-        Found(row, board, ablation, arm)
-        for ablation in tables.ablations
-        for arm, board in ablation.arms.items()
-        for row in board.rows
-    ]
-
-
 def _matching(candidates: list[Found], selector: Selector) -> list[Found]:
-    for name in _FIELDS:
-        if wanted := getattr(selector, name):
-            known = sorted({found.value_of(name) for found in candidates})
-            if wanted not in known:
-                raise unknown(name, wanted, known)
-            candidates = [found for found in candidates if found.value_of(name) == wanted]
-    return [each for each in candidates if each.row.finished]
+    for name in filter(selector.get, _FIELDS):
+        known = sorted({found.fields[name] for found in candidates})
+        if selector[name] not in known:
+            raise unknown(name, selector[name], known)
+        candidates = [found for found in candidates if found.fields[name] == selector[name]]
+    return [found for found in candidates if found.row.finished]
 
 
 COMPARISON_COLUMNS = (
@@ -177,7 +145,8 @@ class Results:
         arguments apply to both. Holm's correction is over the lines returned. Rows of different
         set-ups get an interval but no verdict, unless they are one encoding in a study's arms.
         """
-        shared = Selector(encoding, dataset, task, setup, study, arm)
+        given = zip(_FIELDS, (encoding, dataset, task, setup, study, arm), strict=True)
+        shared = {key: value for key, value in given if value}
         first, second = (selector_for(self._tables, words, shared) for words in (row, reference))
         pairs = pairs_of(self._tables, first, second)
         known = {name for a, _ in pairs for name in (*a.board.metrics, *a.board.slices)}
@@ -205,29 +174,22 @@ def open_results(folder: str | Path, *, baseline: str | None = None) -> Results:
     return Results(opened.tables())
 
 
-def _line(own: Found, other: Found, found: Comparison, is_judged: bool) -> frames.Line:
-    shared_seeds = own.row.by_seed(found.metric).keys() & other.row.by_seed(found.metric).keys()
-    has_rival = own.row.is_rival or other.row.is_rival
-    seeds = max(len(own.row.finished), len(other.row.finished)) if has_rival else len(shared_seeds)
+def _line(first: Found, other: Found, found: Comparison, is_judged: bool) -> frames.Line:
+    of_row, of_other = (set(side.row.by_seed(found.metric)) for side in (first, other))
+    has_rival = first.row.is_rival or other.row.is_rival
+    seeds = max(len(of_row), len(of_other)) if has_rival else len(of_row & of_other)
     return {
-        **frames.place_of(own.board.name, own.board.setup),
-        "study": own.study,
-        "arm": own.arm,
-        "encoding": own.row.method,
+        **first.fields,
         "reference_dataset": other.board.name.dataset,
         "reference_setup": other.board.name.setup,
         "reference_arm": other.arm,
         "reference": other.row.method,
         "metric": found.metric,
         "seeds": seeds,
-        "mean": own.row.mean(found.metric, seeds_of=other.row),
+        "mean": first.row.mean(found.metric, seeds_of=other.row),
         "reference_mean": found.reference_mean,
-        "delta": found.delta.mean,
-        "delta_low": found.delta.interval[0],
-        "delta_high": found.delta.interval[1],
-        "change": found.change.mean,
-        "change_low": found.change.interval[0],
-        "change_high": found.change.interval[1],
+        **frames.with_interval("delta", found.delta),
+        **frames.with_interval("change", found.change),
         "p_value": found.p_value if is_judged else math.nan,
         "verdict": found.verdict if is_judged else "",
     }

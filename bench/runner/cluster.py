@@ -20,9 +20,8 @@ from typing import Any
 import filelock
 
 from bench.errors import InputError, describe
-from bench.records.records import RunRecord
-from bench.records.serialisation import from_json, to_json
-from bench.records.spec import PROTOCOL_VERSION
+from bench.records.records import RunRecord, from_json, to_json
+from bench.records.setup import PROTOCOL_VERSION
 from bench.runner.environment import devices_for, kind_of
 from bench.runner.executors import Executor, Worker
 from bench.runner.job import Job, OnEpoch
@@ -35,7 +34,7 @@ IDLE_SECONDS = 60.0
 # Plain Python, so that a worker without Clockwise can answer instead of shutting down.
 _ASK_PROTOCOL = (
     "(find := __import__('importlib.util').util.find_spec)('bench') and find('bench.records') and "
-    "__import__('bench.records.spec').records.spec.PROTOCOL_VERSION"
+    "__import__('bench.records.setup').records.setup.PROTOCOL_VERSION"
 )
 
 
@@ -64,7 +63,7 @@ class ClusterExecutor(Executor):
                 self.client.close()
                 raise InputError(f"Install this version of Clockwise on the Dask worker {worker}.")
         self._slots = 1
-        self._kind = self._common_kind(device)
+        self.device_kind = self._common_kind(device)
 
     def _common_kind(self, device: str) -> str:
         """The kind of device is part of a result's key, so all workers must use one."""
@@ -77,10 +76,6 @@ class ClusterExecutor(Executor):
         return self.device
 
     @property
-    def device_kind(self) -> str:
-        return self._kind
-
-    @property
     def slots(self) -> int:
         if self.client.status == "running":
             self._slots = max(1, sum(self.client.nthreads().values()))
@@ -91,22 +86,19 @@ class ClusterExecutor(Executor):
         if not job.portable:
             return record.failed("a cluster needs its code in a file; pass that as a plug-in")
         try:
-            answer = self._submit(job, None) or self._submit(
-                job, {path.name: path.read_bytes() for path in job.data.iterdir()}
-            )
+            answer = self._submit(job, []) or self._submit(job, list(job.data.iterdir()))
         except Exception as error:  # whatever the cluster did, the other runs go on
             return record.failed(f"the cluster lost it ({describe(error)})")
         result = from_json(answer)
         assert isinstance(result, RunRecord)
         return result
 
-    def _submit(self, job: Job, files: dict[str, bytes] | None) -> str:
+    def _submit(self, job: Job, paths: list[Path]) -> str:
+        files = pickle.dumps({path.name: path.read_bytes() for path in paths})
         plain = pickle.dumps(replace(job, checkpoint=None))
         # Scattered data is lost with its worker, so the log travels inside the task.
-        future = self.client.submit(
-            run_remotely, plain, self.session, self.device, pickle.dumps(files), pure=False
-        )
-        return str(future.result())
+        arguments = plain, self.session, self.device, files
+        return str(self.client.submit(run_remotely, *arguments, pure=False).result())
 
     def close(self) -> None:
         self.client.close()

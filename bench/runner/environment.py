@@ -13,7 +13,7 @@ import bench
 from bench.errors import InputError, describe
 from bench.hardware import cores, cpu_name, memory
 from bench.nn.native import require_trainable
-from bench.nn.rotation.operator import backend_name
+from bench.nn.rotation import backend_name
 from bench.terminal import say
 
 Result = TypeVar("Result")

@@ -1,10 +1,13 @@
-"""Execute: do a plan's runs, and store each result once."""
+"""Execute: do a plan's runs, show their progress, and store each result once."""
 
 import time
 from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import dataclass, replace
 from importlib.metadata import version
+from typing import Any
+
+from rich import progress
 
 from bench.errors import describe
 from bench.grouping import grouped
@@ -12,12 +15,73 @@ from bench.records.records import RequestRecord, RunRecord
 from bench.records.store import Store
 from bench.runner.environment import devices_for
 from bench.runner.executors import Chain, Executor, LocalExecutor, drive
+from bench.runner.forecast import jobs_that_fit
 from bench.runner.job import Job, checkpoints_of
-from bench.runner.memory import jobs_that_fit
 from bench.runner.plan import Plan, PlannedSearch, Run, adapted, plan
-from bench.runner.progress import SweepProgress, sweep_progress
 from bench.runner.request import Request
-from bench.terminal import say
+from bench.tasks.metric import TASKS
+from bench.terminal import CONSOLE, duration, say
+
+
+class SweepProgress:
+    """Time left comes from the pace so far, with each run weighted by its training events."""
+
+    def __init__(self) -> None:
+        title = progress.TextColumn("{task.description}", markup=False)
+        status = progress.TextColumn("{task.fields[status]}", markup=False)
+        shown: dict[str, Any] = {"console": CONSOLE, "disable": not CONSOLE.is_terminal}
+        columns = title, progress.BarColumn(), status
+        self.bars = progress.Progress(*columns, transient=True, refresh_per_second=2, **shown)
+        self._whole = self.bars.add_task("", total=1, status="")
+        self._running: dict[str, progress.TaskID] = {}
+        self._started = time.monotonic()
+        self.total = self.done = 0
+        self._work_left = self._work_done = 0
+
+    def expect(self, work: list[int]) -> None:
+        """The runs that are left, as now known."""
+        self.total = self.done + len(work)
+        self._work_left = sum(work)
+        self._show()
+
+    def on_epoch(self, job: Job, epoch: int) -> None:
+        run_id = job.spec.run_id
+        if run_id not in self._running:
+            self._running[run_id] = self.bars.add_task(job.title, total=None, status="")
+        self.bars.update(self._running[run_id], status=f"epoch {epoch}")
+
+    def finish(self, title: str, record: RunRecord, work: int) -> None:
+        self.done += 1
+        self.total = max(self.total, self.done)
+        self._work_left = max(0, self._work_left - work)
+        self._work_done += work
+        if record.id in self._running:
+            self.bars.remove_task(self._running.pop(record.id))
+        times = "; ".join(filter(None, (duration(record.seconds), self._show())))
+        say(f"[{self.done}/{self.total}] {title}: {_result(record)} ({times})")
+
+    def _show(self) -> str:
+        left = ""
+        if self._work_done and self._work_left:
+            pace = (time.monotonic() - self._started) / self._work_done
+            left = f"about {duration(pace * self._work_left)} left"
+        self.bars.update(
+            self._whole,
+            description=f"{self.done}/{self.total} runs",
+            completed=self._work_done,
+            total=self._work_done + self._work_left or 1,
+            status=left,
+        )
+        return left
+
+
+def _result(record: RunRecord) -> str:
+    if record.status != "finished":
+        return f"{record.status}: {record.reason}"
+    primary = TASKS[record.spec.task].primary
+    value = record.metrics.get(primary, record.validation)
+    part = "validation " if record.spec.trial else ""
+    return f"{part}{primary} {'undefined' if value is None else format(value, '.4f')}"
 
 
 @dataclass(frozen=True)
@@ -58,12 +122,12 @@ def execute(
     """`meanwhile` is called now and then while runs train, with the plan as it then stands."""
     request = adapted(replace(request, device_kind=executor.device_kind), store)
     sweeper = _Sweeper(request, executor, store, meanwhile)
-    with closing(executor), sweep_progress() as progress:
+    with closing(executor), sweeper.progress.bars:
         threads = max(table.setup.settings.threads for table in request.tables)
-        executor.limit(jobs_that_fit(request, sweeper.plan))
-        executor.prepare(len(sweeper.plan.runs_left), threads)
+        slots = jobs_that_fit(request, sweeper.plan)
+        executor.prepare(slots, len(sweeper.plan.runs_left), threads)
         try:
-            sweeper.sweep(progress)
+            sweeper.sweep()
         except _OutOfTime:
             say("The time is up. Finished runs are saved; the same command goes on.")
             return Sweep(sweeper.plan, sweeper.failures, request, is_cut_short=True)
@@ -81,13 +145,13 @@ class _Sweeper:
         self.store = store
         self.meanwhile = meanwhile
         self.plan = plan(request, store)
+        self.progress = SweepProgress()
         self.reused = 0
         self.failures: list[Failure] = []
         self._stalled: dict[str, str] = {}
         """Why, by the code that did. Its other runs are not waited for."""
 
-    def sweep(self, progress: SweepProgress) -> None:
-        self.progress = progress
+    def sweep(self) -> None:
         if self.plan.searches:
             self._announce(self.plan.tuning_record)
             searches = grouped(self.plan.searches, lambda planned: planned.search.id).values()
@@ -130,9 +194,7 @@ class _Sweeper:
         earlier = {trial.environment.get("optuna", now) for trial in trials} - {now}
         if earlier and planned.numbers_left:
             name = planned.untuned.method.name
-            say(
-                f"The search of {name} began under Optuna {earlier.pop()}, and goes on under {now}."
-            )
+            say(f"{name}'s search began under Optuna {earlier.pop()}, and goes on under {now}.")
         while len(trials) < budget:
             run = replace(planned.untuned, spec=planned.search.propose(trials))
             trials.append(self.store.settled(run.spec) or (yield from self._do(run)))

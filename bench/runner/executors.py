@@ -14,7 +14,7 @@ from itertools import cycle, islice
 from queue import Empty, LifoQueue, Queue
 from typing import Any
 
-from bench.plugins.modules import Module
+from bench.plugins.loading import Module
 from bench.records.records import RunRecord
 from bench.runner.environment import kind_of, process_environment
 from bench.runner.job import Job, OnEpoch, run_job
@@ -27,20 +27,15 @@ _START_WORKER = (
 
 
 class Executor(ABC):
+    device_kind: str
+
     @property
     @abstractmethod
     def slots(self) -> int:
         """How many jobs can run at once."""
 
-    @property
-    @abstractmethod
-    def device_kind(self) -> str: ...
-
-    def limit(self, jobs: int) -> None:  # noqa: B027
-        """This machine has memory for so many jobs at once. Called before any job."""
-
-    def prepare(self, jobs: int, threads: int) -> None:  # noqa: B027
-        """A hint that this many jobs are about to come."""
+    def prepare(self, slots: int, jobs: int, threads: int) -> None:  # noqa: B027
+        """Before any job: this machine has memory for `slots` at once, and `jobs` are to come."""
 
     @abstractmethod
     def run(self, job: Job, on_epoch: OnEpoch) -> RunRecord:
@@ -80,24 +75,16 @@ class Worker:
                 break
             if not last_try:
                 say(f"The worker for {job.title} died (status {status}); trying once more.")
-        reason = (
-            f"its worker died twice (status {status}); if memory ran out, "
-            "lower --jobs or --set batch_size"
-        )
-        return RunRecord(job.spec).failed(reason)
+        advice = "if memory ran out, lower --jobs or --set batch_size"
+        return RunRecord(job.spec).failed(f"its worker died twice (status {status}); {advice}")
 
     def start(self, threads: int) -> "subprocess.Popen[bytes]":
         with self._lock:
             if self._closed:
                 raise EOFError
+            path = json.dumps(sys.path, default=str)
             self._process = self._process or subprocess.Popen(
-                [
-                    sys.executable,
-                    "-c",
-                    _START_WORKER,
-                    json.dumps(sys.path, default=str),
-                    self.device,
-                ],
+                [sys.executable, "-c", _START_WORKER, path, self.device],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 env=process_environment(threads),
@@ -134,26 +121,19 @@ class LocalExecutor(Executor):
 
     def __init__(self, jobs: int, devices: list[str]) -> None:
         self._workers = [Worker(device) for device in islice(cycle(devices), jobs)]
+        self.device_kind = kind_of(devices[0])
         self._in_process = threading.Lock()
-        self.limit(jobs)
-
-    def limit(self, jobs: int) -> None:
-        del self._workers[jobs:]
         self._idle: LifoQueue[Worker] = LifoQueue()
-        for worker in reversed(self._workers):
-            self._idle.put(worker)
 
     @property
     def slots(self) -> int:
         return len(self._workers)
 
-    @property
-    def device_kind(self) -> str:
-        return kind_of(self._workers[0].device)
-
-    def prepare(self, jobs: int, threads: int) -> None:
-        """The workers import PyTorch while the driver audits the data."""
-        for worker in self._workers[:jobs]:
+    def prepare(self, slots: int, jobs: int, threads: int) -> None:
+        del self._workers[slots:]
+        for worker in reversed(self._workers):
+            self._idle.put(worker)
+        for worker in self._workers[:jobs]:  # they import PyTorch while the driver audits the data
             worker.start(threads)
 
     def run(self, job: Job, on_epoch: OnEpoch) -> RunRecord:

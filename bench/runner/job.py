@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from bench.data.events import EventLog
+from bench.data.placebo import with_placebo
 from bench.errors import NotApplicable, describe
 from bench.nn.encoding import Option, count_parameters
 from bench.nn.native import build_kernels
@@ -19,16 +20,15 @@ from bench.nn.torch_state import torch_state
 from bench.plugins.deadline import SLOW, deadline
 from bench.plugins.encodings import default_options
 from bench.plugins.identity import Code
-from bench.plugins.loading import load_texts
-from bench.plugins.modules import Module
+from bench.plugins.loading import Module, load_texts
 from bench.records.records import RunRecord
-from bench.records.settings import Settings
-from bench.records.spec import RunSpec
+from bench.records.setup import RunSpec, Settings
 from bench.runner.environment import describe_environment, repeatably
-from bench.runner.origins import origin_tasks, pooled
 from bench.runner.screening import screen, screen_trained
 from bench.runner.training import Trainer, time_allowance
+from bench.tasks.engagement.task import Engagement
 from bench.tasks.metric import metric_named
+from bench.tasks.next_item.task import NextItem
 from bench.tasks.rival import RIVALS
 from bench.tasks.task import Task
 
@@ -157,17 +157,14 @@ def _train(
         undertrained |= trainer.is_undertrained
 
     encoding = trainer.model.encoding
+    options = default_options(type(encoding)) | spec.options
     record = replace(
         record,
         validation=fmean(progress.best for progress in progresses),
         curves=trainer.progress.curves,
         best_epoch=trainer.progress.best_epoch,
         undertrained=undertrained,
-        options={
-            name: value
-            for name, value in (default_options(type(encoding)) | spec.options).items()
-            if isinstance(value, Option)
-        },
+        options={name: value for name, value in options.items() if isinstance(value, Option)},
         dims=asdict(encoding.dims),
         is_control=encoding.is_control,
     )
@@ -190,3 +187,28 @@ def _encoding_state(trainer: Trainer) -> dict[str, np.ndarray]:
         if isinstance(value := state.get(f"encoding.{name}"), torch.Tensor):
             arrays[name] = (value.float() if value.dtype == torch.bfloat16 else value).cpu().numpy()
     return arrays
+
+
+TASK_CLASSES: dict[str, type[Task]] = {task.name: task for task in (Engagement, NextItem)}
+
+
+def origin_tasks(log: EventLog, task: str, settings: Settings) -> list[Task]:
+    cls = TASK_CLASSES[task]
+    splits = map(cls.hiding, settings.splits_of(log))
+    return [cls(with_placebo(split, settings.placebo)) for split in splits]
+
+
+def pooled(tasks: list[Task]) -> Task:
+    """The last origin's task, with every origin's test labels: a placebo moves each one's own."""
+    last = tasks[-1]
+    log = last.split.log
+    if all(task.split.log.labels is log.labels for task in tasks):
+        return last
+    labels = log.labels.copy()
+    oracle = None if log.oracle is None else log.oracle.copy()
+    for task in tasks:
+        events, origin_log = task.targets("test"), task.split.log
+        labels[events] = origin_log.labels[events]
+        if oracle is not None and origin_log.oracle is not None:
+            oracle[events] = origin_log.oracle[events]
+    return type(last)(replace(last.split, log=replace(log, labels=labels, oracle=oracle)))

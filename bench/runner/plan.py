@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 from bench.defaults import CORE_ENCODINGS
 from bench.grouping import grouped
 from bench.records.records import Listing, RequestRecord, best_trial, parameters_of
-from bench.records.setup import SetUp
-from bench.records.spec import RunSpec
+from bench.records.setup import RunSpec, SetUp
 from bench.records.store import Store
 from bench.runner.request import Method, Request, TableRequest
 from bench.runner.tuning import Search, with_parameters
@@ -77,27 +76,26 @@ def plan(request: Request, store: Store, after_tuning: bool = False) -> Plan:
     """`after_tuning`, a trial that has failed is over, and the final runs wait for nothing."""
     searches = [_planned_search(request, store, *entry) for entry in _entries(request)]
     listed: list[tuple[SetUp, Run]] = []
-    awaiting_trials: set[str] = set()
+    unsure: set[str] = set()  # the runs whose settings a trial may still change
     for planned in searches if request.has_finals else ():
         setup, runs = _final_runs(request, store, planned)
         listed += [(setup, run) for run in runs]
         if planned.numbers_left and not after_tuning:
-            awaiting_trials |= {run.spec.run_id for run in runs}
+            unsure |= {run.spec.run_id for run in runs}
     listed = _rival_runs(request, listed) + listed
 
     by_id = grouped((run for _, run in listed), lambda run: run.spec.run_id)
     finals = [equal_runs[0] for equal_runs in by_id.values()]
-    left = [
-        run for run in finals if run.spec.run_id in awaiting_trials or not store.settled(run.spec)
-    ]
+    left = [run for run in finals if run.spec.run_id in unsure or not store.settled(run.spec)]
     if after_tuning:
         searches = [replace(planned, numbers_left=[]) for planned in searches]
+    record = RequestRecord([], request.study, list(request.plugins), requested=0)
     return Plan(
         searches=searches if request.trials else [],
         finals=finals,
         finals_left=left,
-        tuning_record=_record(request, _search_listings(searches)),
-        finals_record=_record(request, _row_listings(request, listed)),
+        tuning_record=replace(record, listings=_search_listings(searches), id=""),
+        finals_record=replace(record, listings=_row_listings(request, listed), id=""),
         notices=list(_notices(request, store, listed)),
     )
 
@@ -140,7 +138,7 @@ def _planned_search(
     request: Request, store: Store, table: TableRequest, method: Method
 ) -> PlannedSearch:
     untuned = _run(request, table, method)
-    search = Search(untuned.spec, table.setup.fixed, method.search_space, method.default_options)
+    search = Search(untuned.spec, table.setup.fixed)
     trials = store.trials(search.id)
     left = [n for n in range(request.trials) if n >= len(trials) or not trials[n].is_settled]
     return PlannedSearch(untuned, search, left)
@@ -167,9 +165,9 @@ def _rival_runs(request: Request, listed: list[tuple[SetUp, Run]]) -> list[tuple
 
 def _search_listings(searches: list[PlannedSearch]) -> list[Listing]:
     listings = []
-    for table, own in grouped(searches, lambda planned: planned.untuned.table).items():
-        ids = {planned.untuned.method.name: planned.search.id for planned in own}
-        modules = _modules(planned.untuned.method for planned in own)
+    for table, of_table in grouped(searches, lambda planned: planned.untuned.table).items():
+        ids = {planned.untuned.method.name: planned.search.id for planned in of_table}
+        modules = _modules(planned.untuned.method for planned in of_table)
         listings.append(Listing(table.setup, table.source, searches=ids, modules=modules))
     return listings
 
@@ -187,15 +185,8 @@ def _row_listings(request: Request, listed: list[tuple[SetUp, Run]]) -> list[Lis
 
 
 def _modules(methods: Iterable[Method]) -> dict[str, list[str]]:
-    return {
-        method.name: [module.name for module in method.code.users_modules]
-        for method in methods
-        if method.code.users_modules
-    }
-
-
-def _record(request: Request, listings: list[Listing]) -> RequestRecord:
-    return RequestRecord(listings, request.study, list(request.plugins), requested=0)
+    plugins = {method.name: method.code.users_modules for method in methods}
+    return {name: [module.name for module in used] for name, used in plugins.items() if used}
 
 
 def _notices(request: Request, store: Store, listed: list[tuple[SetUp, Run]]) -> Iterator[str]:

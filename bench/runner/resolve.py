@@ -5,27 +5,32 @@ from dataclasses import replace
 from pathlib import Path
 from typing import get_args
 
-from bench.data.cuts import canonical_cuts
 from bench.data.dataset import DATASETS, LAYOUTS
 from bench.data.events import EventLog
 from bench.data.load import Data, load
 from bench.data.options import ReadOptions
-from bench.data.split import Split, SplitKind
+from bench.data.split import Split, SplitKind, canonical_cuts
 from bench.defaults import DEFAULT_BASELINE, profile_named
 from bench.errors import InputError, UnavailableError
 from bench.hardware import cores
 from bench.plugins.encodings import ENCODINGS
 from bench.plugins.identity import code_of
-from bench.plugins.modules import Module, in_import_order
-from bench.records.records import Source, Study
-from bench.records.settings import SEARCHED, Settings
-from bench.records.setup import DataVersion, MetricInfo, SetUp
+from bench.plugins.loading import Module, in_import_order
+from bench.records.records import Source
+from bench.records.setup import SEARCHED, DataVersion, MetricInfo, Settings, SetUp
 from bench.runner.environment import devices_for, kind_of
-from bench.runner.methods import encodings_for, load_code, rivals_in, settings_for, tasks_for
-from bench.runner.options import Options, split_names
-from bench.runner.origins import TASK_CLASSES, origin_tasks
-from bench.runner.overrides import Overrides
-from bench.runner.request import Method, Request, TableRequest
+from bench.runner.job import TASK_CLASSES, origin_tasks
+from bench.runner.options import Options, Overrides, flatten, split_names
+from bench.runner.request import (
+    Method,
+    Request,
+    TableRequest,
+    encodings_for,
+    load_code,
+    rivals_in,
+    settings_for,
+    tasks_for,
+)
 from bench.storage import digest
 from bench.tasks.backbones import BACKBONES
 from bench.tasks.metric import METRICS, TASKS, Metric, metric_named
@@ -49,7 +54,7 @@ def resolve(options: Options, only_tuning: bool = False) -> Request:
     # A cluster's devices are its own, and are asked for when the runs start.
     devices = [options.device] if options.scheduler else devices_for(options.device)
 
-    arms = [_Arm(name, own) for name, own in _arms(options).items()]
+    arms = [_Arm(name, chosen) for name, chosen in _arms(options).items()]
     skipped: dict[str, str] = {}
     tables = [table for arm in arms for table in arm.tables(skipped)]
     for warning in dict.fromkeys(warning for arm in arms for warning in arm.warnings):
@@ -60,15 +65,13 @@ def resolve(options: Options, only_tuning: bool = False) -> Request:
     _warn_of_changed_code(options, tables[0].encodings)
     threads = max(table.setup.settings.threads for table in tables)
     on_cpu = options.scheduler or devices == ["cpu"]
-    study = options.study
+    study = options.study.about if options.study else None
     return Request(
         tables=tuple(tables),
         trials=0 if study else trials or (DEFAULT_TRIALS if only_tuning else 0),
         trial_limit=0 if study else options.trials,  # every arm has the same, untuned, settings
         has_finals=not only_tuning,
-        study=Study(study.name, study.description, study.encodings, study.published)
-        if study
-        else None,
+        study=study,
         plugins=_plugins(tables),
         skipped=skipped,
         baseline=baseline,
@@ -89,9 +92,8 @@ def _arms(options: Options) -> dict[str, Options]:
     clash = sorted({key for keys in settings.values() for key in keys if key in options.settings})
     if clash:
         raise InputError(f"The study {study.name} sets {', '.join(clash)} itself. Leave it out.")
-    options = replace(
-        options, encodings=options.encodings or study.encodings, tasks=options.tasks or study.tasks
-    )
+    options = replace(options, encodings=options.encodings or study.encodings)
+    options = replace(options, tasks=options.tasks or study.tasks)
     arms = {arm: replace(options, settings=options.settings | settings[arm]) for arm in settings}
     # A recipe's fingerprint is that of its first arm; another may read the same file otherwise.
     return arms | {arm: replace(arms[arm], fingerprint="") for arm in list(arms)[1:]}
@@ -114,9 +116,7 @@ class _Arm:
         self.metrics = [metric_named(name) for name in split_names(self.settings.metrics)]
         for metric in self.metrics:
             if metric.task not in self.tasks:
-                raise InputError(
-                    f"{metric.name} is a metric of {metric.task}. Run that task, or leave it out."
-                )
+                raise InputError(f"{metric.name} is a metric of {metric.task}. Run that task too.")
 
     def tables(self, skipped: dict[str, str]) -> Iterator[TableRequest]:
         """What cannot run goes into `skipped`, with the reason."""
@@ -125,9 +125,8 @@ class _Arm:
             for task in self.tasks:
                 origins = origin_tasks(data.log, task, true_times)
                 if obstacle := self._obstacle(data, origins, task):
-                    skipped[f"{data.name} {task}"] = (
-                        f"{task} cannot run on {data.name}: {obstacle}."
-                    )
+                    reason = f"{task} cannot run on {data.name}: {obstacle}."
+                    skipped[f"{data.name} {task}"] = reason
                 else:
                     yield self._table(source, data, origins[-1].split, task)
 
@@ -146,9 +145,7 @@ class _Arm:
     def _data(self, skipped: dict[str, str]) -> Iterator[tuple[Source, Data]]:
         options = self.options
         if options.fingerprint and not options.datasets:
-            raise InputError(
-                "This recipe's events were a DataFrame. Save it as a file, and add --datasets FILE."
-            )
+            raise InputError("This recipe is of a DataFrame. Save that, and add --datasets FILE.")
         usual = [("", name) for name in profile_named(options.profile).datasets]
         seen = set()
         for name, given in options.datasets or usual:
@@ -168,37 +165,30 @@ class _Arm:
     def _table(self, source: Source, data: Data, split: Split, task: str) -> TableRequest:
         metrics = self._more_metrics(task)
         metric_code = [code_of(METRICS, metric.registered_name) for metric in metrics]
-        facts = data.log.facts
         reading = self.overrides.reading.items()
-        options = self.overrides.options.items()
         setup = SetUp(
-            data=DataVersion(
-                name=data.name,
-                fingerprint=data.log.fingerprint,
-                synthetic=data.synthetic,
-                origin=data.origin,
-                rows=facts["rows"],
-                last_time=facts["last_time"],
-            ),
+            data=_version_of(data),
             task=task,
             profile=self.options.profile,
             settings=_in_effect(self.settings, metrics),
             reading=tuple(sorted((k, v) for k, v in reading if v != getattr(ReadOptions, k))),
-            options=tuple(sorted((f"{e}.{k}", v) for e, own in options for k, v in own.items())),
+            options=tuple(sorted(flatten(self.overrides.options))),
             fixed=tuple(sorted(key for key in SEARCHED if key in self.overrides.settings)),
             backbone_code=self.backbone.identity,
             metrics_code=digest([code.identity for code in metric_code]) if metrics else "",
             more_metrics=tuple(MetricInfo(m.name, m.title, m.lower_is_better) for m in metrics),
         )
-        other_code = (self.backbone, *metric_code)
-        rivals = self.rivals[task]
-        return TableRequest(
-            setup, source, data, split, self.encodings, rivals, other_code, self.name
-        )
+        rows, other_code = (self.encodings, self.rivals[task]), (self.backbone, *metric_code)
+        return TableRequest(setup, source, data, split, *rows, other_code, self.name)
 
     def _more_metrics(self, task: str) -> list[Metric]:
-        own = {metric.name: metric for metric in self.metrics if metric.task == task}
-        return [own[name] for name in sorted(own) if name not in TASKS[task].metrics]
+        of_task = {metric.name: metric for metric in self.metrics if metric.task == task}
+        return [of_task[name] for name in sorted(of_task) if name not in TASKS[task].metrics]
+
+
+def _version_of(data: Data) -> DataVersion:
+    size = {key: data.log.facts[key] for key in ("rows", "last_time")}
+    return DataVersion(data.name, data.log.fingerprint, data.synthetic, data.origin, **size)
 
 
 def _location(given: object, data: Data) -> str:

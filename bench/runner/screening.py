@@ -9,12 +9,11 @@ import torch
 from bench.errors import NotApplicable
 from bench.nn.encoding import Encoding
 from bench.nn.tokens import Dims
-from bench.plugins.checking import backbones, properties
-from bench.plugins.checking.conformance import check_encoding
+from bench.plugins.checking import properties
+from bench.plugins.checking.conformance import backbone_fault, check_encoding
 from bench.plugins.checking.toy_model import DIMS
-from bench.plugins.modules import source_of
-from bench.records.settings import Settings
-from bench.records.spec import RunSpec
+from bench.plugins.loading import source_of
+from bench.records.setup import RunSpec, Settings
 from bench.runner.training import architecture, dims_for
 from bench.storage import cache_folder, digest, write_text
 from bench.tasks.backbones import BACKBONES
@@ -27,14 +26,8 @@ class Unsound(Exception):
 
 def made_up_dims(settings: Settings) -> Dims:
     """The model's shape with a made-up span, for trying an encoding without data."""
-    return replace(
-        DIMS,
-        model=settings.d_model,
-        heads=settings.heads,
-        head=0,
-        layers=settings.layers,
-        max_length=settings.max_length,
-    )
+    dims = replace(DIMS, model=settings.d_model, heads=settings.heads, head=0)
+    return replace(dims, layers=settings.layers, max_length=settings.max_length)
 
 
 def screen(spec: RunSpec, task: Task) -> None:
@@ -59,10 +52,8 @@ def screen_trained(encoding: Encoding, length: int) -> None:
 def _encoding_fault(spec: RunSpec, dims: Dims) -> str:
     def first_fault() -> str:
         report = check_encoding(spec.method, dims=dims, quick=True, **spec.options)
-        faults = (
-            f"it fails the check of {name}: {advice}" for name, advice in report.broken.items()
-        )
-        return next(faults, "")
+        broken = report.broken.items()
+        return next((f"it fails the check of {name}: {advice}" for name, advice in broken), "")
 
     key = digest(spec.code, spec.options, asdict(dims), source_of(properties.__name__))
     return _unless_passed_before(key, first_fault)
@@ -71,11 +62,9 @@ def _encoding_fault(spec: RunSpec, dims: Dims) -> str:
 def _backbone_fault(spec: RunSpec, task: Task) -> str:
     name = spec.settings.backbone
     shape = replace(architecture(spec.settings), dropout=0.1, has_actions=task.shows_labels)
-    key = digest(name, spec.backbone_code, asdict(shape), source_of(backbones.__name__))
+    key = digest(name, spec.backbone_code, asdict(shape), source_of(backbone_fault.__module__))
     with torch.no_grad():
-        fault = _unless_passed_before(
-            key, partial(backbones.backbone_fault, BACKBONES.get(name), shape)
-        )
+        fault = _unless_passed_before(key, partial(backbone_fault, BACKBONES.get(name), shape))
     return fault and f"the backbone {name} fails its check: {fault}"
 
 

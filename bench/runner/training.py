@@ -29,8 +29,7 @@ from bench.nn.tokens import Dims
 from bench.nn.torch_state import SeparateRandomness
 from bench.plugins.deadline import deadline
 from bench.plugins.encodings import ENCODINGS
-from bench.records.settings import Settings
-from bench.records.spec import RunSpec
+from bench.records.setup import RunSpec, Settings
 from bench.storage import atomic
 from bench.tasks.backbones import BACKBONES
 from bench.tasks.batch import Batch, make_batch
@@ -129,16 +128,10 @@ class Trainer:
         for name, parameter in self.model.named_parameters():
             decays = parameter.dim() > 1 and not name.startswith("encoding.")
             (decayed if decays else spared).append(parameter)
-        groups: list[dict[str, Any]] = [
-            {"params": decayed},
-            {"params": spared, "weight_decay": 0.0},
-        ]
-        self.optimiser = torch.optim.AdamW(
-            groups,
-            lr=settings.lr,
-            weight_decay=settings.weight_decay,
-            fused=all(each.is_floating_point() for each in spared),
-        )
+        groups: Any = [{"params": decayed}, {"params": spared, "weight_decay": 0.0}]
+        can_fuse = all(parameter.is_floating_point() for parameter in spared)
+        optimiser = partial(torch.optim.AdamW, lr=settings.lr, weight_decay=settings.weight_decay)
+        self.optimiser = optimiser(groups, fused=can_fuse)
         self.progress = Progress()
         self._encodings_randomness = SeparateRandomness(encoding, device)
         self._deadline = partial(deadline, time_allowance(task))
@@ -169,9 +162,8 @@ class Trainer:
         return loss.detach()
 
     def windows(self, rng: np.random.Generator) -> Windows:
-        return training_windows(
-            self.task.split, self.task.steps_ahead, self.settings.max_length, rng
-        )
+        task = self.task
+        return training_windows(task.split, task.steps_ahead, self.settings.max_length, rng)
 
     def steps(self) -> Iterator[tuple[Tensor, int]]:
         """Train on the next epoch's batches, yielding each one's loss and count of targets."""
@@ -207,7 +199,7 @@ class Trainer:
         started = now()
         total, targets = torch.zeros((), device=self.device), 0
         weights = self._weights()
-        means = [each.clone() for each in weights]
+        means = [weight.clone() for weight in weights]
         for step, (loss, count) in enumerate(self.steps(), start=1):
             total += loss
             targets += count
@@ -218,21 +210,20 @@ class Trainer:
         self.progress.targets += targets
         self.progress.training_seconds += now() - started
         if not math.isfinite(mean_loss):
-            raise Diverged(
-                f"the loss is {mean_loss} in epoch {self.progress.epoch}; try a lower --set lr"
-            )
+            epoch = self.progress.epoch
+            raise Diverged(f"the loss is {mean_loss} in epoch {epoch}; try a lower --set lr")
         return mean_loss, means
 
     def _weights(self) -> list[Tensor]:
-        return [each.detach() for each in self.model.parameters() if each.requires_grad]
+        return [weight.detach() for weight in self.model.parameters() if weight.requires_grad]
 
     @contextmanager
     def using(self, weights: list[Tensor]) -> Iterator[None]:
         """Put these weights into the model for a while."""
-        own = [each.clone() for each in self._weights()]
+        held = [weight.clone() for weight in self._weights()]
         torch._foreach_copy_(self._weights(), weights)
         yield
-        torch._foreach_copy_(self._weights(), own)
+        torch._foreach_copy_(self._weights(), held)
 
     def predict(self, part: Part, length: int = 0) -> tuple[np.ndarray, np.ndarray]:
         """A part's targets, in order, and the model's predictions for them."""
@@ -261,10 +252,8 @@ class Trainer:
         progress = self.progress
         epochs_waited = progress.epoch - progress.best_epoch
         steps_waited = epochs_waited * progress.steps / max(1, progress.epoch)
-        return (
-            0 < self.settings.patience <= epochs_waited
-            and steps_waited >= self.model.backbone.patience_steps
-        )
+        has_waited = 0 < self.settings.patience <= epochs_waited
+        return has_waited and steps_waited >= self.model.backbone.patience_steps
 
     @property
     def is_undertrained(self) -> bool:
@@ -292,7 +281,7 @@ class Trainer:
     def _validate(self, training_loss: float) -> None:
         progress, primary = self.progress, self.task.metrics[0]
         measures = self.task.measure(*self.predict("valid"))
-        values = {f"valid_{name}": each.value for name, each in measures.items() if each}
+        values = {f"valid_{name}": measure.value for name, measure in measures.items() if measure}
         values |= {"train_loss": training_loss}
         with self._deadline():
             scalars = self.model.encoding.scalars()
@@ -307,14 +296,10 @@ class Trainer:
             progress.best_state = copy.deepcopy(self.model.state_dict())
 
     def save(self, path: Path) -> None:
-        state = {
-            "model": self.model.state_dict(),
-            "optimiser": self.optimiser.state_dict(),
-            "progress": vars(self.progress),
-        }
+        state = {"model": self.model.state_dict(), "optimiser": self.optimiser.state_dict()}
         try:
             with atomic(path) as stream:
-                torch.save(state, stream)
+                torch.save(state | {"progress": vars(self.progress)}, stream)
         except (OSError, RuntimeError) as error:
             say(f"No checkpoint could be written ({describe(error)}); training goes on.")
 

@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from bench.nn.encoding import Choice, Range, SearchSpace
+from bench.plugins.encodings import ENCODINGS, default_options
 from bench.records.records import RunRecord
-from bench.records.spec import RunSpec, Trial
+from bench.records.setup import RunSpec, Trial
 from bench.storage import partial_name, sqlite_uri
 from bench.tasks.metric import primary_metric
 
@@ -36,9 +37,8 @@ _OPTION = "encoding."
 def with_parameters(base: RunSpec, parameters: Mapping[str, Any]) -> RunSpec:
     options = {k.removeprefix(_OPTION): v for k, v in parameters.items() if k.startswith(_OPTION)}
     settings = {k: v for k, v in parameters.items() if not k.startswith(_OPTION)}
-    return replace(
-        base, settings=replace(base.settings, **settings), options=base.options | options
-    )
+    changed = replace(base.settings, **settings)
+    return replace(base, settings=changed, options=base.options | options)
 
 
 @dataclass(frozen=True)
@@ -48,8 +48,6 @@ class Search:
     base: RunSpec
     """The untuned run."""
     fixed: tuple[str, ...]
-    own_space: SearchSpace
-    default_options: Mapping[str, Any]
 
     @cached_property
     def id(self) -> str:
@@ -59,10 +57,9 @@ class Search:
     def space(self) -> SearchSpace:
         """The shared space and the encoding's own, less what `--set` has fixed."""
         shared = {key: values for key, values in SHARED_SPACE.items() if key not in self.fixed}
-        own = {
-            key: values for key, values in self.own_space.items() if key not in self.base.options
-        }
-        return shared | {_OPTION + key: values for key, values in own.items()}
+        options = ENCODINGS.get(self.base.method).search_space
+        free = (key for key in options if key not in self.base.options)
+        return shared | {_OPTION + key: options[key] for key in free}
 
     def propose(self, earlier: Sequence[RunRecord]) -> RunSpec:
         """The first trial is the defaults. For one number, all encodings share a seed."""
@@ -75,9 +72,8 @@ class Search:
             distributions = {name: _distribution(values) for name, values in self.space.items()}
             parameters = study.ask(distributions).params
         spec = with_parameters(self.base.without_test_settings(), parameters)
-        return replace(
-            spec, seed=FIRST_TRIAL_SEED + number, trial=Trial(self.id, number, parameters)
-        )
+        trial = Trial(self.id, number, parameters)
+        return replace(spec, seed=FIRST_TRIAL_SEED + number, trial=trial)
 
     def show_in_optuna(self, trials: Sequence[RunRecord], out: Path, title: str) -> None:
         optuna = _optuna()
@@ -95,7 +91,7 @@ class Search:
 
     def _as_trial(self, record: RunRecord) -> Any:
         optuna = _optuna()
-        options = {**self.default_options, **record.spec.options}
+        options = default_options(ENCODINGS.get(self.base.method)) | record.spec.options
         values = {key: getattr(record.spec.settings, key) for key in SHARED_SPACE}
         values |= {_OPTION + name: value for name, value in options.items()}
         # A default may lie outside the space, and Optuna then goes without that value.

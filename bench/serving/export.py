@@ -1,6 +1,6 @@
 """`export`: train one run again, and write its model to a folder that stands alone."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -9,27 +9,30 @@ import numpy as np
 import torch
 from torch import Tensor
 
+import bench
+from bench.clock import MICRO
 from bench.data.events import Vocabulary
+from bench.data.features import Feature, Scaling
+from bench.data.split import Split
+from bench.data.windows import evaluation_stride
 from bench.errors import InputError, NotApplicable
 from bench.nn.torch_state import torch_state
 from bench.plugins.deadline import SLOW, deadline
-from bench.records.setup import SetUp
-from bench.records.spec import RunSpec
+from bench.records.setup import RunSpec, SetUp
 from bench.records.store import Store
+from bench.results.render.table import Table, assignments, escape_markdown, number
 from bench.results.tracking.store import import_mlflow
 from bench.runner.environment import devices_for
-from bench.runner.job import train_and_test
+from bench.runner.job import origin_tasks, train_and_test
 from bench.runner.options import Options
-from bench.runner.origins import origin_tasks
 from bench.runner.plan import Run, adapted, plan
 from bench.runner.resolve import resolve
 from bench.runner.screening import Unsound
 from bench.runner.training import Trainer, time_allowance
-from bench.serving.description import description_of, model_card, vocabularies_of
-from bench.serving.folder import write_folder
+from bench.serving.folder import Description, Vocabularies, write_folder
 from bench.serving.mlflow_model import write_mlflow_model
 from bench.serving.model import ExportedModel
-from bench.serving.onnx_model import require_onnx, write_onnx
+from bench.serving.network import require_onnx, write_onnx
 from bench.storage import atomic_folder, cache_folder, has_files
 from bench.tasks.metric import Diverged
 from bench.tasks.task import Task
@@ -54,9 +57,7 @@ def export_model(options: Options, to: Path, onnx: bool) -> str:
     checkpoint = cache_folder() / "exports" / f"{spec.model_key}.pt"
     files = {file for code in codes.values() for file in code.files}
     task = origin_tasks(table.data.log, spec.task, spec.settings)[-1]
-    with atomic_folder(
-        to
-    ) as folder:  # first, so that a place that cannot be written costs no training
+    with atomic_folder(to) as folder:  # first, so that a bad place costs no training
         with torch_state(spec.settings.threads), deadline(SLOW * time_allowance(task), files):
             trainer, predictions = _trained(spec, task, options.device, checkpoint)
         about = _about_data(run, setup)
@@ -76,9 +77,7 @@ def export_model(options: Options, to: Path, onnx: bool) -> str:
 
 def _the_run(options: Options) -> tuple[Run, SetUp]:
     if len(options.datasets) != 1 or len(options.encodings) != 1:
-        raise InputError(
-            "export makes one model. Give one name each to --datasets and --encodings."
-        )
+        raise InputError("export makes one model. Give --datasets and --encodings one name each.")
     request = resolve(replace(options, seeds=1, rivals=[], study=None, scheduler=None))
     if len(request.tables) != 1:
         raise InputError("export makes one model. Choose --tasks engagement or --tasks next-item.")
@@ -136,4 +135,95 @@ def _example(trainer: Trainer, rows: int, length: int) -> dict[str, Tensor]:
         widths["labels"] = len(task.split.log.label_names)
         widths["counted"] = 0 if counted is None else counted.shape[1]
     arrays |= {name: rng.random((*shape, n), np.float32) for name, n in widths.items() if n}
-    return {name: torch.from_numpy(each) for name, each in arrays.items()}
+    return {name: torch.from_numpy(array) for name, array in arrays.items()}
+
+
+def description_of(
+    trainer: Trainer,
+    predictions: np.ndarray,
+    spec: RunSpec,
+    vocabulary: Vocabulary,
+    data: dict[str, Any],
+    plugins: dict[str, str],
+) -> Description:
+    task, settings = trainer.task, spec.settings
+    split, log, length = task.split, task.split.log, settings.test_length or settings.max_length
+    return Description(
+        task=spec.task,
+        encoding=spec.method,
+        options=spec.options,
+        settings=vars(settings),
+        dims=asdict(trainer.model.encoding.dims),
+        plugins=plugins,
+        excludes_seen=task.excludes_seen,
+        label_window=log.label_window / MICRO if task.shows_labels else 0.0,
+        test_start=split.cuts[1] if split.cuts else None,
+        stride=evaluation_stride(split, "test", task.steps_ahead, length),
+        timezone=vocabulary.timezone,
+        has_utc_offsets=log.utc_offset is not None,
+        has_fractions=log.microsecond is not None,
+        data=data,
+        metrics=task.score(task.targets("test"), predictions).metrics,
+        clockwise=bench.__version__,
+    )
+
+
+def vocabularies_of(split: Split, vocabulary: Vocabulary) -> Vocabularies:
+    train = split.events("train")
+    categories = np.zeros(split.items + 1, np.int64)
+    categories[split.item(train)] = split.category(train)
+    known = sorted(np.flatnonzero(split.category_numbers), key=split.category_numbers.item)
+    features, scalings = _with_known_values(split.log.feature_columns, split.scalings)
+    return Vocabularies(
+        items=[vocabulary.items[code] for code in np.flatnonzero(split.item_numbers)],
+        item_categories=categories[1:].tolist(),
+        item_counts=np.bincount(split.training_events.item)[1:].tolist(),
+        item_rates=split.item_rates.tolist(),
+        categories=[vocabulary.categories[code] for code in known],
+        labels={name: vocabulary.label_rules[name] for name in split.log.label_names},
+        features=list(map(asdict, features)),
+        scalings=list(map(asdict, scalings)),
+    )
+
+
+def _with_known_values(
+    features: list[Feature], scalings: list[Scaling]
+) -> tuple[list[Feature], list[Scaling]]:
+    """Of a category's values, only those that have a column are the model's to keep."""
+    kept, scalings, column = [], list(scalings), 0
+    for feature in features:
+        if (codes := scalings[column].one_hot) is not None:
+            feature = replace(feature, values=[feature.values[code] for code in codes])
+            scalings[column] = Scaling(one_hot=list(range(len(codes))))
+        kept.append(feature)
+        column += feature.width
+    return kept, scalings
+
+
+_CALLS = {
+    "next-item": "recommend(history, at=now, k=10)",
+    "engagement": "predict(history, items, at=now)",
+}
+
+
+def model_card(description: Description) -> str:
+    data, settings = description.data, description.settings
+    facts = {
+        "task": description.task,
+        "encoding": f"{description.encoding} {assignments(description.options, '', ' ')}".strip(),
+        "backbone": settings["backbone"],
+        "set-up": data["setup"],
+        "data": data["name"] + " (synthetic)" * data["synthetic"],
+        "data version": f"{data['fingerprint']}, {data['events']:,} events to {data['last_day']}",
+        "data licence": data["licence"],
+        "Clockwise": description.clockwise,
+    }
+    for name, value in description.metrics.items():
+        facts[f"test {name}"] = number(value) or "undefined"
+    table = Table("", ["fact", "value"], [[name, value] for name, value in facts.items() if value])
+    return (
+        f"# Model card\n\n{table.grid(escape_markdown)}\n\n"
+        "The metrics are this one seed's. The model has learned from the log's training part "
+        "alone, and treats later items as unknown.\n\n"
+        f"```python\nbench.load_model(folder).{_CALLS[description.task]}\n```\n"
+    )

@@ -10,7 +10,7 @@ import safetensors.torch
 from torch import Tensor
 
 from bench.errors import InputError, describe
-from bench.records.settings import without_retired
+from bench.records.setup import without_retired
 
 EXPORT_FORMAT = 2
 _DESCRIPTION, _VOCABULARIES, _WEIGHTS = "model.json", "vocabularies.json", "model.safetensors"
@@ -59,10 +59,10 @@ def write_folder(
     folder: Path, description: Description, vocabularies: Vocabularies, weights: dict[str, Tensor]
 ) -> None:
     # Copies, since safetensors refuses two names for one tensor.
-    own = {name: value.cpu().contiguous().clone() for name, value in weights.items()}
+    copies = {name: value.cpu().contiguous().clone() for name, value in weights.items()}
     files = {
         _VOCABULARIES: json.dumps(vars(vocabularies)).encode(),
-        _WEIGHTS: safetensors.torch.save(own),
+        _WEIGHTS: safetensors.torch.save(copies),
     }
     body = {"format_version": EXPORT_FORMAT, **asdict(description)}
     body["sha256"] = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}

@@ -46,7 +46,7 @@ class _Requests:
             k = (10 if pd.isna(k) else int(k)) if isinstance(k, float) else k
             return self.model.recommend(history, at, k)
         items = request["items"]
-        is_described = isinstance(items, list) and any(isinstance(each, dict) for each in items)
+        is_described = isinstance(items, list) and any(isinstance(entry, dict) for entry in items)
         return self.model.predict(history, pd.DataFrame(items) if is_described else items, at)
 
 

@@ -1,5 +1,6 @@
 """`load_model`: an exported model that answers requests in the log's own ids."""
 
+import re
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from pathlib import Path
@@ -18,8 +19,8 @@ from bench.nn.tokens import Dims
 from bench.plugins.encodings import ENCODINGS
 from bench.plugins.identity import code_of
 from bench.plugins.loading import load_plugins
-from bench.records.settings import Settings
-from bench.runner.origins import TASK_CLASSES
+from bench.records.setup import Settings
+from bench.runner.job import TASK_CLASSES
 from bench.runner.training import architecture
 from bench.serving.folder import Description, Vocabularies, damaged, read_folder
 from bench.serving.network import Network
@@ -27,7 +28,7 @@ from bench.serving.request import Content, History, Reader
 from bench.tasks.backbones import BACKBONES
 from bench.tasks.engagement.task import count_features
 from bench.tasks.next_item.task import NextItemModel
-from bench.tasks.task import TrainingFacts
+from bench.tasks.task import Blueprint
 from bench.terminal import say
 
 Moment = int | float | str | datetime | np.datetime64
@@ -77,19 +78,18 @@ class ExportedModel:
         self._settings = settings = Settings(**description.settings)
         self._reader = Reader(description, vocabularies)
         self._ids = np.array(vocabularies.items, object)
-        is_whole = (
-            each.isdecimal() and len(each) < 19 and str(int(each)) == each for each in self._ids
-        )
-        self._whole_ids = self._ids.astype(np.int64) if all(is_whole) else None
+        are_whole = all(re.fullmatch(r"0|[1-9][0-9]{0,17}", name) for name in self._ids)
+        self._whole_ids = self._ids.astype(np.int64) if are_whole else None
         self._counts = np.array(vocabularies.item_counts)
         self._rates = np.array(vocabularies.item_rates)
         self._task = TASK_CLASSES[description.task]
-        facts = TrainingFacts(self._counts, self._rates[0], description.excludes_seen)
+        trained_on = self._counts, self._rates[0], description.excludes_seen
         with torch.random.fork_rng(devices=[]):
             dims = Dims(**description.dims)
             encoding = ENCODINGS.get(description.encoding)(dims, **description.options)
             backbone = BACKBONES.get(settings.backbone)
-            model = self._task.build(facts, architecture(settings), backbone, encoding)
+            blueprint = Blueprint(architecture(settings), backbone, encoding, *trained_on)
+            model = self._task.build(blueprint)
         model.load_state_dict(weights)
         self._length = settings.test_length or settings.max_length
         if self._length > settings.max_length:
@@ -136,8 +136,8 @@ class ExportedModel:
         parts = [np.zeros((0, len(labels)), np.float32)]
         with torch.inference_mode():
             for start in range(0, len(shown), _ROWS_AT_ONCE):
-                rows = {name: each[start : start + _ROWS_AT_ONCE] for name, each in inputs.items()}
-                parts.append(self.network(rows).numpy())
+                rows = slice(start, start + _ROWS_AT_ONCE)
+                parts.append(self.network({name: inputs[name][rows] for name in inputs}).numpy())
         answer = pd.DataFrame(np.concatenate(parts), columns=labels)
         answer.insert(0, "item", shown["item"].to_numpy(), allow_duplicates=True)
         return answer
@@ -172,10 +172,9 @@ class ExportedModel:
 
     def _next_item_inputs(self, past: History) -> dict[str, Tensor]:
         start = self._start(past)
-        arrays = _times(past, start) | {
-            name: each[start:] for name, each in vars(past.content).items()
-        }
-        return _tensors({name: each[None] for name, each in arrays.items()})
+        content = {name: column[start:] for name, column in vars(past.content).items()}
+        arrays = _times(past, start) | content
+        return _tensors({name: array[None] for name, array in arrays.items()})
 
     def _engagement_inputs(
         self, frame: pd.DataFrame, past: History, shown: Content
@@ -189,18 +188,15 @@ class ExportedModel:
         labels = np.zeros((size + 1, self._rates.shape[1]), np.float32)
         labels[: visible[-1]] = self._reader.labels(frame, past.order[: visible[-1]])
 
-        def joined(earlier: np.ndarray, own: np.ndarray) -> np.ndarray:
-            return np.concatenate(
-                [np.broadcast_to(earlier, (rows, *earlier.shape)), own[:, None]], 1
-            )
+        def joined(earlier: np.ndarray, last: np.ndarray) -> np.ndarray:
+            repeated = np.broadcast_to(earlier, (rows, *earlier.shape))
+            return np.concatenate([repeated, last[:, None]], 1)
 
-        shared = _times(past, start) | {
-            "labels": labels[start:],
-            "visible": (visible[start:] - start).clip(0),
-        }
-        arrays = {name: np.broadcast_to(each, (rows, *each.shape)) for name, each in shared.items()}
-        for name, each in vars(past.content).items():
-            arrays[name] = joined(each[start:], getattr(shown, name))
+        shared = _times(past, start)
+        shared |= {"labels": labels[start:], "visible": (visible[start:] - start).clip(0)}
+        arrays = {name: np.broadcast_to(row, (rows, *row.shape)) for name, row in shared.items()}
+        for name, array in vars(past.content).items():
+            arrays[name] = joined(array[start:], getattr(shown, name))
         if self.network.model.reads_counts:
             item = past.content.item
             excess = labels[:size] - self._rates[item]
@@ -211,16 +207,16 @@ class ExportedModel:
         return _tensors(arrays)
 
     def _counted(
-        self, own: np.ndarray, visible: np.ndarray, item: np.ndarray, excess: np.ndarray
+        self, shown: np.ndarray, visible: np.ndarray, item: np.ndarray, excess: np.ndarray
     ) -> np.ndarray:
         """For events of the items `own`, each of which sees so many of the history's."""
         size, before = len(item) + 1, np.zeros((1, excess.shape[1]))
         totals = np.vstack([before, excess.cumsum(0)])
         order = item.argsort(kind="stable")
         keys, pair_totals = item[order] * size + order, np.vstack([before, excess[order].cumsum(0)])
-        first, end = (keys.searchsorted(own * size + each) for each in (0, visible * (own > 0)))
+        first, end = (keys.searchsorted(shown * size + seen) for seen in (0, visible * (shown > 0)))
         of_pair = (end - first)[:, None], pair_totals[end] - pair_totals[first]
-        return count_features(self._rates[own], (visible[:, None], totals[visible]), of_pair)
+        return count_features(self._rates[shown], (visible[:, None], totals[visible]), of_pair)
 
 
 def _times(past: History, start: int) -> dict[str, np.ndarray]:
@@ -231,7 +227,7 @@ def _times(past: History, start: int) -> dict[str, np.ndarray]:
 
 def _tensors(arrays: dict[str, np.ndarray]) -> dict[str, Tensor]:
     """A model with no features has no such input."""
-    kept = (name for name, each in arrays.items() if name != "features" or each.shape[-1])
+    kept = (name for name, array in arrays.items() if name != "features" or array.shape[-1])
     return {name: torch.from_numpy(np.array(arrays[name], order="C")) for name in kept}
 
 

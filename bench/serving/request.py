@@ -65,9 +65,8 @@ class Reader:
         micros = np.append(micros[order], now)
         if not self.description.has_fractions:
             micros -= micros % MICRO
-        return History(
-            content, micros, self._offsets(frame, micros, order, offsets, own_offset), order
-        )
+        offsets = self._offsets(frame, micros, order, offsets, own_offset)
+        return History(content, micros, offsets, order)
 
     def _times(self, column: pd.Series, what: str) -> tuple[np.ndarray, np.ndarray | None]:
         """Microseconds, and the UTC offsets of datetimes that state theirs."""
@@ -83,12 +82,11 @@ class Reader:
                 )
             return np.rint(values.astype(np.float64) * MICRO).astype(np.int64), None
         try:
-            stamps = [self._zoned(each) for each in column]
+            stamps = [self._zoned(value) for value in column]
             micros = np.array([stamp.value // 1000 for stamp in stamps])
         except (ValueError, TypeError, OverflowError) as error:
-            raise InputError(
-                f"{what} is not Unix seconds, a datetime or ISO 8601 text ({describe(error)})."
-            ) from error
+            forms = "Unix seconds, a datetime or ISO 8601 text"
+            raise InputError(f"{what} is not {forms} ({describe(error)}).") from error
         offsets = [stamp.utcoffset() for stamp in stamps]
         stated = [int(offset.total_seconds()) for offset in offsets if offset is not None]
         return micros, np.array(stated) if len(stated) == len(stamps) else None
@@ -100,9 +98,8 @@ class Reader:
         stamp = pd.Timestamp(datetime.fromisoformat(value) if isinstance(value, str) else value)
         if stamp.tzinfo or not self.description.timezone:
             return stamp
-        return pd.Timestamp(
-            stamp.to_pydatetime().replace(tzinfo=ZoneInfo(self.description.timezone))
-        )
+        zone = ZoneInfo(self.description.timezone)
+        return pd.Timestamp(stamp.to_pydatetime().replace(tzinfo=zone))
 
     def _offsets(
         self,
@@ -114,10 +111,9 @@ class Reader:
     ) -> np.ndarray:
         if self.description.timezone:
             zone = ZoneInfo(self.description.timezone)
-            local = (datetime.fromtimestamp(each, zone) for each in (micros // MICRO).tolist())
-            return np.array(
-                [int((each.utcoffset() or timedelta()).total_seconds()) for each in local]
-            )
+            local = (datetime.fromtimestamp(second, zone) for second in (micros // MICRO).tolist())
+            offsets = (moment.utcoffset() or timedelta() for moment in local)
+            return np.array([int(offset.total_seconds()) for offset in offsets])
         if not self.description.has_utc_offsets:
             return np.zeros_like(micros)
         if "utc_offset" in frame and len(frame):
@@ -134,12 +130,8 @@ class Reader:
                 "This model knows local time. Give datetimes with a zone, or a column "
                 "`utc_offset` in minutes."
             )
-        known = [
-            each
-            for each in (None if stated is None else stated[order], of_request)
-            if each is not None
-        ]
-        joined = np.concatenate(known)
+        known = (None if stated is None else stated[order]), of_request
+        joined = np.concatenate([offsets for offsets in known if offsets is not None])
         return np.pad(joined, (0, len(micros) - len(joined)), "edge")
 
     def content(self, frame: pd.DataFrame) -> Content:
@@ -168,31 +160,23 @@ class Reader:
             is_binary = not is_derived or rule["low"] == rule["high"] == 1
             if not (np.isin(values, (0, 1)) if is_binary else np.isfinite(values)).all():
                 wanted = "0 or 1" if is_binary else "a number"
-                raise InputError(
-                    f"The column {column.name!r} must hold {wanted} for each past event."
-                )
-            labels[:, index] = (
-                (values >= rule["low"]) & (values <= rule["high"]) if is_derived else values
-            )
+                raise InputError(f"The column {column.name!r} must hold {wanted} for each event.")
+            low, high = (rule["low"], rule["high"]) if is_derived else (1, 1)
+            labels[:, index] = (values >= low) & (values <= high)
         return labels
 
 
 def _column(frame: pd.DataFrame, name: str) -> pd.Series:
     if name not in frame:
-        raise InputError(
-            f"The column {name!r} is missing; there are {list(frame.columns)}. Add it."
-        )
+        raise InputError(f"The column {name!r} is missing; there are {list(frame)}. Add it.")
     return frame[name]
 
 
 def _spellings(value: object) -> list[str]:
     """How a log may have had an id, which pandas may since have made a number or a bool of."""
     text = str(value).strip()
-    return [
-        text,
-        text.removesuffix(".0"),
-        *([text.lower(), text.upper()] * isinstance(value, bool)),
-    ]
+    cases = [text.lower(), text.upper()] if isinstance(value, bool) else []
+    return [text, text.removesuffix(".0"), *cases]
 
 
 def _numbered(column: pd.Series, numbers: dict[str, int]) -> np.ndarray:
@@ -216,15 +200,12 @@ def _feature(column: pd.Series, feature: Feature) -> np.ndarray:
         return np.reshape(_numbered(column, numbers) - 1, (-1, 1))
     missing = [np.nan] * feature.width
     try:
-        values = (_parsed(each) if isinstance(each, str) else each for each in column.tolist())
-        rows = [
-            missing if np.ndim(each) == 0 and pd.isna(each) else np.ravel(each) for each in values
-        ]
+        values = (_parsed(cell) if isinstance(cell, str) else cell for cell in column.tolist())
+        rows = [missing if np.ndim(v) == 0 and pd.isna(v) else np.ravel(v) for v in values]
         return np.array(rows, np.float32).reshape(len(column), feature.width)
     except (ValueError, TypeError) as error:
-        raise InputError(
-            f"The feature {feature.name!r} must hold {feature.width} number(s) per row."
-        ) from error
+        message = f"The feature {feature.name!r} must hold {feature.width} number(s) per row."
+        raise InputError(message) from error
 
 
 def _parsed(text: str) -> Any:

@@ -9,8 +9,7 @@ from torch import Tensor
 from bench.clock import clock_features
 from bench.data.split import Split
 from bench.data.windows import Windows
-from bench.nn.timestamps import is_captured
-from bench.nn.tokens import Tokens
+from bench.nn.tokens import Tokens, is_captured
 
 
 @dataclass(frozen=True)
@@ -62,9 +61,8 @@ def make_batch(
     offset = 0 if log.utc_offset is None else log.utc_offset[events]
     clock = clock_features(time, offset, *split.span)
 
-    scored = (steps[:length] >= windows.context[:, None]) & (
-        steps[:length] < windows.length[:, None]
-    )
+    step = steps[:length]
+    scored = (step >= windows.context[:, None]) & (step < windows.length[:, None])
     if steps_ahead:
         scored &= item[:, steps_ahead:] > 0
 
@@ -85,13 +83,8 @@ def make_batch(
     )
     if steps_ahead and request_time:
         # The request's time is known when serving; all else about it would give the answer away.
-        query = replace(
-            key,
-            time=tensor(time[:, 1:]),
-            clock=tensor(clock[:, 1:]),
-            fraction=tensor(fraction[:, 1:]),
-            one_ahead=True,
-        )
+        query = replace(key, time=tensor(time[:, 1:]), clock=tensor(clock[:, 1:]))
+        query = replace(query, fraction=tensor(fraction[:, 1:]), one_ahead=True)
     visible = _visible(split, windows, events)
     return Batch(
         item=key.item,

@@ -119,7 +119,7 @@ def metric_named(name: str) -> Metric:
         metric = METRICS.get(family)
         return replace(metric, name=name, title=re.sub(r"k$", k, metric.title), k=int(k))
     if name.endswith(_CUT_OFF) or name not in METRICS.names():
-        examples = (re.sub(f"{_CUT_OFF}$", "_at_20", each) for each in METRICS.names())
+        examples = (re.sub(f"{_CUT_OFF}$", "_at_20", known) for known in METRICS.names())
         raise unknown("metric", name, examples)
     return METRICS.get(name)
 
@@ -144,7 +144,5 @@ def mean(values: np.ndarray) -> Measure:
 
 
 def mean_of(measures: list[Measure]) -> Measure:
-    return Measure(
-        float(np.mean([each.value for each in measures])),
-        np.mean([each.influence for each in measures], axis=0),
-    )
+    value = float(np.mean([measure.value for measure in measures]))
+    return Measure(value, np.mean([measure.influence for measure in measures], axis=0))

@@ -4,14 +4,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 from bench.data.item_rates import FOLDS, item_rates
 from bench.data.split import Split
-from bench.errors import InputError, unknown
-from bench.plugins.registry import Registry
+from bench.errors import unknown
+from bench.plugins.registry import Class, Registry
 from bench.tasks.metric import TASKS
 
 
@@ -101,24 +101,18 @@ class Rival(ABC):
 _BUILT_IN = ["bench.tasks.engagement.rivals", "bench.tasks.next_item.rivals"]
 RIVALS: Registry[type[Rival]] = Registry("rival", "rivals", _BUILT_IN)
 
-RivalClass = TypeVar("RivalClass", bound=type[Rival])
 
-
-def register_rival(name: str) -> Callable[[RivalClass], RivalClass]:
+def register_rival(name: str) -> Callable[[Class], Class]:
     """Class decorator that puts a rival into every table of its task."""
-    if not isinstance(name, str):
-        raise InputError('register_rival needs a name: write @register_rival("my-name").')
+    add = RIVALS.class_decorator(name, Rival)
 
-    def register(cls: RivalClass) -> RivalClass:
-        if not (isinstance(cls, type) and issubclass(cls, Rival)):
-            raise InputError(f"The rival {name!r} must be a subclass of bench.Rival.")
-        if (task := getattr(cls, "task", "")) not in TASKS:
+    def register(cls: Any) -> Any:
+        if hasattr(cls, "predict") and (task := getattr(cls, "task", "")) not in TASKS:
             raise unknown(f"task of the rival {name!r}:", task, TASKS)
-        RIVALS.add(name, cls)
-        return cls
+        return add(cls)
 
     return register
 
 
 def rivals_for(task: str) -> list[str]:
-    return [name for name in RIVALS.names() if RIVALS.get(name).task == task]
+    return [name for name, rival in RIVALS.items() if rival.task == task]

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -40,13 +40,17 @@ class Scores:
 
 
 @dataclass(frozen=True)
-class TrainingFacts:
-    """All that building a model needs to know of the training events."""
+class Blueprint:
+    """All that a task's model is built from, in training and when an export is loaded."""
 
+    shape: Architecture
+    backbone: type[Backbone]
+    encoding: Encoding
     item_counts: np.ndarray
-    """Entry i is item i + 1's."""
+    """In training. Entry i is item i + 1's."""
     label_rates: np.ndarray
     excludes_seen: bool
+    negatives: int = 0
 
 
 class Model(nn.Module, ABC):
@@ -130,19 +134,14 @@ class Task(ABC):
     ) -> Model:
         training = self.split.training_events
         counts, rates = np.bincount(training.item)[1:], overall_rates(training.labels)
-        facts = TrainingFacts(counts, rates, self.excludes_seen)
-        return self.build(facts, shape, backbone, encoding, negatives)
+        parts = Blueprint(shape, backbone, encoding, counts, rates, self.excludes_seen, negatives)
+        return self.build(parts)
 
     @classmethod
-    @abstractmethod
-    def build(
-        cls,
-        facts: TrainingFacts,
-        shape: Architecture,
-        backbone: type[Backbone],
-        encoding: Encoding,
-        negatives: int = 0,
-    ) -> Model: ...
+    def build(cls, blueprint: Blueprint) -> Model:
+        shape = replace(blueprint.shape, has_actions=cls.shows_labels)
+        model: Model = cls.model_class(blueprint.backbone)(replace(blueprint, shape=shape))
+        return model
 
     @abstractmethod
     def predict(self, model: Model, batch: Batch) -> np.ndarray:
@@ -215,10 +214,8 @@ class Task(ABC):
         time = log.time if self.split.true_time is None else self.split.true_time
         gap = np.where(history > 0, time[events] - time[events - 1], np.inf)
         masks: dict[str, np.ndarray] = {}
-        for title, values, bounds in (
-            ("history", history, HISTORY_SLICES),
-            ("gap", gap, GAP_SLICES),
-        ):
+        kinds = ("history", history, HISTORY_SLICES), ("gap", gap, GAP_SLICES)
+        for title, values, bounds in kinds:
             which = np.searchsorted(list(bounds.values()), values)
             masks |= {f"{title}: {name}": which == index for index, name in enumerate(bounds)}
         return {name: mask for name, mask in masks.items() if mask.any()}

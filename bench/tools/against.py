@@ -13,15 +13,13 @@ from bench.errors import InputError, UnavailableError, validated
 from bench.grouping import grouped
 from bench.plugins.encodings import ENCODINGS
 from bench.plugins.registry import Registry
-from bench.records.spec import PROTOCOL_VERSION
+from bench.records.setup import PROTOCOL_VERSION
 from bench.records.store import Store
 from bench.results.folder import OutputFolder, require_records
 from bench.results.leaderboard import Leaderboard
 from bench.results.render.recipes import leaderboard_recipes
-from bench.runner.methods import load_code
-from bench.runner.options import Options
-from bench.runner.overrides import Overrides
-from bench.runner.request import Request
+from bench.runner.options import Options, Overrides
+from bench.runner.request import Request, load_code
 from bench.runner.resolve import resolve
 from bench.tasks.rival import RIVALS
 from bench.terminal import say

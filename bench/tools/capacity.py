@@ -25,8 +25,7 @@ from bench.plugins.deadline import SLOW, deadline
 from bench.plugins.encodings import ENCODINGS
 from bench.records.records import Finding
 from bench.records.store import Store
-from bench.results.render.chapter import Chapter, Exhibit
-from bench.results.render.files import pages
+from bench.results.render.files import Chapter, Exhibit, pages
 from bench.results.render.table import Table, csv_text
 from bench.results.tables import Tables
 from bench.runner.request import Method
@@ -72,9 +71,7 @@ SHAPES = {
         lambda now, then: (1 + (now - then) / MINUTE) ** -0.25, _gaps_of_every_size
     ),
     "session's edge": Shape(lambda now, then: 1.0 * (now - then < HOUR / 2), _gaps_of_every_size),
-    "single date": Shape(
-        lambda now, then: 1.0 * (then // DAY == THE_DATE // DAY), _around_the_date
-    ),
+    "single date": Shape(lambda _, then: 1.0 * (then // DAY == THE_DATE // DAY), _around_the_date),
 }
 
 
@@ -130,7 +127,7 @@ def share_explained(make: Callable[[Dims], Encoding], shape: Shape) -> float:
 
 def _has_gradient(found: Tensor, wanted: Tensor, score: Score) -> bool:
     """A score that is flat in time, and that no step would bend, needs no more steps."""
-    leaves = [each for each in score.parameters() if each.requires_grad]
+    leaves = [weight for weight in score.parameters() if weight.requires_grad]
     loss = (found - wanted).var()
     grads = torch.autograd.grad(loss, leaves, retain_graph=True, materialize_grads=True)
     return any(grad.abs().max() > 1e-5 for grad in grads)
@@ -144,13 +141,13 @@ def _line_through(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
 
 def _events_that_follow(shape: Shape, rng: np.random.Generator) -> TrainingEvents:
     """For `fit`: users whose labels follow the shape, each from a moment of their own."""
-    users, each = 200, 60
-    now = ORIGIN + rng.integers(7 * WEEK, SPAN, size=(users, 1)).repeat(each, axis=1)
+    users, length = 200, 60
+    now = ORIGIN + rng.integers(7 * WEEK, SPAN, size=(users, 1)).repeat(length, axis=1)
     time = np.sort(shape.key_times(rng, now), axis=1)
     values = shape.value(now, time)
     return TrainingEvents(
-        user=np.arange(users).repeat(each),
-        item=np.ones(users * each, np.int64),
+        user=np.arange(users).repeat(length),
+        item=np.ones(users * length, np.int64),
         time=time.ravel(),
         labels=(values > values.mean()).reshape(-1, 1).astype(np.uint8),
     )
@@ -179,16 +176,15 @@ def _fitted(key: str, method: Method) -> Finding:
         shares = {name: share_explained(make, shape) for name, shape in SHAPES.items()}
     say(f"Fitted {method.name}.")
     options = (f"{name}={value}" for name, value in sorted(method.options.items()))
-    return Finding(
-        key, "capacity", {"encoding": " ".join([method.name, *options]), "shares": shares}
-    )
+    title = " ".join([method.name, *options])
+    return Finding(key, "capacity", {"encoding": title, "shares": shares})
 
 
 CAPACITY_COLUMNS = ("encoding", "shape", "explained")
 
 
 def _latest(findings: list[Finding]) -> dict[str, dict[str, float]]:
-    shares = {each.content["encoding"]: each.content["shares"] for each in findings}
+    shares = {finding.content["encoding"]: finding.content["shares"] for finding in findings}
     return dict(sorted(shares.items(), key=lambda pair: (-sum(pair[1].values()), pair[0])))
 
 
@@ -203,7 +199,7 @@ def capacity_lines(findings: list[Finding]) -> list[dict[str, Any]]:
 def capacity_table(findings: list[Finding]) -> Table:
     latest = _latest(findings)
     shapes = list(next(iter(latest.values()), {}))
-    rows = [[name, *(f"{own[shape]:.2f}" for shape in shapes)] for name, own in latest.items()]
+    rows = [[name, *(f"{latest[name][shape]:.2f}" for shape in shapes)] for name in latest]
     note = (
         "The share of each shape's variance that the fitted attention score explains, on queries "
         "later than those that it was fitted to. A term on the values does not show in a score."

@@ -1,5 +1,6 @@
 """All that can be asked for by name, as plain data, and the table of encodings in the docs."""
 
+from collections import defaultdict
 from dataclasses import asdict
 from typing import Any
 
@@ -8,9 +9,9 @@ from bench.defaults import PROFILES
 from bench.plugins.checking.conformance import CheckReport, show_fact
 from bench.plugins.encodings import ENCODINGS, default_options
 from bench.plugins.registry import summary
-from bench.records.settings import Settings
-from bench.results.render.table import Table
-from bench.runner.study_file import study_from, study_names
+from bench.records.setup import Settings
+from bench.results.render.table import Table, assignments
+from bench.runner.options import study_from, study_names
 from bench.tasks.backbones import BACKBONES
 from bench.tasks.metric import METRICS, TASKS
 from bench.tasks.rival import RIVALS, rivals_for
@@ -19,59 +20,32 @@ Facts = dict[str, Any]
 
 
 def everything_on_offer() -> dict[str, list[Facts]]:
-    kinds = {
-        "encodings": (ENCODINGS.names(), _encoding),
-        "datasets": (DATASETS.names(), _dataset),
-        "backbones": (BACKBONES.names(), _backbone),
-        "metrics": (METRICS.names(), _metric),
-        "rivals": (RIVALS.names(), _rival),
-        "tasks": (list(TASKS), _task),
-        "studies": (study_names(), _study),
-        "profiles": (list(PROFILES), _profile),
-    }
-    return {
-        kind: [{"name": name, **facts_of(name)} for name in names]
-        for kind, (names, facts_of) in kinds.items()
-    }
+    """By kind, each name with its description and what else is known of it."""
+    offered: dict[str, list[Facts]] = defaultdict(list)
 
+    def offer(kind: str, name: str, **facts: Any) -> None:
+        offered[kind].append({"name": name, **facts})
 
-def _encoding(name: str) -> Facts:
-    cls = ENCODINGS.get(name)
-    return {"description": summary(cls), "paper": cls.paper, "options": default_options(cls)}
-
-
-def _dataset(name: str) -> Facts:
-    keys = ("description", "licence", "citation", "synthetic")
-    return {key: getattr(DATASETS.get(name), key) for key in keys}
-
-
-def _backbone(name: str) -> Facts:
-    return {"description": summary(BACKBONES.get(name))}
-
-
-def _metric(name: str) -> Facts:
-    metric = METRICS.get(name)
-    return {
-        "description": summary(metric.function),
-        "task": metric.task,
-        "lower_is_better": metric.lower_is_better,
-    }
-
-
-def _rival(name: str) -> Facts:
-    return {"description": summary(RIVALS.get(name)), "task": RIVALS.get(name).task}
-
-
-def _task(name: str) -> Facts:
-    return asdict(TASKS[name]) | {"baselines": rivals_for(name)}
-
-
-def _study(name: str) -> Facts:
-    return {"description": study_from(name).description}
-
-
-def _profile(name: str) -> Facts:
-    return asdict(PROFILES[name]) | {"settings": asdict(Settings.of_profile(name))}
+    for name, cls in ENCODINGS.items():
+        options = default_options(cls)
+        offer("encodings", name, description=summary(cls), paper=cls.paper, options=options)
+    for name, dataset in DATASETS.items():
+        keys = ("description", "licence", "citation", "synthetic")
+        offer("datasets", name, **{key: getattr(dataset, key) for key in keys})
+    for name, backbone in BACKBONES.items():
+        offer("backbones", name, description=summary(backbone))
+    for name, metric in METRICS.items():
+        use = {"task": metric.task, "lower_is_better": metric.lower_is_better}
+        offer("metrics", name, description=summary(metric.function), **use)
+    for name, rival in RIVALS.items():
+        offer("rivals", name, description=summary(rival), task=rival.task)
+    for name, task in TASKS.items():
+        offer("tasks", name, **asdict(task), baselines=rivals_for(name))
+    for name in study_names():
+        offer("studies", name, description=study_from(name).description)
+    for name, profile in PROFILES.items():
+        offer("profiles", name, **asdict(profile) | {"settings": vars(Settings.of_profile(name))})
+    return dict(offered)
 
 
 def encodings_table(reports: list[CheckReport]) -> Table:
@@ -79,10 +53,7 @@ def encodings_table(reports: list[CheckReport]) -> Table:
     rows = []
     for report in sorted(reports, key=lambda report: report.encoding):
         cls = ENCODINGS.get(report.encoding)
-        options = ", ".join(
-            f"{name}={value:g}" if isinstance(value, float) else f"{name}={value}"
-            for name, value in default_options(cls).items()
-        )
+        options = assignments(default_options(cls), "g", ", ")
         measured = [show_fact(report.facts[fact]) if report else "broken" for fact in facts]
         rows.append([report.encoding, cls.formula, cls.paper, options, *measured])
     return Table("Encodings", ["encoding", "formula", "source", "options", *facts], rows)

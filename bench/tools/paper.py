@@ -8,10 +8,9 @@ from pathlib import Path
 from bench.errors import InputError, unknown
 from bench.results.folder import OutputFolder, require_records
 from bench.results.leaderboard import Leaderboard
-from bench.results.render.latex import latex
 from bench.results.render.leaderboards import leaderboard_table
 from bench.results.render.plots import forest_figure, rendered
-from bench.results.render.table import Table
+from bench.results.render.table import Table, latex
 from bench.runner.options import Options
 from bench.storage import atomic, file_stem, write_text
 
@@ -23,15 +22,8 @@ def write_for_paper(
 ) -> Iterator[Path]:
     """Verdicts keep their correction for all the table's rows, shown or not."""
     require_records(options.out)
-    datasets = {Path(str(source)).name for _, source in options.datasets}
     every = OutputFolder(options.out, options.baseline).tables().leaderboards
-    boards = [
-        board
-        for board in every
-        if (not datasets or board.name.dataset in datasets)
-        and (not options.tasks or board.name.task in options.tasks)
-        and setup in (None, board.name.setup)
-    ]
+    boards = [board for board in chosen_boards(every, options) if setup in (None, board.name.setup)]
     if not boards:
         titles = "; ".join(board.name.title for board in every[:20])
         raise InputError(f"{options.out} has no such table. Choose among: {titles}.")
@@ -50,11 +42,19 @@ def write_for_paper(
             continue
         stem = to / file_stem(board.setup.stem, board.setup.id)
         write_text(tex := stem.with_name(f"{stem.name}.tex"), latex(table))
+        draw = partial(forest_figure, board, [row[0] for row in table.rows])
         with atomic(figure := stem.with_name(f"{stem.name}.{form}")) as stream:
-            stream.write(
-                rendered(partial(forest_figure, board, [row[0] for row in table.rows]), form)
-            )
+            stream.write(rendered(draw, form))
         yield from (tex, figure)
+
+
+def chosen_boards(boards: list[Leaderboard], options: Options) -> Iterator[Leaderboard]:
+    """Those of the data sets and tasks that the options name, or all where they name none."""
+    datasets = {Path(str(source)).name for _, source in options.datasets}
+    for board in boards:
+        is_of_data = not datasets or board.name.dataset in datasets
+        if is_of_data and (not options.tasks or board.name.task in options.tasks):
+            yield board
 
 
 def _is_named(heading: str, column: str) -> bool:
@@ -66,7 +66,7 @@ def _is_named(heading: str, column: str) -> bool:
 def _chosen(board: Leaderboard, table: Table, rows: Sequence[str], columns: Sequence[str]) -> Table:
     usual = (board.primary.heading, f"Δ {board.baseline}", *_USUAL_COLUMNS)
     wanted = columns or [heading for heading in table.columns if heading in usual]
-    found = (i for name in wanted for i, each in enumerate(table.columns) if _is_named(each, name))
+    found = (i for name in wanted for i, text in enumerate(table.columns) if _is_named(text, name))
     kept = list(dict.fromkeys([0, *found]))
     lines = [line for line in table.rows if not rows or line[0] in rows]
     return replace(table, rows=lines).with_columns(kept)

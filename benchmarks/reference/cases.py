@@ -3,8 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from bench.records.settings import Pairs
-from bench.records.setup import SetUp
+from bench.records.setup import Pairs, SetUp
 from bench.results.leaderboard import usual_metrics
 from benchmarks.reference import declaration, plan
 

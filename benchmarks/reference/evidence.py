@@ -8,11 +8,10 @@ from typing import Any, TypeVar
 
 from bench.errors import InputError
 from bench.records.store import Store
-from bench.results.ablation import Ablation
-from bench.results.comparison import Comparison, compare, judge
+from bench.results.comparison import Comparison, Row, compare, judge
 from bench.results.leaderboard import Leaderboard, headrooms
 from bench.results.render.table import Table, verdict_mark
-from bench.results.rows import Row
+from bench.results.studies import Ablation
 from bench.results.tables import Tables
 from benchmarks.reference import declaration
 from benchmarks.reference.cases import Case

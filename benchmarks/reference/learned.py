@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from bench.clock import DAY
-from bench.results.rows import Row
-from bench.tools.probe.measure import probe
+from bench.results.comparison import Row
+from bench.tools.probe import probe
 from benchmarks.reference.cases import PROBED
 from benchmarks.reference.evidence import Evidence, grid
 from benchmarks.reference.plan import ROPE, SIREN

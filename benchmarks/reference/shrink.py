@@ -5,8 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bench.records.records import Record, RequestRecord, RunRecord
-from bench.records.serialisation import to_json
+from bench.records.records import Record, RequestRecord, RunRecord, to_json
 from bench.records.setup import SetUp
 from bench.results.tables import Tables
 from benchmarks.reference.cases import PROBED

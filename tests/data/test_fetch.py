@@ -14,7 +14,6 @@ import pandas as pd
 import pytest
 
 from bench import Dataset, Download, InputError, WheelCopy, register_dataset
-from bench.data import transfer
 from bench.data.dataset import DATASETS
 from bench.errors import UnavailableError
 from tests.logs import event_frame, read
@@ -104,7 +103,7 @@ def test_a_download_is_checked_unpacked_and_kept(server):
 def test_a_failed_download_says_what_to_do_and_leaves_nothing(
     server, tmp_path, monkeypatch, answer, cause
 ):
-    monkeypatch.setattr(transfer, "TIMEOUT", (5, 0.3 if "timed" in cause else 20))
+    monkeypatch.setattr("bench.data.fetch.TIMEOUT", (5, 0.3 if "timed" in cause else 20))
     like("ml-1m", server, ZIP)
     server.files["/ml-1m.zip"] = answer
     with pytest.raises(

@@ -9,11 +9,11 @@ import torch
 from bench import Attention, Dims, InputError, Tokens, create_encoding
 from bench.defaults import CORE_ENCODINGS
 from bench.plugins.encodings import ENCODINGS
-from bench.records.settings import Settings
+from bench.records.setup import Settings
 from bench.runner import environment
 from bench.runner.environment import devices_for, repeatably
 from bench.runner.executors import LocalExecutor
-from bench.runner.origins import origin_tasks
+from bench.runner.job import origin_tasks
 from bench.runner.training import Trainer
 from tests.logs import START, log_with_feature
 

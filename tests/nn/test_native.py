@@ -7,8 +7,8 @@ from typing import get_type_hints
 
 import pytest
 
-from bench.nn import native
-from bench.nn.fused import attention, chain
+from bench.nn import layers, native
+from bench.nn.fused import attention
 from bench.nn.rotation import c_backend
 from bench.tasks.next_item import softmax
 from tests.logs import ROOT
@@ -34,8 +34,8 @@ def test_a_compiled_file_that_was_cut_short_is_built_again(tmp_path, monkeypatch
     [
         ("fused/attention.c", "Call", attention.Call),
         ("fused/attention.c", "Operand", attention.Operand),
-        ("fused/chain.c", "Call", chain.Call),
-        ("fused/chain.c", "Node", chain.NodeFields),
+        ("fused/chain.c", "Call", layers.Call),
+        ("fused/chain.c", "Node", layers.NodeFields),
         ("fused/cross_entropy.c", "Call", softmax.Call),
         ("rotation/rotation.c", "Call", c_backend.Call),
         ("rotation/rotation.c", "Operand", c_backend.Operand),

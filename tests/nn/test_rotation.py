@@ -8,7 +8,7 @@ import torch
 from hypothesis import given, strategies as st
 
 from bench import InputError, rotate
-from bench.nn.rotation.operator import backend_name, cos_sin
+from bench.nn.rotation import backend_name, cos_sin
 from tests.logs import ROOT
 
 DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import bench
-from bench.records.settings import Settings
+from bench.records.setup import Settings
 from bench.records.store import Store
 from tests.logs import SMALL, event_frame, metrics_in, readme_example
 from tests.made_up import add_table, made_up_record, trained_in

@@ -15,10 +15,9 @@ from bench.results.folder import open_folder
 from bench.results.tables import Tables
 from bench.runner.execute import execute
 from bench.runner.executors import Executor
-from bench.runner.options import Options
+from bench.runner.options import Options, StudyFile, study_from, study_names
 from bench.runner.resolve import resolve
-from bench.runner.study_file import StudyFile, study_from, study_names
-from bench.tools.probe.measure import scores, spectrum_of
+from bench.tools.probe import scores, spectrum_of
 from tests.logs import SMALL, event_frame, read, readme_example
 from tests.made_up import MemoryStore, listing_of, made_up_record, trained_in
 

@@ -5,12 +5,9 @@ import numpy as np
 import pytest
 
 from bench import InputError
-from bench.plugins.modules import Module
-from bench.records.records import RequestRecord, Study
-from bench.records.serialisation import from_json, to_json
-from bench.records.settings import Settings
-from bench.records.setup import MetricInfo
-from bench.records.spec import Trial
+from bench.plugins.loading import Module
+from bench.records.records import RequestRecord, Study, from_json, to_json
+from bench.records.setup import MetricInfo, Settings, Trial
 from bench.records.store import Store
 from bench.results.tables import Tables
 from tests.logs import ROOT

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from bench.data.dataset import DATASETS
-from bench.records.serialisation import from_json, to_json
+from bench.records.records import from_json, to_json
 from bench.results.comparison import compare
 from bench.results.tables import Tables
 from bench.runner.resolve import resolve

@@ -5,8 +5,7 @@ import subprocess
 
 import pytest
 
-from bench.results.render.latex import latex
-from bench.results.render.table import Table
+from bench.results.render.table import Table, latex
 from benchmarks.reference import REFERENCE
 
 ODD = ["[a_b] 5% \\input{x} ~^<|>$#&", "é ž 北京 “q” ≥", "W" * 90, "some+long=name-" * 12, "*"]

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from bench.records.store import Store
-from bench.results.render.answers import board_answer
+from bench.results.render.page import board_answer
 from bench.results.render.plots import leaderboard_picture
 from benchmarks.reference import REFERENCE
 from tests.made_up import add_table, board_of, made_up_record

@@ -9,10 +9,9 @@ import pytest
 
 from bench.records.store import Store
 from bench.results.tables import Tables
-from bench.results.tracking.entries import run_entries, safe_key, table_entries
+from bench.results.tracking.entries import VIEW_TAG, run_entries, safe_key, table_entries
 from bench.results.tracking.server import serving
 from bench.results.tracking.store import Tracking
-from bench.results.tracking.views import VIEW_TAG
 from tests.logs import SMALL
 from tests.made_up import MemoryStore, add_table, made_up_record
 from tests.servers import free_port, listening, started, wait_until

@@ -15,8 +15,8 @@ import bench
 from bench.data.load import load
 from bench.data.options import ReadOptions
 from bench.plugins.identity import code_of
-from bench.records.serialisation import from_json
-from bench.records.spec import RunSpec
+from bench.records.records import from_json
+from bench.records.setup import RunSpec
 from bench.runner import cluster
 from bench.runner.job import Job
 from bench.tasks.rival import RIVALS

@@ -8,11 +8,11 @@ import pytest
 import torch
 
 from bench import Dims, Encoding, check_encoding
+from bench.hardware import memory
 from bench.plugins.encodings import ENCODINGS
-from bench.records.settings import Settings
-from bench.runner import memory
-from bench.runner.memory import generous_bound, peak_bytes, step_need
-from bench.runner.origins import origin_tasks
+from bench.records.setup import Settings
+from bench.runner.forecast import generous_bound, peak_bytes, step_need
+from bench.runner.job import origin_tasks
 from bench.runner.training import Trainer
 from tests.logs import event_frame, read
 

@@ -7,9 +7,9 @@ import torch
 from bench import Encoding, encoding_class
 from bench.data.split import Split
 from bench.plugins.encodings import ENCODINGS
-from bench.records.settings import Settings
+from bench.records.setup import Settings
 from bench.runner import training
-from bench.runner.origins import TASK_CLASSES
+from bench.runner.job import TASK_CLASSES
 from bench.runner.training import Trainer
 from tests.logs import log_with_feature
 

@@ -10,10 +10,10 @@ from torch.nn.functional import layer_norm, silu
 from bench import Architecture, Attention, Dims, Tokens, backbone_class, create_encoding
 from bench.data.item_rates import FOLDS, item_rates
 from bench.data.windows import Windows
-from bench.plugins.checking.backbones import backbone_fault
+from bench.plugins.checking.conformance import backbone_fault
 from bench.plugins.encodings import ENCODINGS
-from bench.records.settings import Settings
-from bench.runner.origins import origin_tasks
+from bench.records.setup import Settings
+from bench.runner.job import origin_tasks
 from bench.runner.training import Trainer
 from bench.tasks.backbones import BACKBONES
 from bench.tasks.next_item.softmax import full_cross_entropy

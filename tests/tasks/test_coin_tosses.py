@@ -12,8 +12,8 @@ import torch
 from bench.data.split import Split
 from bench.data.windows import Windows
 from bench.plugins.encodings import ENCODINGS
-from bench.records.settings import Settings
-from bench.runner.origins import origin_tasks
+from bench.records.setup import Settings
+from bench.runner.job import origin_tasks
 from bench.runner.training import Trainer
 from bench.tasks.backbones import BACKBONES
 from bench.tasks.rival import RIVALS, rivals_for

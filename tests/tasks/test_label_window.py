@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bench.records.settings import Settings
-from bench.runner.origins import origin_tasks
+from bench.records.setup import Settings
+from bench.runner.job import origin_tasks
 from tests.logs import SMALL, START, read
 
 COLUMNS, WINDOW = "view=kind=VIEW,label=kind=LIKE", 600

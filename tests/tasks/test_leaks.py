@@ -9,8 +9,8 @@ import torch
 from bench.data.split import Split
 from bench.data.windows import Windows
 from bench.plugins.encodings import ENCODINGS
-from bench.records.settings import Settings
-from bench.runner.origins import TASK_CLASSES
+from bench.records.setup import Settings
+from bench.runner.job import TASK_CLASSES
 from bench.runner.training import Trainer
 from bench.tasks.batch import make_batch
 from tests.logs import event_frame, log_with_feature, read

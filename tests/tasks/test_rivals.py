@@ -7,8 +7,8 @@ import pytest
 
 from bench import DAY, NotApplicable
 from bench.data.dataset import DATASETS
-from bench.records.settings import Settings
-from bench.runner.origins import origin_tasks
+from bench.records.setup import Settings
+from bench.runner.job import origin_tasks
 from bench.tasks.next_item.rivals import Ballots, Weighting
 from bench.tasks.rival import RIVALS
 from tests.logs import START, event_frame, read

@@ -6,8 +6,7 @@ import pandas as pd
 import pytest
 
 import bench
-from bench.results.comparison import Comparison, judge_look
-from bench.results.rows import Row
+from bench.results.comparison import Comparison, Row, judge_look
 from bench.results.statistics import estimate
 from bench.results.tables import Tables
 from bench.tools.advise.advice import Confirmation, all_advice

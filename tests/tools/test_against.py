@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 import bench
-from bench.plugins.modules import Module, copies_of
+from bench.plugins.loading import Module, copies_of
 from bench.tasks.backbones import BACKBONES
 from tests.logs import SMALL, readme_example
 from tests.made_up import trained_in

@@ -6,8 +6,7 @@ import pytest
 
 from bench import DAY
 from bench.data.split import Split
-from bench.tools.audit import measure as audit_module
-from bench.tools.audit.measure import audit
+from bench.tools.audit import audit
 from tests.logs import START, event_frame, read
 
 
@@ -79,7 +78,7 @@ def test_bursts_are_found_and_are_no_rhythm():
 
 
 def test_a_large_log_is_sampled_but_counted_whole(monkeypatch):
-    monkeypatch.setattr(audit_module, "SAMPLE_EVENTS", 2400)
+    monkeypatch.setattr("bench.tools.audit.SAMPLE_EVENTS", 2400)
     found = findings(event_frame(users=300))
     assert (found["users"], found["sampled_users"]) == (300, 100)
     assert sum(found["split"][part]["events"] for part in ("train", "valid", "test")) == 7200

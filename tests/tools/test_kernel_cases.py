@@ -5,8 +5,8 @@ import torch
 
 from bench import Encoding
 from bench.plugins.encodings import ENCODINGS
-from bench.tools.kernels.model_cases import attention_case
-from bench.tools.kernels.plan import Timing
+from bench.tools.kernels.cases import attention_case
+from bench.tools.kernels.measure import Timing
 
 # The generated events have no features.
 TIMED = [name for name in ENCODINGS.names() if name != "siren-rope-features"]

@@ -87,10 +87,7 @@ def header_score(cells: list[str], columns: Columns) -> int:
 
 
 def is_usual(name: str) -> bool:
-    return plain(name) in [
-        *USUAL_LABELS.split(),
-        *(each for role in REQUIRED for each in _usual(role)),
-    ]
+    return plain(name) in USUAL_LABELS.split() + _usual("user") + _usual("item") + _usual("time")
 
 
 def _usual(role: str) -> list[str]:

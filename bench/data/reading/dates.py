@@ -65,9 +65,8 @@ def parse_dates(text: pa.Array) -> Dates:
         dates.micros[:], dates.valid[:], dates.zoned[:] = parsed.cast(pa.int64()), True, zoned
         if zoned:
             ends = pc.dictionary_encode(pc.utf8_slice_codeunits(text, -6))
-            dates.offset[:] = np.array(list(map(_offset_of, ends.dictionary.to_pylist())))[
-                ends.indices
-            ]
+            offsets = np.array(list(map(_offset_of, ends.dictionary.to_pylist())))
+            dates.offset[:] = offsets[ends.indices]
         return dates
 
     text = pc.replace_substring_regex(pc.utf8_lower(text), r"\pZ", " ")

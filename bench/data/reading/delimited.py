@@ -59,9 +59,8 @@ class DelimitedTable(Table):
             self.titles = sum(each < -index for each in filled)
             return
 
-        self.titles = next(
-            (n for n, i in enumerate(filled) if not re.match(r"[%#]+\s", head[i])), 0
-        )
+        is_comment = [re.match(r"[%#]+\s", head[index]) is not None for index in filled]
+        self.titles = 0 if all(is_comment) else is_comment.index(False)
         filled = filled[self.titles :]
         first = head[filled[0]]
         commonest = max(_SEPARATORS[:-1], key=first.count)
@@ -82,9 +81,7 @@ class DelimitedTable(Table):
         if wanted[-1] >= len(self.names) - 1:
             self.unnamed = 0
         if self.unnamed:
-            problems.note(
-                f"Every row has {self.unnamed} fields beyond the header's, which are unused."
-            )
+            problems.note(f"Every row has {self.unnamed} unused fields beyond the header's.")
         with open_text(self.path) as stream:
             for _ in range(self.skip):
                 read_line(stream, self.path)

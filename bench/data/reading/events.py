@@ -67,13 +67,11 @@ def read_events(table: Table, name: str, options: ReadOptions) -> RawEvents:
     label_times = np.array([window, micros.max(where=rows.keep, initial=0)]) if window else None
 
     if roles.view:
-        signals = label_views(
-            rows, roles, options, partial(followed_within, user, item, micros, window)
-        )
+        followed = partial(followed_within, user, item, micros, window)
+        signals = label_views(rows, roles, options, followed)
     else:
-        signals = [
-            read_signal(rows, each, options, len(roles.labels) == 1) for each in roles.labels
-        ]
+        alone = len(roles.labels) == 1
+        signals = [read_signal(rows, label, options, alone) for label in roles.labels]
     features = [read_feature(rows, *each) for each in roles.features.items()]
     if options.timezone:
         offset = utc_offsets(np.where(rows.keep, micros, 0), options.timezone)
@@ -117,19 +115,14 @@ def _roles_of(table: Table, name: str, options: ReadOptions) -> Roles:
 def _stated_offsets(rows: Rows, column: int) -> np.ndarray:
     coded = rows.coded[column]
     minutes = numbers(coded)
-    rows.reject(
-        ~((np.abs(minutes) <= 14 * 60) & (minutes % 15 == 0)),
-        column,
-        coded.text,
-        "is not a UTC offset in minutes",
-        "ignore the column with --columns utc_offset=none",
-    )
+    is_offset = (np.abs(minutes) <= 14 * 60) & (minutes % 15 == 0)
+    fix = "ignore the column with --columns utc_offset=none"
+    rows.reject(~is_offset, column, coded.text, "is not a UTC offset in minutes", fix)
     return (np.where(rows.keep, minutes, 0) * 60).astype(np.int32)
 
 
 def with_item_categories(item: Coded, categories: dict[str, str]) -> Coded:
     """Each row's category, from a table by item id."""
-    names, codes = np.unique(
-        [categories.get(text, "") for text in item.texts.to_pylist()], return_inverse=True
-    )
+    of_items = [categories.get(text, "") for text in item.texts.to_pylist()]
+    names, codes = np.unique(of_items, return_inverse=True)
     return Coded(item.where(codes.astype(np.int32)), pa.array(names.tolist(), pa.string()))

@@ -48,6 +48,5 @@ def read_feature(rows: Rows, column: int, as_category: bool) -> FeatureColumn:
     table = np.full((len(texts), width), np.nan, np.float32)
     table[whole] = np.asarray(parts.filter(whole).flatten().cast(pa.float32())).reshape(-1, width)
     table += 0  # −0 and 0 are one value, and must give one fingerprint
-    return FeatureColumn(
-        Feature(name, "vector" if width > 1 else "number", width), table, coded.codes
-    )
+    feature = Feature(name, "vector" if width > 1 else "number", width)
+    return FeatureColumn(feature, table, coded.codes)

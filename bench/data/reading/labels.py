@@ -44,34 +44,29 @@ class Signal:
 
 def read_signal(rows: Rows, column: LabelColumn, options: ReadOptions, alone: bool) -> Signal:
     """`alone` says that this is the only label column, so that its labels need no prefix."""
-    coded, name = rows.coded[column.index], rows.name(column.index)
-    name = re.sub(r":(float|token)$", "", name).casefold()
+    coded, heading = rows.coded[column.index], rows.name(column.index)
+    name = re.sub(r":(float|token)$", "", heading).casefold()
     if column.value is not None:
         is_it = of_type(rows, column).astype(np.float32)
-        return Signal(
-            rows.name(column.index), is_it, {column.value.casefold(): (1, 1)}, column.value
-        )
+        return Signal(heading, is_it, {column.value.casefold(): (1, 1)}, column.value)
     values = numbers(coded)
     if not np.isfinite(values[rows.keep]).any() and 1 < len(coded.texts) <= _MOST_TYPES:
         types = coded.texts.to_pylist()
         raise InputError(
-            f"{rows.problems.source}: the column {rows.name(column.index)!r} holds the types "
+            f"{rows.problems.source}: the column {heading!r} holds the types "
             f"{', '.join(map(repr, types))}. Choose one for each label, as in --columns "
-            f"{shlex.quote(f'label={rows.name(column.index)}={types[np.bincount(coded.codes).argmin()]}')}."
+            f"{shlex.quote(f'label={heading}={types[np.bincount(coded.codes).argmin()]}')}."
         )
     without = "do without labels with --columns label=none"
     rows.reject(~np.isfinite(values), column.index, coded.text, "is not a number", without)
     if column.threshold is not None:
-        return Signal(
-            rows.name(column.index),
-            values,
-            {f"{name}>={column.threshold:g}": (column.threshold, math.inf)},
-        )
+        bounds = {f"{name}>={column.threshold:g}": (column.threshold, math.inf)}
+        return Signal(heading, values, bounds)
 
     def mostly(fits: np.ndarray) -> bool:
         return bool((~fits & rows.keep).sum() <= _STRAY_SHARE * rows.keep.sum())
 
-    cut = f"give a threshold with --columns 'label={rows.name(column.index)}>=NUMBER'"
+    cut = f"give a threshold with --columns 'label={heading}>=NUMBER'"
     binary = (values == 0) | (values == 1)
     # Counts and shares are no stars: those have a rating's name or start above 0, and exceed 1.
     kept = values[rows.keep]
@@ -79,13 +74,13 @@ def read_signal(rows: Rows, column: LabelColumn, options: ReadOptions, alone: bo
     stars = not mostly(binary) and (named or (kept.min() > 0 and kept.max() >= 4))
     if (options.rating_scale == "auto" and not stars) or binary[rows.keep].all():
         rows.reject(~binary, column.index, coded.text, "is neither 0 nor 1", cut)
-        return Signal(rows.name(column.index), values, {name: (1, 1)})
+        return Signal(heading, values, {name: (1, 1)})
 
     if options.rating_scale == "auto" and _may_be_codes(name, kept, bool(named)):
         raise InputError(
-            f"{rows.problems.source}: the values of {rows.name(column.index)!r}, {kept.min():g} to "
+            f"{rows.problems.source}: the values of {heading!r}, {kept.min():g} to "
             f"{kept.max():g}, may be codes and not stars. For codes, {cut}, or one code with "
-            f"'label={rows.name(column.index)}={kept.max():g}'. "
+            f"'label={heading}={kept.max():g}'. "
             "For stars, use --set rating_scale=5 or 10."
         )
     if options.rating_scale != "auto":
@@ -101,25 +96,17 @@ def read_signal(rows: Rows, column: LabelColumn, options: ReadOptions, alone: bo
         f"Ratings are out of {top}: liked is {liked} or more, loved {top}, "
         f"disliked {disliked} or less."
     )
-    bounds = {
-        "liked": (liked, top),
-        "loved": (top, top),
-        "disliked": (_lowest(rows, values, options), disliked),
-    }
-    return Signal(
-        rows.name(column.index), values, {k if alone else f"{name}_{k}": bounds[k] for k in bounds}
-    )
+    lowest = _lowest(rows, values, options)
+    bounds = {"liked": (liked, top), "loved": (top, top), "disliked": (lowest, disliked)}
+    return Signal(heading, values, {k if alone else f"{name}_{k}": bounds[k] for k in bounds})
 
 
 def of_type(rows: Rows, column: LabelColumn) -> np.ndarray:
     coded = rows.coded[column.index]
     types = coded.texts.to_pylist()
     if column.value not in types:
-        raise unknown(
-            f"value of the column {rows.name(column.index)!r}:",
-            column.value or "",
-            types[:_MOST_TYPES],
-        )
+        kind = f"value of the column {rows.name(column.index)!r}:"
+        raise unknown(kind, column.value or "", types[:_MOST_TYPES])
     is_it: np.ndarray = coded.codes == types.index(column.value)
     return is_it
 
@@ -140,11 +127,8 @@ def _lowest(rows: Rows, values: np.ndarray, options: ReadOptions) -> float:
     is_many = zeros > _STRAY_SHARE * rows.keep.sum()
     is_unrated = is_many if options.rating_zero == "auto" else options.rating_zero == "unrated"
     if zeros:
-        reading, other = (
-            ("not rated, with no label", "lowest")
-            if is_unrated
-            else ("the lowest rating", "unrated")
-        )
+        reading = "not rated, with no label" if is_unrated else "the lowest rating"
+        other = "lowest" if is_unrated else "unrated"
         rows.problems.note(
             f"Ratings of 0: {zeros:,}, read as {reading}. Else use --set rating_zero={other}."
         )

@@ -18,6 +18,7 @@ from bench.errors import InputError
 
 _EARLIEST, _LATEST = 365 * DAY * MICRO, 4_102_444_800 * MICRO  # 1971 and 2100
 _NUMBER = r"^[+-]?\d+([.,]\d*)?([eE][+-]?\d+)?$"
+_ROUNDED = r"^\d[.,]\d{1,5}E\+"
 _UNITS = {  # name, microseconds, and the Unix time of 0
     "s": ("seconds since 1970", MICRO, 0),
     "ms": ("milliseconds since 1970", 1000, 0),
@@ -52,25 +53,20 @@ class TimeColumn:
 
     def _take_whole_times(self, column: int, chunks: list[pa.Array], is_named: bool) -> None:
         """The second column is no time of day. It may stand alone, if the dates agree."""
-        date, dates = (
-            self.rows.name(self.column),
-            parse_dates(_dates_as_text(self.chunks[0][:_SAMPLE])),
-        )
+        date = self.rows.name(self.column)
+        dates = parse_dates(_dates_as_text(self.chunks[0][:_SAMPLE]))
         self.column, self.chunks = column, chunks
         own, values = parse_dates(as_text(chunks[0][:_SAMPLE])), np.zeros(0)
         if _share(chunks, _NUMBER) > 0.5:
             values = self._each(_to_numbers)
             is_whole = bool(values.max() > DAY * 1000)
         else:
-            is_whole = (
-                not is_named
-                or np.median(np.abs(own.micros - dates.micros).min(0)) < 2 * DAY * MICRO
-            )
+            apart = np.abs(own.micros - dates.micros).min(0) if is_named else 0
+            is_whole = bool(np.median(apart) < 2 * DAY * MICRO)
         if not is_whole:
             raise self._stop(0, for_time_of_day(date, self.rows.name(column), values))
-        self.rows.problems.note(
-            f"{self.rows.name(column)!r} is a whole time, so {date!r} is not used."
-        )
+        whole = self.rows.name(column)
+        self.rows.problems.note(f"{whole!r} is a whole time, so {date!r} is not used.")
 
     def text(self, row: int) -> str:
         for chunk in self.chunks:
@@ -80,13 +76,12 @@ class TimeColumn:
         raise IndexError(row)
 
     def blank(self) -> np.ndarray:
-        return self._each(
-            lambda c: (
-                pc.match_substring_regex(c, r"^\s*$")
-                if _is_text(c)
-                else c.is_null(nan_is_null=True)
-            )
-        )
+        def is_blank(chunk: pa.Array) -> pa.Array:
+            if _is_text(chunk):
+                return pc.match_substring_regex(chunk, r"^\s*$")
+            return chunk.is_null(nan_is_null=True)
+
+        return self._each(is_blank)
 
     def parse(
         self, options: ReadOptions, utc_offset: np.ndarray | None
@@ -97,11 +92,8 @@ class TimeColumn:
         if pa.types.is_timestamp(self.chunks[0].type):
             micros = self._each(_timestamp_micros)
             naive = np.full(len(micros), self.chunks[0].type.tz is None)
-            if (zone := self.chunks[0].type.tz) not in (
-                None,
-                "UTC",
-                "+00:00",
-            ) and not options.timezone:
+            zone = self.chunks[0].type.tz
+            if zone not in (None, "UTC", "+00:00") and not options.timezone:
                 self.rows.problems.warn(
                     f"Times are in {zone}, but phases in UTC. For local ones, use --set timezone."
                 )
@@ -119,15 +111,11 @@ class TimeColumn:
         elif utc_offset is not None and naive.any():
             is_local = "local" in self.rows.name(self.column).casefold()
             micros -= (naive & is_local) * utc_offset.astype(np.int64) * MICRO
-            self.rows.problems.note(
-                f"Dates with no zone are in {'local time' if is_local else 'UTC'}."
-            )
+            zone = "local time" if is_local else "UTC"
+            self.rows.problems.note(f"Dates with no zone are in {zone}.")
         elif naive.any() and not naive[self.rows.keep].all():
-            self._reject(
-                naive,
-                "has no UTC offset, though other times have",
-                "say which zone it is in with --set timezone=UTC (or Europe/Paris, ...)",
-            )
+            fix = "say which zone it is in with --set timezone=UTC (or Europe/Paris, ...)"
+            self._reject(naive, "has no UTC offset, though other times have", fix)
         has_offsets = self._offsets is not None and self._offsets[self.rows.keep].any()
         return micros, self._offsets if has_offsets else None
 
@@ -168,21 +156,15 @@ class TimeColumn:
     def _numbers(self, options: ReadOptions) -> Parsed:
         values = self._each(_to_numbers)
         if any(map(_is_text, self.chunks)):
-            self._reject(
-                self._each(lambda c: pc.invert(pc.match_substring_regex(as_text(c), _NUMBER))),
-                "is not a number, as the other times are",
-            )
-            self._reject(
-                self._each(lambda c: pc.match_substring_regex(as_text(c), r"^\d[.,]\d{1,5}E\+")),
-                "is a time that a spreadsheet has rounded",
-                "export it with all its digits",
-            )
+            is_number = self._each(lambda chunk: pc.match_substring_regex(as_text(chunk), _NUMBER))
+            self._reject(~is_number, "is not a number, as the other times are")
+            is_rounded = self._each(lambda c: pc.match_substring_regex(as_text(c), _ROUNDED))
+            fix = "export it with all its digits"
+            self._reject(is_rounded, "is a time that a spreadsheet has rounded", fix)
         unit = options.time_unit
         if unit == "auto":  # the median, so that no stray value decides
-            kept = np.flatnonzero(self.rows.keep) if not self.rows.keep.all() else None
-            usual = np.median(
-                (values if kept is None else values[kept])[:: 1 + len(values) // 10**6]
-            )
+            kept = values if self.rows.keep.all() else values[self.rows.keep]
+            usual = np.median(kept[:: 1 + len(values) // 10**6])
             if usual < _EARLIEST / MICRO:
                 advice = for_small_numbers(self.rows.name(self.column), values[self.rows.keep])
                 raise self._stop(int(self.rows.keep.argmax()), advice)
@@ -218,10 +200,8 @@ class TimeColumn:
             order = self._date_order(readable & self.rows.keep, np.any(days_later, axis=0))
         else:
             order = list(DATE_ORDERS).index(options.date_order)
-        self._reject(
-            ~readable[order],
-            "is not a date and time in a known spelling, such as 2024-01-31 18:30:00",
-        )
+        reason = "is not a date and time in a known spelling, such as 2024-01-31 18:30:00"
+        self._reject(~readable[order], reason)
         times = np.concatenate(micros)
         if order:
             times += days_later[order - 1].astype(np.int64) * (DAY * MICRO)
@@ -240,9 +220,8 @@ class TimeColumn:
             return int(fitting[0])
         if len(fitting):
             row = int((valid[fitting].all(axis=0) & differs).argmax())
-            raise self._stop(
-                row, f"could have {' or '.join(firsts[n] for n in fitting)} first. {fix}"
-            )
+            choices = " or ".join(firsts[order] for order in fitting)
+            raise self._stop(row, f"could have {choices} first. {fix}")
         usual = int(misfits.argmin())
         row = int((open_rows & ~valid[usual]).argmax())
         other = int(valid[:, row].argmax())

@@ -49,11 +49,8 @@ def _shape_of(kind: pa.DataType) -> object:
     """A value that is nested as that type's are."""
     if pa.types.is_struct(kind):
         return {field.name: _shape_of(field.type) for field in kind}
-    return (
-        [_shape_of(kind.value_type)]
-        if pa.types.is_nested(kind) and hasattr(kind, "value_type")
-        else ""
-    )
+    is_list = pa.types.is_nested(kind) and hasattr(kind, "value_type")
+    return [_shape_of(kind.value_type)] if is_list else ""
 
 
 class ArrowTable(Table):
@@ -67,9 +64,8 @@ class ArrowTable(Table):
         self.example = {field.name: _shape_of(field.type) for field in table.schema}
 
     def blocks(self, wanted: list[int], problems: Problems) -> Iterator[Block]:
-        yield Block(
-            [self.table[index].combine_chunks() for index in wanted], range(1, len(self.table) + 1)
-        )
+        columns = [self.table[index].combine_chunks() for index in wanted]
+        yield Block(columns, range(1, len(self.table) + 1))
 
 
 class FrameTable(Table):
@@ -79,9 +75,8 @@ class FrameTable(Table):
         in_index = [name for name in frame.index.names if name and name not in frame.columns]
         self.frame = frame.reset_index(level=in_index) if in_index else frame
         self.names = [str(name) for name in self.frame.columns]
-        self.example = dict(
-            zip(self.names, next(self.frame.itertuples(index=False), ()), strict=False)
-        )
+        first_row = next(self.frame.itertuples(index=False), ())
+        self.example = dict(zip(self.names, first_row, strict=False))
 
     def blocks(self, wanted: list[int], problems: Problems) -> Iterator[Block]:
         columns = [_to_arrow(self.frame.iloc[:, index]) for index in wanted]

@@ -24,17 +24,15 @@ def label_views(
     is_view = usable & of_type(rows, roles.view)
     if not is_view.any():
         raise InputError(f"{rows.problems.source} has no usable view. Check view= in --columns.")
-    rows.problems.note(
-        f"Rows that are no views, and only label them: {(usable & ~is_view).sum():,}."
-    )
+    others = (usable & ~is_view).sum()
+    rows.problems.note(f"Rows that are no views, and only label them: {others:,}.")
     signals = []
     for column in roles.labels:
         coded = rows.coded[column.index]
         rows.keep = usable & ~coded.where(pc.equal(coded.texts, ""))
         if not rows.keep.any():
-            raise InputError(
-                f"The column {rows.name(column.index)!r} is empty. Choose another label."
-            )
+            name = rows.name(column.index)
+            raise InputError(f"The column {name!r} is empty. Choose another label.")
         signal = read_signal(rows, column, options, len(roles.labels) == 1)
         for name, (low, high) in signal.labels.items():
             is_action = rows.keep & (signal.values >= low) & (signal.values <= high)

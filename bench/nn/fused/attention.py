@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch.nn.functional import pad
 
-from bench.nn.declared_bias import BiasForm
+from bench.nn.encoding import BiasForm
 from bench.nn.native import LANES, Kernels, padded, summed_over_threads, threads_for
 from bench.nn.tokens import Tokens
 
@@ -72,11 +72,11 @@ class Window:
 
     @cached_property
     def whole_times(self) -> list[Tensor]:
-        return [self._in_two_parts(each.time, 0) for each in (self.query, self.key)]
+        return [self._in_two_parts(tokens.time, 0) for tokens in (self.query, self.key)]
 
     @cached_property
     def exact_times(self) -> list[Tensor]:
-        return [self._in_two_parts(each.time, each.fraction) for each in (self.query, self.key)]
+        return [self._in_two_parts(side.time, side.fraction) for side in (self.query, self.key)]
 
     def _in_two_parts(self, time: Tensor, fraction: Tensor | int) -> Tensor:
         """Float32 holds either part exactly, so that their differences keep every second."""
@@ -108,10 +108,7 @@ def attend(
     form = form or BiasForm()
     rate = None if form.timescale is None else 1 / form.timescale
     heads = q.shape[2]
-    terms = [
-        None if term is None else term.expand(heads, *term.shape[1:]).contiguous()
-        for term in (nothing, bonus, form.decay, rate, form.by_distance, form.by_time)
-    ]
+    terms = per_head(heads, nothing, bonus, form.decay, rate, form.by_distance, form.by_time)
     times: list[Tensor] | tuple[None, None] = (None, None)
     if form.by_time is not None or form.decay is not None:
         times = window.whole_times if form.decay is None else window.exact_times
@@ -120,6 +117,11 @@ def attend(
     one_pass = _Pass(window, item, times, float(form.bucket_width))
     out: Tensor = apply(one_pass, q, k, v, window.turned_bias, *terms)
     return out
+
+
+def per_head(heads: int, *terms: Tensor | None) -> list[Tensor | None]:
+    """Each term with a row for every head."""
+    return [t if t is None else t.expand(heads, *t.shape[1:]).contiguous() for t in terms]
 
 
 def _int32(x: Tensor) -> Tensor:

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.attention.flex_attention import AuxRequest, create_block_mask, flex_attention
 
-from bench.nn.declared_bias import BiasForm
-from bench.nn.fused.attention import Window
+from bench.nn.encoding import BiasForm
+from bench.nn.fused.attention import Window, per_head
 from bench.nn.native import require_trainable
 
 
@@ -31,10 +31,7 @@ def attend(
         require_trainable(q.device.type)
     rows, length, heads, _ = q.shape
     form = form or BiasForm()
-    by_distance, by_time, decay, timescale, bonus = (
-        None if term is None else term.expand(heads, *term.shape[1:]).contiguous()
-        for term in (form.by_distance, form.by_time, form.decay, form.timescale, bonus)
-    )
+    by_distance, by_time, decay, timescale, bonus = per_head(heads, *form.tensors, bonus)
     query, key, item, key_item = window.query, window.key, window.item, window.key_item
     prefix = window.visible.expand(rows, length).contiguous()
 
@@ -55,7 +52,7 @@ def attend(
         return j < prefix[b, i]
 
     mixed, extras = _flex(q.device.type)(
-        *(each.transpose(1, 2) for each in (q, k, v)),
+        *(tensor.transpose(1, 2) for tensor in (q, k, v)),
         score_mod=with_terms,
         block_mask=create_block_mask(is_visible, rows, None, length, length, q.device),
         scale=window.scale,

@@ -1,7 +1,6 @@
 """Rotation by `rotation.c`."""
 
 import ctypes
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,6 +8,7 @@ import torch
 from torch import Tensor
 
 from bench.nn.native import library, packed, threads_for
+from bench.nn.rotation.complex_backend import Tensors
 
 _SOURCE = Path(__file__).with_name("rotation.c")
 
@@ -54,33 +54,14 @@ def cos_sin(angles: Tensor) -> tuple[Tensor, Tensor]:
     return cos, sin
 
 
-def forward(xs: Sequence[Tensor], cos: Tensor, sin: Tensor, outs: Sequence[Tensor]) -> None:
-    _turn(False, xs, outs, outs, cos, sin, None)
-
-
-def backward(
-    grads: Sequence[Tensor],
-    outs: Sequence[Tensor],
-    cos: Tensor,
-    sin: Tensor,
-    grad_xs: Sequence[Tensor],
-    grad_angles: Tensor | None,
+def turn(
+    xs: Tensors, cos: Tensor, sin: Tensor, outs: Tensors, ys: Tensors, grad_angles: Tensor | None
 ) -> None:
-    _turn(True, grads, outs, grad_xs, cos, sin, grad_angles)
-
-
-def _turn(
-    backward: bool,
-    xs: Sequence[Tensor],
-    ys: Sequence[Tensor],
-    outs: Sequence[Tensor],
-    cos: Tensor,
-    sin: Tensor,
-    grad_angles: Tensor | None,
-) -> None:
+    """As `complex_backend.turn`."""
     rows, length, heads, width = xs[0].shape
     angle_rows, _, angle_heads, planes = cos.shape
-    operands = [Operand(x, y, out, *x.stride()[:3]) for x, y, out in zip(xs, ys, outs, strict=True)]
+    triples = zip(xs, ys or outs, outs, strict=True)
+    operands = [Operand(x, y, out, *x.stride()[:3]) for x, y, out in triples]
     call = Call(
         rows=rows,
         length=length,
@@ -91,7 +72,7 @@ def _turn(
         planes=planes,
         threads=threads_for(xs[0]),
         bfloat16=xs[0].dtype == torch.bfloat16,
-        backward=backward,
+        backward=bool(ys),
         operands=len(operands),
         cos=cos,
         sin=sin,

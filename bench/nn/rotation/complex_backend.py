@@ -5,9 +5,15 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+Tensors = Sequence[Tensor]
 
-def forward(xs: Sequence[Tensor], cos: Tensor, sin: Tensor, outs: Sequence[Tensor]) -> None:
-    width, turns = 2 * cos.shape[-1], torch.complex(cos, sin)
+
+def turn(
+    xs: Tensors, cos: Tensor, sin: Tensor, outs: Tensors, ys: Tensors, grad_angles: Tensor | None
+) -> None:
+    """Fills `outs`. Given the forward pass's outputs `ys`, it is the backward pass: `xs` are then
+    their gradients, and it also fills any `grad_angles`."""
+    width, turns = 2 * cos.shape[-1], torch.complex(cos, -sin if ys else sin)
     for x, out in zip(xs, outs, strict=True):
         pairs = _as_complex(x[..., :width], cos.dtype)
         if out.dtype == cos.dtype and width == x.shape[-1]:
@@ -15,21 +21,10 @@ def forward(xs: Sequence[Tensor], cos: Tensor, sin: Tensor, outs: Sequence[Tenso
         else:
             out[..., :width] = torch.view_as_real(pairs * turns).flatten(-2)
             out[..., width:] = x[..., width:]
-
-
-def backward(
-    grads: Sequence[Tensor],
-    outs: Sequence[Tensor],
-    cos: Tensor,
-    sin: Tensor,
-    grad_xs: Sequence[Tensor],
-    grad_angles: Tensor | None,
-) -> None:
-    forward(grads, cos, -sin, grad_xs)
     if grad_angles is not None:
         grad_angles.zero_()
-        for pair in zip(grads, outs, strict=True):
-            g, y = (_as_complex(each[..., : 2 * cos.shape[-1]], cos.dtype) for each in pair)
+        for pair in zip(xs, ys, strict=True):
+            g, y = (_as_complex(tensor[..., :width], cos.dtype) for tensor in pair)
             grad_angles += (g * y.conj()).sum_to_size(grad_angles.shape).imag
 
 

@@ -1,12 +1,14 @@
 """Rotation as a Triton kernel: one program per event, over all its heads."""
 
-from collections.abc import Sequence
 from contextlib import nullcontext
+from itertools import zip_longest
 
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
+
+from bench.nn.rotation.complex_backend import Tensors
 
 
 @triton.jit  # type: ignore[untyped-decorator]
@@ -27,13 +29,13 @@ def kernel(  # type: ignore[no-untyped-def]  # Triton reads annotations as its o
 
     if PER_HEAD:
         per_token = heads * planes
-        own = head * planes + plane
+        angle = head * planes + plane
         turning = (head < heads) & (plane < planes)
     else:
         per_token = planes
-        own = plane
+        angle = plane
         turning = plane < planes
-    table = row * angle_row_stride + step * per_token + own
+    table = row * angle_row_stride + step * per_token + angle
     # Planes beyond the angles turn by zero, which passes them through.
     c = tl.load(cos + table, mask=turning, other=1.0)
     s = tl.load(sin + table, mask=turning, other=0.0)
@@ -51,27 +53,18 @@ def kernel(  # type: ignore[no-untyped-def]  # Triton reads annotations as its o
         cross = odd * y_even - even * y_odd
         if not PER_HEAD:
             cross = tl.sum(cross, axis=0, keep_dims=True)
-        total = grad_angles + token * per_token + own  # queries and keys add to it in turn
+        total = grad_angles + token * per_token + angle  # queries and keys add to it in turn
         tl.store(total, tl.load(total, mask=turning, other=0.0) + cross, mask=turning)
 
 
-def forward(xs: Sequence[Tensor], cos: Tensor, sin: Tensor, outs: Sequence[Tensor]) -> None:
-    for x, out in zip(xs, outs, strict=True):
-        _launch(x, cos, sin, out, None, None)
-
-
-def backward(
-    grads: Sequence[Tensor],
-    outs: Sequence[Tensor],
-    cos: Tensor,
-    sin: Tensor,
-    grad_xs: Sequence[Tensor],
-    grad_angles: Tensor | None,
+def turn(
+    xs: Tensors, cos: Tensor, sin: Tensor, outs: Tensors, ys: Tensors, grad_angles: Tensor | None
 ) -> None:
+    """As `complex_backend.turn`."""
     if grad_angles is not None:
         grad_angles.zero_()
-    for grad, out, grad_x in zip(grads, outs, grad_xs, strict=True):
-        _launch(grad, cos, sin, grad_x, out, grad_angles)
+    for x, out, y in zip_longest(xs, outs, ys):
+        _launch(x, cos, sin, out, y, grad_angles)
 
 
 def _launch(

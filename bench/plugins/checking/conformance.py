@@ -1,23 +1,37 @@
-"""`check`: is an encoding sound, and what does it do?"""
+"""`check`: is an encoding or a backbone sound, and what does an encoding measurably do?"""
 
 import inspect
+import logging
 import traceback
-from dataclasses import dataclass, field
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from bench.errors import NotApplicable, describe
-from bench.nn.encoding import HOOKS, Encoding
+from bench.nn.attention import Attention
+from bench.nn.backbone import Architecture, Backbone
+from bench.nn.encoding import HOOKS, Encoding, count_parameters
 from bench.nn.native import build_kernels
 from bench.nn.tokens import Dims
 from bench.nn.torch_state import torch_state
-from bench.plugins.checking.facts import measure_facts
 from bench.plugins.checking.properties import PREREQUISITES, QUICK, THOROUGH, Broken
-from bench.plugins.checking.toy_model import DIMS
+from bench.plugins.checking.toy_model import (
+    DIMS,
+    MakeEncoding,
+    Sample,
+    ToyModel,
+    differ,
+    in_pages,
+    sees_own_page,
+)
 from bench.plugins.deadline import SLOW, deadline
 from bench.plugins.encodings import ENCODINGS
 
@@ -95,13 +109,113 @@ def _unused_class_warnings(cls: type[Encoding]) -> list[str]:
 
 def files_of(cls: type[Encoding]) -> set[str]:
     """Where its hooks are written."""
-    own = [each for each in cls.__mro__ if each not in Encoding.__mro__]
-    methods = (value for each in own for value in vars(each).values())
+    classes = [base for base in cls.__mro__ if base not in Encoding.__mro__]
+    methods = (value for base in classes for value in vars(base).values())
     return {method.__code__.co_filename for method in methods if inspect.isfunction(method)}
 
 
 def _place(error: BaseException, files: set[str]) -> str:
-    frames = [
-        frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename in files
-    ]
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename in files]
     return f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
+
+
+def measure_facts(make: MakeEncoding, dims: Dims) -> dict[str, bool | int]:
+    toy, sample = ToyModel(make, dims), Sample.random(dims, min(12, dims.max_length))
+    usual = toy.both_tasks(sample)
+    other_times = Sample.random(dims, sample.x.shape[1], seed=1).times
+    room = min(7, dims.max_length - sample.x.shape[1])
+
+    def unchanged(changed: Sample) -> bool:
+        return not differ(usual, toy.both_tasks(changed), 1e-4)
+
+    return {
+        "uses order": _uses_order(toy, sample),
+        "uses time": not unchanged(replace(sample, times=other_times)),
+        "uses features": not unchanged(replace(sample, features=-sample.features)),
+        "invariant to shifting order": unchanged(replace(sample, start=room)),
+        "invariant to shifting time": unchanged(replace(sample, times=sample.times + 10_000_019)),
+        "keeps fused attention": _keeps_fused_attention(toy, sample),
+        "compiles without a graph break": _compiles(toy, sample),
+        "parameters": count_parameters(toy.encoding),
+    }
+
+
+def _uses_order(toy: ToyModel, sample: Sample) -> bool:
+    """Whether one layer's last output notices that earlier events, at one time, changed places."""
+    tied = sample.times[:, :1].expand_as(sample.times)
+    sample = replace(sample, times=tied, fraction=0 * sample.fraction)
+    length = sample.x.shape[1]
+    order = [*reversed(range(length - 1)), length - 1]
+    reordered = sample.with_events(lambda name: getattr(sample, name)[:, order])
+
+    def last_output(events: Sample) -> Tensor:
+        query, key = toy.tokens(events, ahead=False)
+        x = toy.encoding.embed(events.x.clone(), query, key)
+        attention = Attention(toy.encoding, query, key, strict=False)
+        out: Tensor = toy.backbone.blocks[0](x, attention)
+        return out[:, -1]
+
+    return differ(last_output(sample), last_output(reordered))
+
+
+def _keeps_fused_attention(toy: ToyModel, sample: Sample) -> bool:
+    """Whether training runs with no mask, and with only the flash back end allowed."""
+    if not Attention(toy.encoding, *toy.tokens(sample, True), strict=False).fused:
+        return False
+    with torch.enable_grad(), sdpa_kernel(SDPBackend.FLASH_ATTENTION):
+        return _succeeds(lambda: torch.autograd.backward(toy.both_tasks(sample).sum()))
+
+
+def _compiles(toy: ToyModel, sample: Sample) -> bool:
+    torch.compiler.reset()
+    compiled = torch.compile(toy.forward, fullgraph=True, backend="eager")
+    logging.disable(logging.WARNING)
+    try:
+        return _succeeds(lambda: compiled(sample.x, *toy.tokens(sample, ahead=True)))
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+def _succeeds(action: Callable[[], object]) -> bool:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            action()
+    except Exception:
+        return False
+    return True
+
+
+_LENGTH, _KEPT = 8, 4
+
+
+def backbone_fault(cls: type[Backbone], shape: Architecture) -> str:
+    """The fault with its mend, or nothing."""
+    length = min(_LENGTH, shape.max_length)
+    kept = min(_KEPT, length)
+    dims = replace(DIMS, model=shape.width, heads=shape.heads, head=0, layers=shape.layers)
+    sample, other = (Sample.random(dims, length, seed) for seed in (0, 1))
+    tokens, visible = in_pages(sample, dims)
+    backbone = cls(shape)
+    for parameter in backbone.parameters():
+        parameter.detach().add_(torch.randn_like(parameter), alpha=0.2)
+
+    def states(x: Tensor, actions: Tensor) -> Tensor:
+        torch.manual_seed(0)  # the same dropout
+        strict = shape.has_actions
+        seen = visible if strict else None
+        attention = Attention(Encoding(dims), tokens, tokens, strict, visible=seen)
+        out: Tensor = backbone(x.clone(), attention, actions.clone() if shape.has_actions else None)
+        return out
+
+    actions = sample.x.flip(-1)
+    usual = states(sample.x, actions)
+    if usual.shape != sample.x.shape:
+        return f"`forward` returns {list(usual.shape)}. Return the shape of x, [B, S, width]."
+    if not usual.isfinite().all():
+        return "`forward` returns NaN or infinity."
+    later_changed = torch.cat([sample.x[:, :kept], other.x[:, kept:]], dim=1)
+    if differ(usual[:, :kept], states(later_changed, actions)[:, :kept]):
+        return "a state depends on later events. Let events meet only through `attention`."
+    if shape.has_actions and sees_own_page(partial(states, sample.x), actions, visible):
+        return "a state depends on labels of its own timestamp. Put `actions` into the values only."
+    return ""

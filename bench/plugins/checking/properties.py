@@ -57,24 +57,19 @@ def shapes(make: MakeEncoding, dims: Dims) -> None:
         outputs = toy.hook_outputs(sample)
         for hook, sizes in allowed.items():
             out = outputs.get(hook)
-            is_required = hook in ("embed", "logits", "layer_logits") and toy.encoding.overrides(
-                hook
-            )
-            if out is None and not is_required:
+            is_required = hook in ("embed", "logits", "layer_logits")
+            if out is None and not (is_required and toy.encoding.overrides(hook)):
                 continue
-            found = list(out.shape) if isinstance(out, Tensor) else []
-            if len(found) != len(sizes) or any(
-                n not in s for n, s in zip(found, sizes, strict=True)
-            ):
+            found = tuple(out.shape) if isinstance(out, Tensor) else ()
+            if found not in product(*sizes):
                 wanted = ", ".join(" or ".join(map(str, dict.fromkeys(s))) for s in sizes)
                 raise Broken(
-                    f"for {count} rows of length {length}, `{hook}` returns {found or out!r}. "
-                    f"Return a tensor of shape [{wanted}]."
+                    f"for {count} rows of length {length}, `{hook}` returns "
+                    f"{list(found) or out!r}. Return a tensor of shape [{wanted}]."
                 )
     sample = _usual(dims)
-    if torch.equal(
-        *(toy.hook_outputs(replace(sample, x=x))["embed"] for x in (sample.x, -sample.x))
-    ):
+    embedded = (toy.hook_outputs(replace(sample, x=x))["embed"] for x in (sample.x, -sample.x))
+    if torch.equal(*embedded):
         raise Broken("`embed` ignores x, so the model would see no items. Return x plus your term.")
 
 
@@ -166,9 +161,8 @@ def _require_hidden_ties(toy: ToyModel) -> None:
 
     def states(actions: Tensor) -> Tensor:
         attention = Attention(toy.encoding, tokens, tokens, strict=True, visible=visible)
-        out: Tensor = backbone(
-            toy.encoding.embed(sample.x.clone(), tokens, tokens), attention, actions
-        )
+        x = toy.encoding.embed(sample.x.clone(), tokens, tokens)
+        out: Tensor = backbone(x, attention, actions)
         return out
 
     if sees_own_page(states, sample.x.flip(-1), visible):
@@ -294,15 +288,11 @@ def search_space(make: MakeEncoding, dims: Dims) -> None:
     for name, values in cls.search_space.items():
         if name not in default_options(cls):
             raise Broken(f"`search_space` names {name!r}. Make it a keyword argument of __init__.")
-        usable = (
-            bool(values.values)
-            if isinstance(values, Choice)
-            else (
-                isinstance(values, Range)
-                and values.low <= values.high
-                and (values.low > 0 or not values.log)
-            )
-        )
+        is_range = isinstance(values, Range) and values.low <= values.high
+        if isinstance(values, Choice):
+            usable = bool(values.values)
+        else:
+            usable = is_range and (values.low > 0 or not values.log)
         if not usable:
             raise Broken(
                 f"`search_space[{name!r}]` is {values!r}. Use bench.Choice(a, b, ...) or "

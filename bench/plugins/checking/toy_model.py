@@ -17,17 +17,8 @@ from bench.nn.training_events import TrainingEvents
 
 TODAY = 2900 * 7 * DAY
 """In 2025, and a whole number of weeks after 1970, so that calendar phases are the same."""
-DIMS = Dims(
-    32,
-    2,
-    layers=2,
-    max_length=50,
-    categories=5,
-    time_origin=TODAY,
-    time_span=400 * DAY,
-    items=51,
-    features=3,
-)
+DIMS = Dims(32, 2, layers=2, categories=5, items=51, features=3)
+DIMS = replace(DIMS, time_origin=TODAY, time_span=400 * DAY)
 
 _PAGE = 3
 _CONTENT = ("x", "category", "item", "features", "fraction")
@@ -76,14 +67,8 @@ class Sample:
         return self.with_events(joined)
 
     def tokens(self, times: Tensor, dims: Dims) -> Tokens:
-        return Tokens.from_times(
-            times,
-            dims,
-            start=self.start,
-            category=self.category,
-            item=self.item,
-            features=self.features,
-        )
+        content = {name: getattr(self, name) for name in ("category", "item", "features")}
+        return Tokens.from_times(times, dims, start=self.start, **content)
 
     def cut(self, rows: slice, length: int) -> "Sample":
         shorter = self.with_events(lambda name: getattr(self, name)[rows, :length])
@@ -170,12 +155,12 @@ class ToyModel:
 
 def _rhythmic_events(dims: Dims, period: int) -> TrainingEvents:
     rng = np.random.default_rng(0)
-    users, each = 60, 60
-    elapsed = np.sort(rng.integers(40 * DAY, size=(users, each)), axis=1)
+    users, length = 60, 60
+    elapsed = np.sort(rng.integers(40 * DAY, size=(users, length)), axis=1)
     labels = np.cos(2 * np.pi * (elapsed / period + rng.uniform(size=(users, 1)))) > 0
     return TrainingEvents(
-        user=np.arange(users).repeat(each),
-        item=rng.integers(1, dims.items or 50, users * each),
+        user=np.arange(users).repeat(length),
+        item=rng.integers(1, dims.items or 50, users * length),
         time=dims.time_origin + elapsed.ravel(),
         labels=labels.reshape(-1, 1).astype(np.uint8),
     )

@@ -6,40 +6,26 @@ from typing import Any
 
 import pandas as pd
 
-from bench.records.settings import RETIRED
-from bench.records.setup import SetUp
-from bench.results.ablation import Ablation
-from bench.results.leaderboard import Cell, Leaderboard, headrooms
-from bench.results.naming import TableName
+from bench.records.setup import RETIRED, SetUp
+from bench.results.leaderboard import Cell, Leaderboard, TableName, headrooms
 from bench.results.statistics import Estimate
-from bench.results.tuning import Tuning
+from bench.results.studies import Ablation, Tuning
 
 Line = dict[str, Any]
 
 _PLACE = ("dataset", "task", "setup")
 _SETUP = ("profile", "backbone", "tied_labels", "protocol")
 RUNS_COLUMNS = ("run_id", *_PLACE, "encoding", "seed", "metric", "value", *_SETUP)
-_STATISTICS = (
-    *_PLACE,
-    *("encoding", "metric", "seeds", "mean", "ci_low", "ci_high"),
-    *("delta", "delta_low", "delta_high", "p_value", "verdict"),
-    *("trials", "undertrained", "synthetic"),
-)
+_VALUE = ("encoding", "metric", "seeds", "mean", "ci_low", "ci_high")
+_DIFFERENCE = ("delta", "delta_low", "delta_high", "p_value", "verdict")
+_STATISTICS = (*_PLACE, *_VALUE, *_DIFFERENCE, "trials", "undertrained", "synthetic")
 LEADERBOARD_COLUMNS = (*_STATISTICS, *_SETUP)
 SLICES_COLUMNS = (*_STATISTICS, "slice", "targets", *_SETUP)
 ABLATIONS_COLUMNS = ("study", "arm", *LEADERBOARD_COLUMNS)
-TUNING_COLUMNS = (
-    *_PLACE,
-    *("encoding", "metric", "trials", "failed", "defaults", "best", "parameters"),
-    *_SETUP,
-)
-
-HEADROOM_COLUMNS = (
-    *_PLACE,
-    *("rival", "metric", "without_clock", "with_clock"),
-    *("delta", "delta_low", "delta_high", "p_value", "verdict"),
-    *_SETUP,
-)
+_SEARCH = ("encoding", "metric", "trials", "failed", "defaults", "best", "parameters")
+TUNING_COLUMNS = (*_PLACE, *_SEARCH, *_SETUP)
+_HEADROOM = ("rival", "metric", "without_clock", "with_clock")
+HEADROOM_COLUMNS = (*_PLACE, *_HEADROOM, *_DIFFERENCE, *_SETUP)
 
 _UNDEFINED = Estimate(math.nan)
 
@@ -55,6 +41,11 @@ def place_of(name: TableName, setup: SetUp) -> Line:
         "tied_labels": dict(setup.retired).get("tied_labels", RETIRED["tied_labels"]),
         "protocol": setup.protocol,
     }
+
+
+def with_interval(name: str, estimate: Estimate) -> Line:
+    low, high = estimate.interval
+    return {name: estimate.mean, f"{name}_low": low, f"{name}_high": high}
 
 
 def run_lines(boards: Iterable[Leaderboard]) -> Iterator[Line]:
@@ -87,9 +78,7 @@ def headroom_lines(boards: Iterable[Leaderboard]) -> Iterator[Line]:
                 "metric": headroom.metric,
                 "without_clock": headroom.reference_mean,
                 "with_clock": headroom.row.mean(headroom.metric),
-                "delta": headroom.delta.mean,
-                "delta_low": headroom.delta.interval[0],
-                "delta_high": headroom.delta.interval[1],
+                **with_interval("delta", headroom.delta),
                 "p_value": headroom.p_value,
                 "verdict": headroom.verdict,
             }
@@ -122,9 +111,7 @@ def _column_lines(board: Leaderboard, metric: str) -> Iterator[Line]:
         if not row.finished:
             continue
         cell = board.column(metric).get(row.method, Cell(0, _UNDEFINED))
-        delta = cell.delta or _UNDEFINED
         low, high = cell.value.interval
-        delta_low, delta_high = delta.interval
         yield place | {
             "encoding": row.method,
             "metric": metric,
@@ -132,9 +119,7 @@ def _column_lines(board: Leaderboard, metric: str) -> Iterator[Line]:
             "mean": cell.value.mean,
             "ci_low": low,
             "ci_high": high,
-            "delta": delta.mean,
-            "delta_low": delta_low,
-            "delta_high": delta_high,
+            **with_interval("delta", cell.delta or _UNDEFINED),
             "p_value": cell.p_value,
             "verdict": cell.verdict,
             "trials": 0 if row.is_rival else board.setup.trials,

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
+from bench.errors import InputError
 from bench.grouping import grouped
-from bench.records.spec import PROTOCOL_VERSION
-from bench.results.comparison import Comparison
+from bench.records.setup import PROTOCOL_VERSION
+from bench.results.comparison import Comparison, Row
 from bench.results.leaderboard import (
     Caveat,
     Cell,
@@ -14,10 +15,10 @@ from bench.results.leaderboard import (
     controls,
     headrooms,
     standings,
+    version_name,
     winners,
 )
-from bench.results.render.table import Table, interval, number
-from bench.results.rows import Row
+from bench.results.render.table import Table, difference_text, interval, number
 
 THROUGHPUT = "targets/s"
 FIRST_LOOK = "One seed is a first look: it gives no interval and no verdict. Use --seeds 5."
@@ -40,10 +41,10 @@ def _line(board: Leaderboard, row: Row, caveat: Caveat | None) -> list[tuple[str
 
     cell = board.cells.get(row.method)
     delta = cell.delta if cell else None
-    has_intervals = any(len(each.finished) > 1 for each in board.rows)
+    has_intervals = any(len(entry.finished) > 1 for entry in board.rows)
     line = [
         ("encoding", row.method),
-        (board.primary.heading, number(cell.value.mean) if cell else _absence(row)),
+        (board.primary.heading, mean_text(cell) or "undefined" * bool(row.finished)),
         ("95% interval", interval(cell.value if cell and has_intervals else None, ".4f")),
         (f"Δ {board.baseline}", number(delta.mean if delta else None, "+.4f")),
         ("Δ interval", interval(delta, "+.4f")),
@@ -52,7 +53,7 @@ def _line(board: Leaderboard, row: Row, caveat: Caveat | None) -> list[tuple[str
     ]
     for metric in board.shown_metrics[1:]:
         other = board.column(metric.name).get(row.method)
-        line.append((metric.heading, number(other.value.mean if other else None)))
+        line.append((metric.heading, mean_text(other)))
         if metric in board.setup.more_metrics:
             shown = other.value if other and has_intervals else None
             line.append((f"{metric.title} interval", interval(shown, ".4f")))
@@ -67,8 +68,8 @@ def _line(board: Leaderboard, row: Row, caveat: Caveat | None) -> list[tuple[str
     ]
 
 
-def _absence(row: Row) -> str:
-    return "undefined" if row.finished else ""
+def mean_text(cell: Cell | None) -> str:
+    return number(cell.value.mean) if cell else ""
 
 
 def p_value_text(p_value: float) -> str:
@@ -77,10 +78,12 @@ def p_value_text(p_value: float) -> str:
 
 def row_note(row: Row, caveat: Caveat | None = None) -> str:
     failures = sum(record.status == "failed" for record in row.records)
+    behind, level = (caveat.behind, caveat.level_with) if caveat else (None, None)
     notes = {
         "rival": row.is_rival,
         "control": any(record.is_control for record in row.records),
-        caveat_words(caveat): caveat,
+        f"behind {behind and behind.reference.method}": behind,
+        f"not clear of {level and level.reference.method}": level,
         "undertrained": row.undertrained,
         f"{failures} failed": failures,
         "not applicable": any(record.status == "not applicable" for record in row.records),
@@ -132,7 +135,7 @@ def slices_table(board: Leaderboard) -> Table:
 
     def show(cell: Cell | None) -> str:
         if not cell or not cell.delta:
-            return number(cell.value.mean if cell else None)
+            return mean_text(cell)
         return f"{cell.delta.mean:+.4f}" + (f" {cell.verdict}" if cell.verdict != "unclear" else "")
 
     rows = [["targets", *(f"{count:,}" for count in board.slices.values())]]
@@ -164,16 +167,6 @@ def summary_tables(boards: list[Leaderboard]) -> Iterator[Table]:
         yield Table(title, ["encoding", "mean rank", "wins", "losses"], rows, [note])
 
 
-def caveat_words(caveat: Caveat | None) -> str:
-    """For a cell."""
-    words = []
-    if caveat and caveat.behind:
-        words.append(f"behind {caveat.behind.reference.method}")
-    if caveat and caveat.level_with:
-        words.append(f"not clear of {caveat.level_with.reference.method}")
-    return ", ".join(words)
-
-
 def caveat_sentences(board: Leaderboard) -> list[str]:
     found = caveats(board).values()
     behind = [caveat.behind for caveat in found if caveat.behind]
@@ -193,15 +186,57 @@ def caveat_sentences(board: Leaderboard) -> list[str]:
 
 def headroom_sentences(board: Leaderboard) -> list[str]:
     return [
-        f"Time headroom: the clock changes the {board.primary.title} of {each.reference.method} "
-        f"by {_size(each)}, or {each.change.mean:+.2%}."
-        for each in headrooms(board)
+        f"Time headroom: the clock changes the {board.primary.title} of {gain.reference.method} "
+        f"by {_size(gain)}, or {gain.change.mean:+.2%}."
+        for gain in headrooms(board)
     ]
 
 
 def _listed(comparisons: list[Comparison]) -> str:
-    return ", ".join(f"{each.row.method} (Δ {_size(each)})" for each in comparisons)
+    return ", ".join(f"{lead.row.method} (Δ {_size(lead)})" for lead in comparisons)
 
 
 def _size(comparison: Comparison) -> str:
     return f"{comparison.delta.mean:+.4f} {interval(comparison.delta, '+.4f')}".strip()
+
+
+def version_tables(boards: list[Leaderboard], first: str, second: str) -> Iterator[Table]:
+    """A table for each task and set-up that either has."""
+    sides = [_boards_named(boards, name) for name in (first, second)]
+    if sides[0] == sides[1]:
+        raise InputError(f"{first} and {second} are the same version. Name two different ones.")
+    by_setup = [{board.setup.without_data(): board for board in side} for side in sides]
+    for setup in by_setup[0] | by_setup[1]:
+        yield _side_by_side({first: by_setup[0].get(setup), second: by_setup[1].get(setup)})
+
+
+def _boards_named(boards: list[Leaderboard], name: str) -> list[Leaderboard]:
+    found = [board for board in boards if board.name.dataset == name]
+    found = found or [board for board in boards if version_name(board.setup.data) == name]
+    if not found:
+        known = sorted({board.name.dataset for board in boards})
+        raise InputError(f"Unknown data set or version {name!r}. Choose from: {', '.join(known)}.")
+    return found
+
+
+def _side_by_side(sides: dict[str, Leaderboard | None]) -> Table:
+    present = {name: board for name, board in sides.items() if board}
+    either = list(present.values())[-1]
+    methods = dict.fromkeys(name for board in reversed(present.values()) for name in board.cells)
+    columns = ["encoding"]
+    for name in sides:
+        columns += [f"{either.primary.heading}, {name}", f"Δ {either.baseline}, {name}"]
+    rows = []
+    for method in methods:
+        row = [method]
+        for board in sides.values():
+            cell = board.cells.get(method) if board else None
+            row.append(mean_text(cell))
+            row.append(difference_text(cell.delta, cell.verdict) if cell else "")
+        rows.append(row)
+    notes = ["Each has its own test targets, so compare the differences rather than the values."]
+    notes += [f"{name} has no runs of this task and set-up." for name in sides.keys() - present]
+    if either.name.synthetic:
+        notes.append("The data is synthetic.")
+    title = f"{' and '.join(sides)} · {either.name.task} · {either.name.setup}"
+    return Table(title, columns, rows, notes)

@@ -12,15 +12,15 @@ from typing import Any
 
 import matplotlib
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
 from bench.records.records import RunRecord
-from bench.results.ablation import Ablation
 from bench.results.leaderboard import Cell, Leaderboard
-from bench.results.tuning import Tuning
+from bench.results.studies import Ablation, Tuning
 from bench.storage import atomic, digest, file_stem
 
 DRAWING_VERSION = 2
@@ -126,10 +126,8 @@ def ablation_plot(ablation: Ablation) -> Figure:
     for name in ablation.encodings:
         for arm in ablation.arms:
             if change := ablation.against_first_arm.get((name, arm)):
-                seeds = len(change.row.finished)
-                cells[f"{name}: {arm}"] = Cell(
-                    seeds, change.delta, change.delta, verdict=change.verdict
-                )
+                seeds, delta = len(change.row.finished), change.delta
+                cells[f"{name}: {arm}"] = Cell(seeds, delta, delta, verdict=change.verdict)
     against = f"the same encoding's under “{ablation.first_arm}”"
     if not cells:
         cells = {name: first.cells[name] for name in ablation.encodings if name in first.cells}
@@ -178,12 +176,10 @@ def tuning_plot(tuning: Tuning) -> Figure:
     curves.set(title="Best so far", xlabel="trials", ylabel=f"validation {tuning.metric.heading}")
     curves.locator_params(axis="x", integer=True)
     figure.legend(loc="outside left center", fontsize=7)
-    parameters = list(dict.fromkeys(name for each in importances.values() for name in each))
+    parameters = list(dict.fromkeys(name for shares in importances.values() for name in shares))
     grid.set_title("Parameter importance")
     if parameters:
-        shares = np.array(
-            [[each.get(p, np.nan) for p in parameters] for each in importances.values()]
-        )
+        shares = pd.DataFrame(list(importances.values()), columns=parameters).to_numpy()
         figure.colorbar(grid.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto"))
         grid.set_xticks(range(len(parameters)), parameters, rotation=45, ha="right")
         grid.set_yticks(range(len(importances)), list(importances))

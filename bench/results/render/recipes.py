@@ -9,14 +9,12 @@ import tomli_w
 
 from bench.defaults import DEFAULT_BASELINE
 from bench.plugins.identity import syntax_of
-from bench.plugins.modules import Module, copies_of
-from bench.records.settings import SEARCHED
-from bench.records.setup import SetUp
-from bench.results.ablation import Ablation
+from bench.plugins.loading import Module, copies_of
+from bench.records.setup import SEARCHED, SetUp
+from bench.results.comparison import Asked, Row
 from bench.results.leaderboard import Leaderboard
-from bench.results.rows import Asked, Row
+from bench.results.studies import Ablation, Tuning
 from bench.results.tables import Tables
-from bench.results.tuning import Tuning
 from bench.storage import digest, file_stem
 
 
@@ -37,8 +35,8 @@ class Part:
         return {f"{folder}/{name}": text for name, text in texts.items()}, paths
 
     def admits(self, module: Module) -> bool:
-        own = self.modules.get(module.name)
-        return own is None or syntax_of(own.text).digest == syntax_of(module.text).digest
+        held = self.modules.get(module.name)
+        return held is None or syntax_of(held.text).digest == syntax_of(module.text).digest
 
 
 def parts_of(asked: list[Asked], methods: Collection[str]) -> list[Part]:
@@ -50,10 +48,8 @@ def parts_of(asked: list[Asked], methods: Collection[str]) -> list[Part]:
             if method in placed or method not in methods:
                 continue
             placed.add(method)
-            needed = [
-                each for each in request.plugins if each.name in listing.modules.get(method, ())
-            ]
-            part = next((each for each in parts if all(map(each.admits, needed))), None)
+            needed = [m for m in request.plugins if m.name in listing.modules.get(method, ())]
+            part = next((other for other in parts if all(map(other.admits, needed))), None)
             if not part:
                 part = Part(len(parts) + 1, {module.name: module for module in request.plugins})
                 parts.append(part)
@@ -124,17 +120,14 @@ def _tuning_recipes(tuning: Tuning) -> Iterator[Recipe]:
 def _ablation_recipes(ablation: Ablation) -> Iterator[Recipe]:
     first = ablation.first
     arms = {arm: _settings(board.setup, False) for arm, board in ablation.arms.items()}
-    shared = {
-        key: value
-        for key, value in arms[ablation.first_arm].items()
-        if all(arm.get(key) == value for arm in arms.values())
-    }
-    own = {name: {k: v for k, v in arm.items() if k not in shared} for name, arm in arms.items()}
+    pairs = arms[ablation.first_arm].items()
+    shared = {k: v for k, v in pairs if all(arm.get(k) == v for arm in arms.values())}
+    changes = {name: {k: arm[k] for k in arm if k not in shared} for name, arm in arms.items()}
     study = {key: value for key, value in asdict(ablation.study).items() if value}
     stem = f"study {ablation.study.name} {first.setup.stem}"
     for part, rows in _row_parts(first):
         options = _data(first.asked) | _rows(rows, first.baseline)
-        options |= {"set": shared, "study": study | {"arms": own}}
+        options |= {"set": shared, "study": study | {"arms": changes}}
         yield Recipe(ablation.title, ablation.id, "ablate", options, stem, part)
 
 
@@ -148,22 +141,14 @@ def _row_parts(board: Leaderboard) -> Iterator[tuple[Part, list[Row]]]:
 
 def _data(asked: list[Asked]) -> dict[str, Any]:
     """The fingerprint makes sure that no other events, or other columns, pass for these."""
-    listings = [each.listing for each in asked]
-    known = [each for each in listings if each.source.location]
+    listings = [entry.listing for entry in asked]
+    known = [entry for entry in listings if entry.source.location]
     listing = (known or listings)[-1]
     setup, source = listing.setup, listing.source
-    options: dict[str, Any] = {}
-    if source.location:
-        options["datasets"] = {setup.data.name: source.location}
-    if source.columns:
-        options["columns"] = source.columns
-    if source.query:
-        options["query"] = source.query
-    return options | {
-        "fingerprint": setup.data.fingerprint,
-        "tasks": [setup.task],
-        "profile": setup.profile,
-    }
+    datasets = source.location and {setup.data.name: source.location}
+    given = {"datasets": datasets, "columns": source.columns, "query": source.query}
+    fixed = {"fingerprint": setup.data.fingerprint, "tasks": [setup.task], "profile": setup.profile}
+    return {key: value for key, value in given.items() if value} | fixed
 
 
 def _rows(rows: list[Row], baseline: str) -> dict[str, Any]:
@@ -171,7 +156,7 @@ def _rows(rows: list[Row], baseline: str) -> dict[str, Any]:
     encodings = [row for row in rows if not row.is_rival]
     seeds = {row.method: _seeds(row) for row in encodings}
     first, *others = seeds.values()
-    is_one_count = isinstance(first, int) and all(each == first for each in others)
+    is_one_count = isinstance(first, int) and all(count == first for count in others)
     options: dict[str, Any] = {
         "encodings": list(seeds),
         "rivals": [row.method for row in rows if row.is_rival],

@@ -3,11 +3,17 @@
 from collections.abc import Iterator
 
 from bench.records.setup import MetricInfo
-from bench.results.ablation import Ablation
 from bench.results.leaderboard import Leaderboard
-from bench.results.render.leaderboards import FIRST_LOOK, row_note
-from bench.results.render.table import Table, difference_text, interval, number, verdict_mark
-from bench.results.tuning import SearchResult, Tuning
+from bench.results.render.leaderboards import FIRST_LOOK, mean_text, row_note
+from bench.results.render.table import (
+    Table,
+    assignments,
+    difference_text,
+    interval,
+    number,
+    verdict_mark,
+)
+from bench.results.studies import Ablation, SearchResult, Tuning
 
 
 def ablation_tables(ablation: Ablation) -> Iterator[Table]:
@@ -37,7 +43,7 @@ def _line(ablation: Ablation, encoding: str, arm: str) -> list[str]:
     return [
         encoding,
         arm,
-        number(cell.value.mean if cell else None),
+        mean_text(cell),
         interval(cell.value if cell else None, ".4f"),
         difference_text(cell.delta, cell.verdict) if cell else "",
         difference_text(change.delta, change.verdict) if change else "",
@@ -73,7 +79,7 @@ def _relative(board: Leaderboard, name: str, metric: str) -> str:
     column = board.column(metric)
     cell, reference = column.get(name), column.get(board.baseline)
     if not cell or not reference or not cell.delta:
-        return number(cell.value.mean if cell else None)
+        return mean_text(cell)
     base = reference.value.mean
     reach = number(cell.delta.reach / base, ".2%")
     parts = (f"{cell.delta.mean / base:+.2%}", reach and f"± {reach}", verdict_mark(cell.verdict))
@@ -86,9 +92,8 @@ def tuning_table(tuning: Tuning) -> Table:
         failed = sum(trial.status == "failed" for trial in search.trials)
         defaults = number(search.trials[0].validation)
         best = number(search.best.validation if search.best else None)
-        rows.append(
-            [name, str(len(search.trials)), str(failed or ""), defaults, best, _winner(search)]
-        )
+        counts = str(len(search.trials)), str(failed or "")
+        rows.append([name, *counts, defaults, best, _winner(search)])
     columns = ["encoding", "trials", "failed", "defaults", "best", "winner"]
     note = f"Validation {tuning.metric.heading}. No trial reads test data."
     return Table(tuning.title, columns, rows, [note]).without_empty_columns()
@@ -97,8 +102,4 @@ def tuning_table(tuning: Tuning) -> Table:
 def _winner(search: SearchResult) -> str:
     if not search.best:
         return f"none: {search.trials[0].reason}"
-    shown = (
-        f"{name}={value:.3g}" if isinstance(value, float) else f"{name}={value}"
-        for name, value in search.winning_parameters.items()
-    )
-    return " ".join(shown) or "the defaults"
+    return assignments(search.winning_parameters, ".3g", " ") or "the defaults"

@@ -1,21 +1,88 @@
-"""What MLflow should hold, as plain data."""
+"""What MLflow should hold, as plain data: its runs, and the views that sort them."""
 
+import json
 import math
 import re
 from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from urllib.parse import quote
 
+from bench.grouping import grouped
 from bench.records.records import Listing, RequestRecord, RunRecord
 from bench.records.setup import SetUp
 from bench.records.store import Store
+from bench.results.comparison import Row
 from bench.results.leaderboard import Caveat, Leaderboard, caveats
 from bench.results.render.leaderboards import leaderboard_table, row_note
 from bench.results.render.plots import leaderboard_picture
-from bench.results.rows import Row
 from bench.results.tables import Tables
-from bench.results.tracking.views import View, experiment_of, link_to_runs, views_of
 from bench.storage import digest
+
+MAIN_VIEW = "leaderboard"
+VIEW_PREFIX = "mlflow.sharedViewState."
+VIEW_TAG = VIEW_PREFIX + MAIN_VIEW
+EXPERIMENT_ID = "{experiment}"
+"""In a link, where the store is to put the experiment's id."""
+
+
+@dataclass(frozen=True)
+class View:
+    experiment: str
+    key: str
+    title: str
+    state: str
+
+    def path(self, experiment_id: str) -> str:
+        return _runs_page(experiment_id, f"viewStateShareKey={self.key}")
+
+
+def experiment_of(setup: SetUp) -> str:
+    """All versions and set-ups of a data set share one."""
+    return f"{setup.data.name}{' (synthetic)' * setup.data.synthetic} · {setup.task}"
+
+
+def views_of(tables: Tables) -> list[View]:
+    """One per table. An experiment's largest table has its main view."""
+    views = []
+    by_experiment = grouped(tables.leaderboards, lambda board: experiment_of(board.setup))
+    for experiment, boards in by_experiment.items():
+        main = max(boards, key=_prominence)
+        for board in sorted(boards, key=lambda board: board is not main):
+            key = MAIN_VIEW if board is main else f"{MAIN_VIEW}-{board.setup.id}"
+            views.append(View(experiment, key, board.name.title, _board_state(board)))
+    return views
+
+
+def link_to_runs(text: str, tag: str, value: str) -> str:
+    """Markdown. `value` is a hash, so it needs no quoting within the filter."""
+    search = quote(f"tags.{tag} = '{value}'")
+    return f"[{text}]({_runs_page(EXPERIMENT_ID, f'searchFilter={search}')[1:]})"
+
+
+def _runs_page(experiment_id: str, query: str) -> str:
+    return f"/#/experiments/{experiment_id}/runs?{query}&workflowType=machine_learning"
+
+
+def _prominence(board: Leaderboard) -> tuple[int, bool, bool, int]:
+    is_real = board.setup.settings.placebo == "none"
+    return board.setup.protocol, not board.name.is_outdated, is_real, len(board.rows)
+
+
+def _board_state(board: Leaderboard) -> str:
+    primary = board.primary
+    order = primary.name, primary.lower_is_better
+    return view_state("summary", board.setup.id, *order, [f"delta_{primary.name}"], ["verdict"])
+
+
+def view_state(
+    kind: str, table: str, order: str, ascending: bool, metrics: list[str], tags: list[str]
+) -> str:
+    """Few columns, since more would push the metric and the verdict off a laptop's screen."""
+    columns = [f"metrics.`{name}`" for name in (order, *metrics)] + [f"tags.`{t}`" for t in tags]
+    search = f"tags.kind = '{kind}' and tags.table_id = '{table}'"
+    sorting = {"orderByKey": f"metrics.`{order}`", "orderByAsc": ascending}
+    return json.dumps({"searchFilter": search, **sorting, "selectedColumns": columns})
 
 
 @dataclass(frozen=True)
@@ -59,9 +126,8 @@ def table_entries(tables: Tables, boards: Iterable[Leaderboard], out: Path) -> I
         found = caveats(board)
         for row in board.rows:
             if row.finished:
-                yield _summary(
-                    board, row, suffix, found.get(row.method), _links(board, row, tables)
-                )
+                links = _links(board, row, tables)
+                yield _summary(board, row, suffix, found.get(row.method), links)
         table = leaderboard_table(board, tables.audit_of(board.setup))
         yield Entry(
             experiment_of(board.setup),
@@ -109,7 +175,7 @@ def _summary_key(board: Leaderboard, row: Row) -> str:
 def _suffix(board: Leaderboard, boards: list[Leaderboard]) -> str:
     """Set-ups share an experiment, where a placebo's row must not pass for the real one."""
     place = board.setup.data.name, board.setup.task
-    plainest = next(each for each in boards if (each.setup.data.name, each.setup.task) == place)
+    plainest = next(other for other in boards if (other.setup.data.name, other.setup.task) == place)
     if board is plainest:
         return ""
     return f" ({_label(board).removeprefix(_label(plainest) + '+')})"
@@ -168,6 +234,7 @@ def _parameters(record: RunRecord) -> dict[str, object]:
 
 def _run(record: RunRecord, setup: SetUp, setup_name: str) -> Entry:
     spec = record.spec
+    best = {"best_validation": record.validation, "best_epoch": record.best_epoch}
     return Entry(
         experiment_of(setup),
         key=record.id,
@@ -184,11 +251,7 @@ def _run(record: RunRecord, setup: SetUp, setup_name: str) -> Entry:
             **record.environment,
         },
         params=_parameters(record) | {"seed": spec.seed},
-        metrics={
-            **record.metrics,
-            "best_validation": record.validation,
-            "best_epoch": record.best_epoch,
-        },
+        metrics=record.metrics | best,
         curves=record.curves,
         failed=record.status == "failed",
         ended=record.created,
@@ -220,9 +283,7 @@ def update_of(
         shown = table_entries(tables, tables.leaderboards, out)
         return Update([], [*shown, *more, *run_entries(tables)], keys, views)
     requests = [record for record in tables.store.added if isinstance(record, RequestRecord)]
-    boards = dict.fromkeys(
-        board for request in requests for board in tables.leaderboards_of(request)
-    )
+    boards = dict.fromkeys(board for asked in requests for board in tables.leaderboards_of(asked))
     listings = (listing for request in requests for listing in request.listings)
     asked_for = {run_id for listing in listings for run_id in run_ids_of(listing, tables.store)}
     added = {record.id for record in tables.store.added}

@@ -39,9 +39,8 @@ def require_free(port: int) -> None:
     try:
         socket.create_server((HOST, port)).close()
     except OSError as error:
-        raise InputError(
-            f"Port {port} cannot be used ({error}). Choose another with --port."
-        ) from error
+        message = f"Port {port} cannot be used ({error}). Choose another with --port."
+        raise InputError(message) from error
 
 
 @contextmanager

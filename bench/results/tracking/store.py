@@ -6,16 +6,17 @@ import sqlite3
 import tempfile
 import time
 from collections.abc import Callable, Container, Iterator, Sequence
-from contextlib import closing
-from functools import cache
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import closing, suppress
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import filelock
 
+from bench.errors import describe
 from bench.grouping import grouped
-from bench.results.tracking.entries import Entry, safe_key
-from bench.results.tracking.views import EXPERIMENT_ID, VIEW_PREFIX, View
+from bench.results.tracking.entries import EXPERIMENT_ID, VIEW_PREFIX, Entry, Update, View, safe_key
 from bench.storage import atomic, sqlite_uri
 from bench.terminal import say
 
@@ -32,6 +33,8 @@ _KEY, _VERSION, _FOLDER = "clockwise.key", "clockwise.version", "clockwise.folde
 _OF_TABLES = ("summary-", "tables-", "kernel-")
 _NOTE = "mlflow.note.content"
 _LOOKED_UP_SINGLY = 100
+
+Stop = Callable[[], bool]
 
 
 @cache
@@ -55,10 +58,6 @@ def _stored_name(experiment: str) -> str:
     return os.environ.get("BENCH_EXPERIMENT_PREFIX", "") + experiment
 
 
-def _tag_key(name: str) -> str:
-    return name if name.startswith("mlflow.") else safe_key(name)
-
-
 class _Held(NamedTuple):
     run_id: str
     version: str
@@ -78,7 +77,7 @@ class Tracking:
         """Per experiment's name and key, what is known to be in the store."""
         self._read_whole: set[str] = set()
 
-    def write_all(self, entries: Sequence[Entry], should_stop: Callable[[], bool] = bool) -> int:
+    def write_all(self, entries: Sequence[Entry], should_stop: Stop = bool) -> int:
         """Returns how many it did not get to."""
         among_many = sum(entry.is_result for entry in entries) > _LOOKED_UP_SINGLY
         for done, entry in enumerate(entries):
@@ -87,9 +86,7 @@ class Tracking:
             self._bring_up_to_date(entry, among_many)
         return 0
 
-    def import_backlog(
-        self, entries: Sequence[Entry], should_stop: Callable[[], bool] = bool
-    ) -> int:
+    def import_backlog(self, entries: Sequence[Entry], should_stop: Stop = bool) -> int:
         """As `write_all`. Two commands at once would import each entry twice, so one leaves it."""
         try:
             with filelock.FileLock(self.out / ".import.lock", timeout=0):
@@ -120,19 +117,18 @@ class Tracking:
 
     def save_views(self, views: Sequence[View]) -> None:
         """Of the experiments that were written to."""
-        for name, own in grouped(views, lambda view: view.experiment).items():
+        for name, saved in grouped(views, lambda view: view.experiment).items():
             if name in self._experiments:
                 held = self.client.get_experiment(self._experiments[name])
-                for view in (v for v in own if held.tags.get(VIEW_PREFIX + v.key) != v.state):
-                    self.client.set_experiment_tag(
-                        held.experiment_id, VIEW_PREFIX + view.key, view.state
-                    )
+                for view in (v for v in saved if held.tags.get(VIEW_PREFIX + v.key) != v.state):
+                    tag = VIEW_PREFIX + view.key
+                    self.client.set_experiment_tag(held.experiment_id, tag, view.state)
 
     def links(self, views: Sequence[View]) -> Iterator[tuple[str, str]]:
         """Each view that the store has, with its address after the server's own."""
-        for name, own in grouped(views, lambda view: view.experiment).items():
+        for name, saved in grouped(views, lambda view: view.experiment).items():
             held = self.client.get_experiment_by_name(_stored_name(name))
-            for view in own:
+            for view in saved:
                 if held and VIEW_PREFIX + view.key in held.tags:
                     yield view.title, view.path(held.experiment_id)
 
@@ -153,16 +149,15 @@ class Tracking:
             if location in (None, found.artifact_location):
                 return str(found.experiment_id)
             # The folder has moved, and MLflow cannot be told where its artifacts now are.
-            self.client.rename_experiment(
-                found.experiment_id, f"{name} (moved {found.experiment_id})"
-            )
-            self.client.delete_experiment(found.experiment_id)
+            moved = found.experiment_id
+            self.client.rename_experiment(moved, f"{name} (moved {moved})")
+            self.client.delete_experiment(moved)
         kind = {"mlflow.experimentKind": "custom_model_development"}
         return str(self.client.create_experiment(name, location, kind))
 
     def _existing(self, experiment: str, *conditions: str) -> dict[str, _Held]:
-        own = [f"tags.`{_FOLDER}` = '{self.folder_id}'"] if external_uri() else []
-        search = " and ".join([*own, *conditions])
+        of_folder = [f"tags.`{_FOLDER}` = '{self.folder_id}'"] if external_uri() else []
+        search = " and ".join([*of_folder, *conditions])
         found, token = {}, None
         while True:
             page = self.client.search_runs([experiment], search, max_results=1000, page_token=token)
@@ -182,21 +177,20 @@ class Tracking:
         """The version and the status go in last, so a write that was cut short is done again."""
         kinds = self.mlflow.entities
         now = int(1000 * (entry.ended or time.time()))
-        tags = {_tag_key(name): str(value)[:5000] for name, value in entry.tags.items()}
+        keys = {name: name if name.startswith("mlflow.") else safe_key(name) for name in entry.tags}
+        tags = {keys[name]: str(value)[:5000] for name, value in entry.tags.items()}
         if _NOTE in tags:
             tags[_NOTE] = tags[_NOTE].replace(EXPERIMENT_ID, experiment)
         if not run_id:
-            own = {_KEY: entry.key, _FOLDER: self.folder_id}
+            tags |= {_KEY: entry.key, _FOLDER: self.folder_id}
             started = now - int(1000 * entry.seconds)
-            run_id = self.client.create_run(experiment, started, tags | own, entry.name).info.run_id
+            run_id = self.client.create_run(experiment, started, tags, entry.name).info.run_id
             tags = {}
         else:
             tags["mlflow.runName"] = entry.name
         points = [(name, value, 0) for name, value in entry.metrics.items()]
         points += [(n, v, e) for n, curve in entry.curves.items() for e, v in enumerate(curve, 1)]
-        metrics = [
-            kinds.Metric(safe_key(n), v, now, step) for n, v, step in points if v is not None
-        ]
+        metrics = [kinds.Metric(safe_key(n), v, now, at) for n, v, at in points if v is not None]
         for name, text in entry.texts.items():
             self.client.log_text(run_id, text, name)
         if entry.picture and entry.picture.exists():
@@ -242,3 +236,68 @@ def _is_damaged(path: Path) -> bool:
     except sqlite3.DatabaseError as error:
         return not isinstance(error, sqlite3.OperationalError)  # which is a lock, or a full disk
     return False
+
+
+class BackgroundTracker:
+    """Keeps the store in step with the latest update. A failure here loses no run."""
+
+    def __init__(self, out: Path, folder_id: str) -> None:
+        self._tracking = cache(partial(Tracking, out, folder_id))
+        self._thread = ThreadPoolExecutor(1)
+        self._pending: list[Future[None]] = []
+        self._abandoned = False
+        self._left_over = 0
+        self.backlog_seconds = 2.0
+        """How long a command that is otherwise done goes on importing older results."""
+        self.error: Exception | None = None
+        self.last_cost = 0.0
+        """The processor time of the latest update."""
+
+    def offer(self, update: Update) -> None:
+        """It takes the place of any update that has not begun."""
+        # Here, since two threads that import SQLAlchemy at once can see it half made.
+        with suppress(ImportError):  # the thread meets it again, and reports it
+            import_mlflow()
+        for future in self._pending:
+            future.cancel()
+        self._pending = [self._thread.submit(self._write, update)]
+
+    def wait(self) -> None:
+        """Until the latest update is in."""
+        wait(self._pending)
+
+    def abandon(self) -> None:
+        self._abandoned = True
+        self._thread.shutdown(wait=False, cancel_futures=True)
+
+    def finish(self) -> None:
+        if wait(self._pending, timeout=10).not_done:
+            say("Waiting for MLflow. The tables are written; Ctrl-C loses nothing.")
+        self._thread.shutdown()
+        if self.error:
+            say(
+                f"MLflow was not updated ({describe(self.error)}). The runs and tables are saved: "
+                "check MLFLOW_TRACKING_URI and the disk, then run `python -m bench report`."
+            )
+        elif self._left_over:
+            say(
+                f"MLflow may lack {self._left_over:,} older entries. `ui` imports them while it "
+                "serves, and `report --wait` at once."
+            )
+
+    def _write(self, update: Update) -> None:
+        started = time.thread_time()
+        try:
+            tracking = self._tracking()
+            tracking.write_all(update.news, lambda: self._abandoned)
+            until = time.monotonic() + self.backlog_seconds
+            self._left_over = tracking.import_backlog(
+                update.backlog, lambda: self._abandoned or time.monotonic() > until
+            )
+            tracking.save_views(update.views)
+            tracking.remove_stale(update.current_keys)
+            self.error = None
+        except Exception as error:  # the next offer tries again, from what the store holds
+            self._tracking.cache_clear()
+            self.error = error
+        self.last_cost = time.thread_time() - started

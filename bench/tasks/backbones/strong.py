@@ -11,14 +11,13 @@ import torch
 from torch import Tensor, nn
 
 from bench.nn.attention import Attention
-from bench.nn.backbone import Architecture, Backbone, Block, Transformer, split_heads
-from bench.nn.chain import run_layers
-from bench.nn.encoding import Encoding
+from bench.nn.backbone import Architecture, Block, Transformer, split_heads
+from bench.nn.layers import run_layers
 from bench.tasks.backbones import register_backbone
 from bench.tasks.batch import Batch
-from bench.tasks.engagement.task import Engagement, head_of, hide_items
+from bench.tasks.engagement.task import LabelModel, head_of, hide_items
 from bench.tasks.next_item.task import NextItemModel
-from bench.tasks.task import Model, Task, TrainingFacts
+from bench.tasks.task import Blueprint, Task
 
 HIDDEN_ITEM_SHARE = 0.5
 MIN_EVENTS_FOR_EMBEDDING = 100
@@ -52,40 +51,30 @@ class EvidenceBlock(Block):
         return mixed
 
 
-class ResidualEngagementModel(Model):
+class ResidualEngagementModel(LabelModel):
     """Starts from the item's training rate, and learns what the user's history adds to it."""
 
     reads_counts = True
 
-    def __init__(
-        self,
-        facts: TrainingFacts,
-        shape: Architecture,
-        backbone: type[Backbone],
-        encoding: Encoding,
-    ) -> None:
+    def __init__(self, blueprint: Blueprint) -> None:
         super().__init__()
-        rates = torch.tensor(facts.label_rates, dtype=torch.float32)
+        shape = blueprint.shape
+        rates = torch.tensor(blueprint.label_rates, dtype=torch.float32)
         labels, features = len(rates), 2 + 3 * len(rates)
-        self.items = nn.Embedding(len(facts.item_counts) + 1, shape.width)
+        self.items = nn.Embedding(len(blueprint.item_counts) + 1, shape.width)
         nn.init.normal_(self.items.weight, std=0.05)
-        counts = torch.from_numpy(np.append(0, facts.item_counts))
+        counts = torch.from_numpy(np.append(0, blueprint.item_counts))
         self.has_embedding = nn.Buffer(counts >= MIN_EVENTS_FOR_EMBEDDING)
         self.count_input = nn.Linear(features, shape.width, bias=False)
         self.actions = nn.Linear(labels, shape.width)  # by its bias, events can be counted
-        self.backbone = backbone(shape)
+        self.backbone = blueprint.backbone(shape)
         self.similarity = nn.Linear(shape.width, shape.width)
         self.pooling = EvidenceAttention(shape.heads)
         self.head = head_of(shape, labels)
         self.centre = nn.Buffer(nn.functional.pad(rates.logit(), (0, features - labels)))
-        self.encoding = encoding
-
-    @classmethod
-    def extra_passes(cls, task: Task) -> int:
-        return 1
+        self.encoding = blueprint.encoding
 
     def forward(self, batch: Batch) -> Tensor:
-        """`[T, labels]` logits."""
         assert batch.counted is not None
         offset = batch.counted[..., : batch.labels.shape[-1]]
         item = batch.item * self.has_embedding[batch.item]
@@ -100,9 +89,6 @@ class ResidualEngagementModel(Model):
         change = run_layers([self.head], batch.at_targets(torch.cat([state, pooled], dim=-1)))
         return change.float() + batch.at_targets(offset)
 
-    def loss(self, batch: Batch) -> Tensor:
-        return Engagement.loss_of(self(batch), batch)
-
 
 class PointerModel(NextItemModel):
     """Mixes the softmax over the catalogue with a pointer at the window's own events.
@@ -110,16 +96,10 @@ class PointerModel(NextItemModel):
     Where seen items are excluded there is nothing to point at, and it is the plain model.
     """
 
-    def __init__(
-        self,
-        facts: TrainingFacts,
-        shape: Architecture,
-        backbone: type[Backbone],
-        encoding: Encoding,
-        negatives: int,
-    ) -> None:
-        super().__init__(facts, shape, backbone, encoding, negatives)
-        self.points = not facts.excludes_seen
+    def __init__(self, blueprint: Blueprint) -> None:
+        super().__init__(blueprint)
+        shape = blueprint.shape
+        self.points = not blueprint.excludes_seen
         if self.points:
             self.query_key = nn.Linear(shape.width, 2 * shape.width)
             self.gates = nn.Linear(shape.width, 1 + shape.heads)  # the catalogue, then each head
@@ -152,12 +132,9 @@ class PointerModel(NextItemModel):
         # Only the weight on each target's own item is needed, which spares the S × S weights.
         attention = self.attention(batch)
         states, q, k, log_shares = self.pointer_inputs(batch, attention)
-        targets = (
-            torch.zeros_like(batch.item).flatten().index_put_((batch.scored,), batch.target_item)
-        )
-        weights = attention.weight_on(
-            self.backbone.shape.layers, q, k, targets.view_as(batch.item), states
-        )
+        targets = batch.item.new_zeros(batch.item.shape)
+        targets.view(-1)[batch.scored] = batch.target_item
+        weights = attention.weight_on(self.backbone.shape.layers, q, k, targets, states)
         on_target = (weights * log_shares[..., 1:].exp()).sum(-1)
         state, log_share, on_target = map(batch.at_targets, (states, log_shares[..., 0], on_target))
         pointed = on_target.clamp(min=1e-30).log()

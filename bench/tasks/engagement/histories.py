@@ -54,7 +54,7 @@ class Histories:
         item = events.item[self.rows]
         pair = np.unique(events.user[self.rows] * (events.items + 1) + item, return_inverse=True)[1]
         keys = np.sort(pair * size + np.arange(size))
-        own = pair[self.targets] * size
+        pair_key = pair[self.targets] * size
         is_known = item[self.targets] > 0  # unseen items only share an id
-        end = np.searchsorted(keys, own + visible * is_known)
-        self.of_pair = Runs(keys % size, np.searchsorted(keys, own), end)
+        end = np.searchsorted(keys, pair_key + visible * is_known)
+        self.of_pair = Runs(keys % size, np.searchsorted(keys, pair_key), end)

@@ -44,5 +44,4 @@ def auc(labels: np.ndarray, scores: np.ndarray) -> Measure | None:
 def _share_below(scores: np.ndarray, others: np.ndarray) -> np.ndarray:
     others = np.sort(others)
     doubled = np.searchsorted(others, scores, "left") + np.searchsorted(others, scores, "right")
-    share: np.ndarray = doubled / (2 * len(others))
-    return share
+    return doubled / (2 * len(others))

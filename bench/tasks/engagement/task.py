@@ -1,7 +1,6 @@
 """The paper's task: predict each action on an item, from the actions on earlier ones."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Self
@@ -11,14 +10,13 @@ import torch
 from torch import Tensor, nn
 
 from bench.data.split import Part, Split
-from bench.nn.backbone import Architecture, Backbone, attend
-from bench.nn.chain import run_layers
-from bench.nn.encoding import Encoding
+from bench.nn.backbone import Architecture, attend
+from bench.nn.layers import run_layers
 from bench.tasks.batch import Batch
 from bench.tasks.engagement.histories import PAIR_PRIOR, USER_PRIOR, Histories
 from bench.tasks.metric import Measure, Metric, mean_of, require_finite
 from bench.tasks.rival import Events, Rival
-from bench.tasks.task import Model, Task, TrainingFacts
+from bench.tasks.task import Blueprint, Model, Task
 
 UNKNOWN_ITEM_RATE = 0.1
 """Items are hidden this often in training, so that the unknown item's embedding is learned."""
@@ -48,34 +46,37 @@ def count_features(
     return np.hstack(columns, dtype=np.float32)
 
 
-class EngagementModel(Model):
-    """After the paper's AttnMVP: actions enter through values only, so no event sees its own."""
-
-    def __init__(
-        self,
-        facts: TrainingFacts,
-        shape: Architecture,
-        backbone: type[Backbone],
-        encoding: Encoding,
-    ) -> None:
-        super().__init__()
-        rates = torch.tensor(facts.label_rates, dtype=torch.float32)
-        self.items = nn.Embedding(len(facts.item_counts) + 1, shape.width)
-        nn.init.normal_(self.items.weight, std=0.05)
-        self.actions = nn.Linear(len(rates), shape.width, bias=False)
-        self.backbone = backbone(shape)
-        self.similarity = nn.Linear(shape.width, shape.width)
-        self.no_history = nn.Parameter(torch.zeros(shape.width))
-        self.head = head_of(shape, len(rates))
-        self.rates = nn.Buffer(rates)
-        self.encoding = encoding
+class LabelModel(Model):
+    """One that pools the history's actions in a last pass, and gives `[T, labels]` logits."""
 
     @classmethod
     def extra_passes(cls, task: Task) -> int:
         return 1
 
+    def loss(self, batch: Batch) -> Tensor:
+        logits, labels = self(batch), batch.at_targets(batch.labels)
+        total = nn.functional.binary_cross_entropy_with_logits(logits, labels, reduction="sum")
+        return total / labels.shape[1]
+
+
+class EngagementModel(LabelModel):
+    """After the paper's AttnMVP: actions enter through values only, so no event sees its own."""
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        super().__init__()
+        shape = blueprint.shape
+        rates = torch.tensor(blueprint.label_rates, dtype=torch.float32)
+        self.items = nn.Embedding(len(blueprint.item_counts) + 1, shape.width)
+        nn.init.normal_(self.items.weight, std=0.05)
+        self.actions = nn.Linear(len(rates), shape.width, bias=False)
+        self.backbone = blueprint.backbone(shape)
+        self.similarity = nn.Linear(shape.width, shape.width)
+        self.no_history = nn.Parameter(torch.zeros(shape.width))
+        self.head = head_of(shape, len(rates))
+        self.rates = nn.Buffer(rates)
+        self.encoding = blueprint.encoding
+
     def forward(self, batch: Batch) -> Tensor:
-        """`[T, labels]` logits."""
         shape = self.backbone.shape
         item = hide_items(batch.item, UNKNOWN_ITEM_RATE) if self.training else batch.item
         attention = self.attention(batch)
@@ -86,9 +87,6 @@ class EngagementModel(Model):
         pooled = attend(attention, shape.layers, shape.heads, q, k, actions, state, self.no_history)
         logits = run_layers([self.head], batch.at_targets(torch.cat([state, pooled], dim=-1)))
         return logits.float() + self.rates.logit()
-
-    def loss(self, batch: Batch) -> Tensor:
-        return Engagement.loss_of(self(batch), batch)
 
 
 class Engagement(Task):
@@ -101,12 +99,6 @@ class Engagement(Task):
     def hiding(cls, split: Split) -> Split:
         """The labels of an event's own page, and those whose window is still open."""
         return split.hiding_ties().awaiting_labels()
-
-    @staticmethod
-    def loss_of(logits: Tensor, batch: Batch) -> Tensor:
-        labels = batch.at_targets(batch.labels)
-        total = nn.functional.binary_cross_entropy_with_logits(logits, labels, reduction="sum")
-        return total / labels.shape[1]
 
     def obstacle(self) -> str | None:
         labels = self.split.log.labels
@@ -136,19 +128,6 @@ class Engagement(Task):
             for rate in (events.item_rate, self.split.item_rates[events.item])
         ]
 
-    @classmethod
-    def build(
-        cls,
-        facts: TrainingFacts,
-        shape: Architecture,
-        backbone: type[Backbone],
-        encoding: Encoding,
-        negatives: int = 0,
-    ) -> Model:
-        shape = replace(shape, has_actions=True)
-        model: Model = cls.model_class(backbone)(facts, shape, backbone, encoding)
-        return model
-
     def predict(self, model: Model, batch: Batch) -> np.ndarray:
         logits: np.ndarray = model(batch).cpu().numpy()
         return logits
@@ -165,12 +144,8 @@ class Engagement(Task):
     ) -> dict[str, Measure | None]:
         require_finite(predictions)
         log = self.split.log
-        per_label = {
-            f"{metric.name}_{name}": metric.measure(labels, logits)
-            for name, labels, logits in zip(
-                log.label_names, log.labels[events].T, predictions.T, strict=True
-            )
-        }
+        columns = zip(log.label_names, log.labels[events].T, predictions.T, strict=True)
+        per_label = {f"{metric.name}_{name}": metric.measure(*pair) for name, *pair in columns}
         defined = [measure for measure in per_label.values() if measure]
         return {metric.name: mean_of(defined) if defined else None} | per_label
 

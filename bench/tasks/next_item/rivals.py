@@ -1,6 +1,7 @@
 """Rivals at next-item: counts of training events, and votes by the user's recent ones."""
 
-from itertools import product
+from functools import partial
+from itertools import product, starmap
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -55,6 +56,7 @@ class Markov(Popularity):
 
 VOTERS = 50
 MAX_VALIDATION_TARGETS = 20_000
+_CLOCK_GRID = (0.0, 0.25, 0.5, 1.0), (0.0, 1.0, 2.0, 3.0, 5.0), (0.0, 0.1, 0.2, 0.4)
 
 
 class Weighting(NamedTuple):
@@ -80,9 +82,8 @@ class Ballots:
             np.cos(2 * np.pi * (elapsed % DAY) / DAY),
             -np.log1p(elapsed / MINUTE),
         ])  # fmt: skip
-        candidates, self.candidate_of = np.unique(
-            row * events.items + events.item[voter] - 1, return_inverse=True
-        )
+        cells = row * events.items + events.item[voter] - 1
+        candidates, self.candidate_of = np.unique(cells, return_inverse=True)
         self.row, self.column = np.divmod(candidates, events.items)
 
     def count(self, weighting: Weighting) -> np.ndarray:
@@ -105,7 +106,7 @@ class Habit(Rival):
         self.popularity = popularity(events)
         targets = events.valid[:: 1 + len(events.valid) // MAX_VALIDATION_TARGETS]
         ballots = Ballots(events, targets)
-        self.weighting = max(self.grid, key=lambda each: self._gain(ballots, each, targets))
+        self.weighting = max(self.grid, key=partial(self._gain, ballots, targets))
 
     def _scores(self, ballots: Ballots, weighting: Weighting) -> np.ndarray:
         """Above the popularity of any item that has no vote, and with popularity to break ties."""
@@ -113,13 +114,13 @@ class Habit(Rival):
         scores: np.ndarray = 100 + np.log(ballots.count(weighting)) + tie_break
         return scores
 
-    def _gain(self, ballots: Ballots, weighting: Weighting, targets: np.ndarray) -> float:
+    def _gain(self, ballots: Ballots, targets: np.ndarray, weighting: Weighting) -> float:
         """The summed NDCG@10 of the targets that got a vote. No weighting moves the others."""
         scores = self._scores(ballots, weighting)
         is_target = ballots.column + 1 == self.events.item[targets[ballots.row]]
-        own = np.full(len(targets), np.inf)
-        own[ballots.row[is_target]] = scores[is_target]
-        ranks = np.bincount(ballots.row, scores >= own[ballots.row], len(targets))
+        of_target = np.full(len(targets), np.inf)
+        of_target[ballots.row[is_target]] = scores[is_target]
+        ranks = np.bincount(ballots.row, scores >= of_target[ballots.row], len(targets))
         return float((1 / np.log2(1 + ranks[(ranks > 0) & (ranks <= 10)])).sum())
 
     def predict(self, targets: np.ndarray) -> np.ndarray:
@@ -134,7 +135,4 @@ class HabitWithClock(Habit):
     """`habit`, with more weight for events at the same time of day, and for recent ones."""
 
     clockless = "habit"
-    grid: ClassVar[list[Weighting]] = [
-        Weighting(*each)
-        for each in product((0.0, 0.25, 0.5, 1.0), (0.0, 1.0, 2.0, 3.0, 5.0), (0.0, 0.1, 0.2, 0.4))
-    ]
+    grid: ClassVar[list[Weighting]] = list(starmap(Weighting, product(*_CLOCK_GRID)))

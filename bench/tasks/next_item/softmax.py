@@ -72,9 +72,9 @@ def _by_chunks(
     step = rows_per_chunk(len(table), state.device)
     columns = table.T.contiguous()
     for rows in (slice(start, start + step) for start in range(0, len(state), step)):
-        log_p, own = (state[rows] @ columns).to(state.dtype).log_softmax(1), target[rows, None]
-        losses[rows] = -log_p.gather(1, own)[:, 0]
-        error = log_p.exp_().scatter_add_(1, own, log_p.new_full(own.shape, -1))
+        log_p, wanted = (state[rows] @ columns).to(state.dtype).log_softmax(1), target[rows, None]
+        losses[rows] = -log_p.gather(1, wanted)[:, 0]
+        error = log_p.exp_().scatter_add_(1, wanted, log_p.new_full(wanted.shape, -1))
         grad_state[rows], weighted = error @ table, state[rows]
         if also is not None:  # the gradient counts by the softmax's share of the probability
             share = (-losses[rows] - also[rows]).sigmoid()[:, None]
@@ -144,7 +144,7 @@ def sampled_cross_entropy(
     Subtracting log(n q) from each sampled logit makes their summed exponentials an unbiased
     estimate of those of all the other items. A draw of the target itself is masked.
     """
-    own = (state * table[target]).sum(1, keepdim=True).float()
+    of_target = (state * table[target]).sum(1, keepdim=True).float()
     others = (state @ table[sample].T).float() - (len(sample) * q[sample]).log()
     others = others.masked_fill(sample == target[:, None], -torch.inf)
-    return _total(torch.cat([own, others], dim=1).log_softmax(1)[:, 0], also)
+    return _total(torch.cat([of_target, others], dim=1).log_softmax(1)[:, 0], also)

@@ -11,13 +11,11 @@ from torch import Tensor, nn
 from bench.data.split import Part
 from bench.grouping import ranges
 from bench.nn.attention import Attention
-from bench.nn.backbone import Architecture, Backbone
-from bench.nn.encoding import Encoding
 from bench.tasks.batch import Batch
 from bench.tasks.metric import Measure, Metric, require_finite
 from bench.tasks.next_item.softmax import full_cross_entropy, rows_per_chunk, sampled_cross_entropy
 from bench.tasks.rival import Rival
-from bench.tasks.task import Model, Task, TrainingFacts
+from bench.tasks.task import Blueprint, Model, Task
 
 RARE_REPEATS = 0.01
 """Seen items are excluded where fewer training events than this share repeat a user's item."""
@@ -26,24 +24,17 @@ RARE_REPEATS = 0.01
 class NextItemModel(Model):
     """SASRec, with tied item embeddings."""
 
-    def __init__(
-        self,
-        facts: TrainingFacts,
-        shape: Architecture,
-        backbone: type[Backbone],
-        encoding: Encoding,
-        negatives: int,
-    ) -> None:
+    def __init__(self, blueprint: Blueprint) -> None:
         super().__init__()
-        counts = torch.from_numpy(facts.item_counts)
-        self.negatives = negatives
+        shape, counts = blueprint.shape, torch.from_numpy(blueprint.item_counts)
+        self.negatives = blueprint.negatives
         self.items = nn.Embedding(len(counts) + 1, shape.width)
         nn.init.normal_(self.items.weight, std=0.02)
         nn.init.zeros_(self.items.weight[0])  # the unknown item, which training never meets
-        self.backbone = backbone(shape)
+        self.backbone = blueprint.backbone(shape)
         proposal = counts.sqrt()
         self.proposal = nn.Buffer((proposal / proposal.sum()).float(), persistent=False)
-        self.encoding = encoding
+        self.encoding = blueprint.encoding
 
     @property
     def catalogue(self) -> Tensor:
@@ -97,18 +88,6 @@ class NextItem(Task):
         pairs = np.sort(training.user.astype(np.int64) * (self.split.items + 1) + training.item)
         return bool((pairs[1:] == pairs[:-1]).sum() < RARE_REPEATS * len(pairs))
 
-    @classmethod
-    def build(
-        cls,
-        facts: TrainingFacts,
-        shape: Architecture,
-        backbone: type[Backbone],
-        encoding: Encoding,
-        negatives: int = 0,
-    ) -> Model:
-        model: Model = cls.model_class(backbone)(facts, shape, backbone, encoding, negatives)
-        return model
-
     def predict(self, model: Model, batch: Batch) -> np.ndarray:
         assert isinstance(model, NextItemModel)
         scores_of, device = model.scorer(batch), batch.item.device
@@ -127,10 +106,8 @@ class NextItem(Task):
             require_finite(torch.stack(scores.aminmax()).cpu().numpy())
             if self.excludes_seen:
                 first = split.log.offsets[split.log.user_of(chunk)]
-                row, seen = (
-                    np.arange(len(chunk)).repeat(chunk - first),
-                    split.item(ranges(first, chunk)),
-                )
+                row = np.arange(len(chunk)).repeat(chunk - first)
+                seen = split.item(ranges(first, chunk))
                 where = torch.from_numpy((row * split.items + seen - 1)[seen > 0]).to(device)
                 scores.view(-1).index_fill_(0, where, -torch.inf)
             target = torch.from_numpy(split.item(chunk) - 1).to(device)[:, None]

@@ -8,9 +8,8 @@ from typing import Any, Literal
 from bench.grouping import grouped
 from bench.records.records import Finding
 from bench.records.store import Store
-from bench.results.comparison import Comparison, compare, judge_look
+from bench.results.comparison import Comparison, Row, compare, judge_look
 from bench.results.leaderboard import Leaderboard, controls
-from bench.results.rows import Row
 from bench.results.statistics import Estimate
 from bench.results.tables import Tables
 from bench.storage import digest
@@ -114,12 +113,12 @@ def validation_leader(rows: Iterable[Row], lower_is_better: bool) -> Row | None:
         row: {r.spec.seed: r.validation for r in row.finished if r.validation is not None}
         for row in rows
     }
-    scored = {row: own for row, own in scores.items() if own}
+    scored = {row: by_seed for row, by_seed in scores.items() if by_seed}
     shared = set.intersection(*map(set, scored.values())) if scored else set()
 
     def loss(row: Row) -> float:
-        own = scored[row]
-        return as_loss(fmean(own[seed] for seed in shared or own), lower_is_better)
+        by_seed = scored[row]
+        return as_loss(fmean(by_seed[seed] for seed in shared or by_seed), lower_is_better)
 
     return min(scored, key=loss, default=None)
 
@@ -191,7 +190,7 @@ def _as_planned(board: Leaderboard, plan: Confirmation, store: Store) -> tuple[A
         return Advice(board, "failed" if all(screened) else "screening"), {}
     rows = {role: plan.row(role, store) for role in plan.runs}
     gain = _judged(rows.get("leader"), rows.get("baseline"), board.primary.name, plan.look)
-    deciding = [each for role in ("baseline", "leader") for each in plan.runs.get(role, [])]
+    deciding = [run_id for role in ("baseline", "leader") for run_id in plan.runs.get(role, [])]
     stage: Stage = "confirming"
     if gain:
         stage = "done" if plan.costs else "testing"
@@ -212,12 +211,12 @@ def _as_it_stands(board: Leaderboard, tables: Tables) -> tuple[Advice, Roles]:
         return Advice(board, "unplanned", leader.method if leader else None), {}
     gain, cell = compare(leader, baseline, board.primary.name), board.cells.get(leader.method)
     gain = replace(gain, verdict=cell.verdict) if gain and cell else None
-    shuffled = (each for each in tables.leaderboards if _is_shuffled(each, board))
+    shuffled = (other for other in tables.leaderboards if _is_shuffled(other, board))
     rows = {
         "leader": leader,
         "baseline": baseline,
         "control": next(iter(controls(board)), None),
-        "placebo": next(filter(None, (each.row(leader.method) for each in shuffled)), None),
+        "placebo": next(filter(None, (other.row(leader.method) for other in shuffled)), None),
     }
     if (placebo := rows["placebo"]) and placebo.records[0].spec.code != leader.records[0].spec.code:
         rows["placebo"] = None
@@ -230,9 +229,8 @@ def _is_shuffled(other: Leaderboard, board: Leaderboard) -> bool:
     # How fake times were scaled is no matter to the true ones.
     scaling = {pair for pair in other.setup.retired if pair[0] == "placebo_span"}
     retired = tuple(sorted({*board.setup.retired, *scaling}))
-    return other is not board and other.setup == replace(
-        board.setup, settings=shuffled, retired=retired
-    )
+    wanted = replace(board.setup, settings=shuffled, retired=retired)
+    return other is not board and other.setup == wanted
 
 
 def _costs_in_kernel_tables(

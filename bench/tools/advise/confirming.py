@@ -1,26 +1,32 @@
 """From a screening to advice: confirm each table's validation leader, and test what it won by."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from statistics import median
 
 import torch
 
+from bench.data.windows import shuffled_batches
 from bench.defaults import CONTROL_ENCODING, CORE_ENCODINGS, DEFAULT_BASELINE
 from bench.errors import InputError
+from bench.nn.torch_state import torch_state
 from bench.plugins.deadline import SLOW, deadline
 from bench.records.records import Listing
-from bench.records.setup import SetUp
+from bench.records.setup import RunSpec, SetUp
+from bench.results.comparison import Row
 from bench.results.folder import OutputFolder
 from bench.results.leaderboard import Leaderboard
-from bench.results.rows import Row
-from bench.runner.environment import devices_for
+from bench.runner.environment import devices_for, synchronise
 from bench.runner.execute import Sweep
-from bench.runner.methods import encodings_for
+from bench.runner.job import origin_tasks
 from bench.runner.options import Options
-from bench.runner.origins import origin_tasks
 from bench.runner.plan import Run
-from bench.runner.request import Method, Request, TableRequest
+from bench.runner.request import Method, Request, TableRequest, encodings_for
+from bench.runner.training import Trainer, reseed
+from bench.tasks.batch import Batch
 from bench.tasks.rival import RIVALS
+from bench.tasks.task import Task
 from bench.terminal import say
 from bench.tools.advise.advice import (
     Advice,
@@ -29,7 +35,6 @@ from bench.tools.advise.advice import (
     leader_among,
     validation_leader,
 )
-from bench.tools.advise.costs import cost_ratios
 
 CONFIRMATION_SEEDS = 3
 
@@ -94,15 +99,16 @@ class Adviser:
     def _contest(self, listing: Listing, screening: Sweep) -> _Contest | None:
         setup = listing.setup
         runs = {run.spec.run_id: run for run in screening.plan.finals}
-        screened = {name: [runs[each] for each in ids] for name, ids in listing.rows.items()}
-        screened = {name: own for name, own in screened.items() if not own[0].method.is_rival}
+        screened = {name: [runs[run_id] for run_id in ids] for name, ids in listing.rows.items()}
+        screened = {name: row for name, row in screened.items() if not row[0].method.is_rival}
         if self.request.baseline not in screened:
             return None
-        table = next(t for t in screening.request.tables if _is_table_of(t, setup))
+        place = setup.data, setup.task
+        table = next(t for t in self.request.tables if (t.setup.data, t.setup.task) == place)
         left_out = [method.name for method in table.encodings if method.name not in screened]
-        first_fresh = 1 + max(run.spec.seed for own in screened.values() for run in own)
+        first_fresh = 1 + max(run.spec.seed for row in screened.values() for run in row)
         seeds = list(range(first_fresh, first_fresh + self.seeds))
-        run_ids = [run.spec.run_id for own in screened.values() for run in own]
+        run_ids = [run.spec.run_id for row in screened.values() for run in row]
         plan = Confirmation(setup.id, self.request.baseline, seeds, run_ids, left_out=left_out)
         contest = _Contest(table, setup, screened, plan)
         stored = self.folder.store.finding(plan.as_finding().id)
@@ -149,9 +155,8 @@ class Adviser:
             say(f"{contest.setup.stem}: {plan.leader} leads on validation data; confirming it.")
             roles = {plan.leader or "": "leader", plan.baseline: "baseline"}
             for name, role in roles.items():
-                entries.append(
-                    (contest, role, replace(contest.table, encodings=(contest.method(name),)))
-                )
+                table = replace(contest.table, encodings=(contest.method(name),))
+                entries.append((contest, role, table))
         return self._run(entries, self.request)
 
     def _test_winners(self, contests: list[_Contest]) -> bool:
@@ -164,9 +169,8 @@ class Adviser:
                 f"{contest.setup.stem}: {contest.plan.leader} has won; "
                 f"setting it against itself on shuffled gaps, and against {CONTROL_ENCODING}."
             )
-            table = replace(
-                contest.table, encodings=(replace(control, seeds=tuple(contest.plan.seeds)),)
-            )
+            paired = replace(control, seeds=tuple(contest.plan.seeds))
+            table = replace(contest.table, encodings=(paired,))
             by_budget.setdefault(contest.setup.trials, []).append((contest, "control", table))
             if contest.setup.settings.placebo == "none":
                 by_budget.setdefault(0, []).append((contest, "placebo", _on_shuffled_gaps(contest)))
@@ -179,10 +183,8 @@ class Adviser:
         """Returns whether there was time for it all."""
         if not entries:
             return True
-        request = replace(
-            request, tables=tuple(replace(table, rivals=()) for _, _, table in entries)
-        )
-        outcome = self.sweep(request)
+        tables = tuple(replace(table, rivals=()) for _, _, table in entries)
+        outcome = self.sweep(replace(request, tables=tables))
         for (contest, role, _), table in zip(entries, outcome.request.tables, strict=True):
             # Two data sets with the same events share their runs, so a run is known by its spec.
             runs = [run.spec.run_id for run in outcome.plan.finals if _is_run_of(run, table)]
@@ -194,22 +196,18 @@ class Adviser:
         if plan.costs or not plan.leader or not self._advice(contest).gain:
             return
         self.folder.tracker.wait()  # timings need a quiet machine
-        own, other = (contest.screened[name][0] for name in (plan.leader, plan.baseline))
-        task = origin_tasks(contest.table.data.log, contest.setup.task, own.spec.settings)[-1]
+        leader, other = (contest.screened[name][0] for name in (plan.leader, plan.baseline))
+        task = origin_tasks(contest.table.data.log, contest.setup.task, leader.spec.settings)[-1]
         device = torch.device("cpu" if request.scheduler else devices_for(request.device)[0])
-        with deadline(SLOW, own.method.code.files | other.method.code.files):
-            costs = cost_ratios(task, own.spec, other.spec, device)
+        with deadline(SLOW, leader.method.code.files | other.method.code.files):
+            costs = cost_ratios(task, leader.spec, other.spec, device)
         self._revise(contest, replace(plan, costs=costs))
-
-
-def _is_table_of(table: TableRequest, setup: SetUp) -> bool:
-    return (table.setup.data, table.setup.task) == (setup.data, setup.task)
 
 
 def _is_run_of(run: Run, table: TableRequest) -> bool:
     (method,), setup = table.encodings, table.setup
-    own = run.spec.fingerprint, run.spec.task, run.spec.settings.placebo, run.spec.method
-    return own == (setup.data.fingerprint, setup.task, setup.settings.placebo, method.name)
+    found = run.spec.fingerprint, run.spec.task, run.spec.settings.placebo, run.spec.method
+    return found == (setup.data.fingerprint, setup.task, setup.settings.placebo, method.name)
 
 
 def _on_shuffled_gaps(contest: _Contest) -> TableRequest:
@@ -217,8 +215,55 @@ def _on_shuffled_gaps(contest: _Contest) -> TableRequest:
     spec, setup = contest.screened[name][0].spec, contest.table.setup
     options = dict(setup.options) | {f"{name}.{key}": value for key, value in spec.options.items()}
     settings = replace(spec.settings, placebo="gaps")
-    return replace(
-        contest.table,
-        setup=replace(setup, settings=settings, options=tuple(sorted(options.items()))),
-        encodings=(replace(contest.method(name), options=spec.options),),
-    )
+    setup = replace(setup, settings=settings, options=tuple(sorted(options.items())))
+    leader = replace(contest.method(name), options=spec.options)
+    return replace(contest.table, setup=setup, encodings=(leader,))
+
+
+_ROUNDS, _SECONDS = (5, 40), 5.0
+"""The least and the most rounds, and the time after which the least is enough."""
+
+
+def cost_ratios(
+    task: Task, leader: RunSpec, other: RunSpec, device: torch.device
+) -> dict[str, float]:
+    """Medians over rounds in which the two take turns on one batch."""
+    with torch_state(leader.settings.threads):
+        trainers = [Trainer.of(spec, task, device) for spec in (leader, other)]
+        rng = reseed(0, "costs")
+        windows = trainers[0].windows(rng)
+        rows = shuffled_batches(windows, leader.settings.batch_size, rng)[: _ROUNDS[1]]
+        batches = [trainers[0].batch(windows[chosen]) for chosen in rows]
+        actions = {"training": _train, "inference": _infer}
+        return {kind: _ratio(action, trainers, batches) for kind, action in actions.items()}
+
+
+def _train(trainer: Trainer, batch: Batch) -> None:
+    trainer.model.train()
+    trainer.step(batch, max(1, len(batch.events)))
+
+
+def _infer(trainer: Trainer, batch: Batch) -> None:
+    trainer.model.eval()
+    with torch.no_grad(), trainer.autocast():
+        trainer.task.predict(trainer.model, batch)
+
+
+def _ratio(
+    action: Callable[[Trainer, Batch], None], trainers: list[Trainer], batches: list[Batch]
+) -> float:
+    def seconds(trainer: Trainer, batch: Batch) -> float:
+        now = trainer.clock
+        started = now()
+        action(trainer, batch)
+        synchronise(trainer.device)
+        return max(now() - started, 1e-9)
+
+    ratios: list[float] = []
+    deadline = time.monotonic() + _SECONDS
+    while len(ratios) <= _ROUNDS[0] or (len(ratios) <= _ROUNDS[1] and time.monotonic() < deadline):
+        batch = batches[len(ratios) % len(batches)]
+        # The second of a pair finds the batch in the cache, so each goes first in turn.
+        taken = {trainer: seconds(trainer, batch) for trainer in trainers[:: (-1) ** len(ratios)]}
+        ratios.append(taken[trainers[0]] / taken[trainers[1]])
+    return median(ratios[1:])  # the first round warms up

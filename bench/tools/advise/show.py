@@ -7,10 +7,12 @@ from typing import Any
 
 from bench.results.comparison import Comparison
 from bench.results.leaderboard import headrooms
-from bench.results.render.chapter import Card, Chapter, board_anchor, data_anchor
+from bench.results.render.files import Card, Chapter, board_anchor, data_anchor
+from bench.results.render.frames import with_interval
+from bench.results.statistics import Estimate
 from bench.results.tables import Tables
 from bench.tools.advise.advice import Advice, all_advice
-from bench.tools.audit.measure import BURSTY
+from bench.tools.audit import BURSTY
 
 _WORTH_KNOWING = 0.01
 """An interval that reaches this gain leaves the question open."""
@@ -45,9 +47,8 @@ def _which(advice: Advice) -> str:
         return "No verdict yet: some planned runs have not finished. Repeat the command to go on."
     if advice.stage == "failed":
         faults = (f"{r.spec.method} ({r.reason})" for r in advice.board.records if r.reason)
-        return (
-            f"No verdict: a run that it needs gave no result: {'; '.join(dict.fromkeys(faults))}."
-        )
+        reasons = "; ".join(dict.fromkeys(faults))
+        return f"No verdict: a run that it needs gave no result: {reasons}."
     if baseline not in advice.entrants or not advice.leader:
         return f"No verdict: the baseline {baseline} has no result here."
     if len(advice.entrants) == 1:
@@ -87,11 +88,8 @@ def _how_much(advice: Advice) -> str:
 def _is_it_time(advice: Advice) -> str:
     words = "Whether time is the cause is untested."
     if advice.placebo and advice.uses_time != "untested":
-        opening = (
-            "The gain is from time"
-            if advice.uses_time == "yes"
-            else "Time is not shown to be the cause"
-        )
+        is_time = advice.uses_time == "yes"
+        opening = "The gain is from time" if is_time else "Time is not shown to be the cause"
         words = f"{opening}: true times gain {_share(advice, advice.placebo)} over shuffled gaps."
     for headroom in headrooms(advice.board)[:1]:
         words += f" A clock gains the rival {headroom.reference.method} {_share(advice, headroom)}."
@@ -124,19 +122,15 @@ def warnings_of(advice: Advice) -> list[str]:
             "Give all the same with --trials N, or none with --trials 0."
         )
     if advice.rival and advice.rival_is_ahead:
-        share = _share(advice, advice.rival)
-        warnings.append(
-            f"{advice.choice} is at {share} against the rival {advice.rival.reference.method}."
-        )
+        share, rival = _share(advice, advice.rival), advice.rival.reference.method
+        warnings.append(f"{advice.choice} is at {share} against the rival {rival}.")
     if advice.has_won and advice.control and advice.control.verdict != "better":
         warnings.append(
             f"{advice.choice} is not clearly ahead of the control "
             f"{advice.control.reference.method}, so its gain may be regularisation."
         )
     if ("tied_labels", "visible") in board.setup.retired and board.setup.task == "engagement":
-        warnings.append(
-            "Events saw the labels of their own timestamp (tied_labels=visible), which can leak."
-        )
+        warnings.append("Events saw the labels of their own timestamp, which can leak.")
     compared = (advice.gain.row, advice.gain.reference) if advice.gain else ()
     if any(row.undertrained for row in compared):
         warnings.append("Training met the epoch limit while improving. Raise --set epochs.")
@@ -153,10 +147,8 @@ def advice_line(advice: Advice) -> dict[str, Any]:
     board, rival = advice.board, advice.rival
     keeps = advice.leader == board.baseline
     gain = advice.as_gain(advice.gain) if advice.gain else None
-    gains = (gain.mean, *gain.interval) if gain else (0.0 if keeps else math.nan,) * 3
-    costs = {
-        kind: advice.costs.get(kind, 1.0 if keeps else None) for kind in ("training", "inference")
-    }
+    gains = with_interval("gain", gain or Estimate(0.0 if keeps else math.nan, 0.0, 1.0))
+    usual_cost = 1.0 if keeps else None
     return {
         "dataset": board.name.dataset,
         "task": board.name.task,
@@ -170,13 +162,10 @@ def advice_line(advice: Advice) -> dict[str, Any]:
         "leader": advice.leader,
         "choice": advice.choice,
         "best_rival": rival and {"name": rival.reference.method, "ahead": advice.rival_is_ahead},
-        **{
-            name: None if math.isnan(value) else value
-            for name, value in zip(("gain", "gain_low", "gain_high"), gains, strict=True)
-        },
+        **{name: None if math.isnan(value) else value for name, value in gains.items()},
         "uses_time": advice.uses_time,
-        "training_cost": costs["training"],
-        "inference_cost": costs["inference"],
+        "training_cost": advice.costs.get("training", usual_cost),
+        "inference_cost": advice.costs.get("inference", usual_cost),
         "warnings": warnings_of(advice),
         "sentences": list(four_answers(advice).values()),
     }

@@ -1,4 +1,4 @@
-"""Running the suite in a process of its own, and reading its results."""
+"""Planning the timings, running the suite in a process of its own, and reading its results."""
 
 import json
 import os
@@ -6,24 +6,74 @@ import pickle
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from bench.errors import unknown
 from bench.plugins.identity import Code
 from bench.records.records import Finding
-from bench.records.spec import PROTOCOL_VERSION
+from bench.records.setup import PROTOCOL_VERSION
 from bench.records.store import Store
 from bench.runner.environment import describe_environment, devices_for, kind_of, process_environment
-from bench.runner.methods import settings_for, tasks_for
 from bench.runner.options import Options
-from bench.runner.request import Method
+from bench.runner.request import Method, settings_for, tasks_for
 from bench.storage import digest
 from bench.terminal import say
-from bench.tools.kernels.plan import PASSES, TABLES, Timing, plan
+
+TABLES = ("rotation", "attention", "step")
+PASSES = ("forward", "forward+backward")
+ROTATIONS = ("eager", "complex", "compiled", "fused", "copy")
+ROTATION_SHAPES = ((256, 4, 50, 32), (4, 4, 1024, 128))
+ATTENTION_SHAPES = ((64, 4, 50, 32), (16, 4, 200, 32), (2, 4, 1024, 32))
+STEP_SHAPE = (256, 4, 50, 32)
+"""The paper's: batch 256, width 128, 4 heads, length 50."""
+
+
+@dataclass(frozen=True)
+class Timing:
+    benchmark: str
+    implementation: str
+    shape: tuple[int, ...]
+    """(B, H, S, D)."""
+    backward: bool
+    dtype: str = "float32"
+    task: str = ""
+
+
+def plan(
+    tables: Sequence[str], encodings: Sequence[str], tasks: Sequence[str], dtype: str, short: bool
+) -> list[Timing]:
+    """The short plan leaves out what takes minutes: compiling, long windows and whole steps."""
+    for table in tables:
+        if table not in TABLES:
+            raise unknown("kernel table", table, TABLES)
+    rows: list[tuple[str, Sequence[str], Sequence[tuple[int, ...]], str]] = []
+    if "rotation" in tables:
+        names = [name for name in ROTATIONS if not (short and name == "compiled")]
+        shapes = ROTATION_SHAPES[: 1 if short else None]
+        rows += [(f"rotation-{angles}", names, shapes, "") for angles in ("fixed", "learned")]
+    if "attention" in tables:
+        rows.append(("attention", encodings, ATTENTION_SHAPES[: 1 if short else None], ""))
+    if "step" in tables and not (short and len(tables) > 1):
+        rows += [("step", encodings, [STEP_SHAPE], task) for task in tasks]
+    return [
+        Timing(benchmark, name, shape, backward, dtype, task)
+        for benchmark, names, shapes, task in rows
+        for shape in shapes
+        for backward in (False, True)
+        for name in names
+    ]
+
+
+@dataclass(frozen=True)
+class Case:
+    run: Callable[[], object]
+    facts: dict[str, object]
+    """Further columns of its row."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +96,7 @@ def take_timings(request: TimingRequest) -> dict[str, list[Any]]:
         (folder / "request").write_bytes(pickle.dumps(request))
         # A surrounding pytest's variables would change this one, or switch its timers off.
         inherited = process_environment(request.threads).items()
-        environment = {k: v for k, v in inherited if not k.startswith("PYTEST_")} | {
+        variables = {k: v for k, v in inherited if not k.startswith("PYTEST_")} | {
             "BENCH_TIMING_REQUEST": str(folder / "request"),
             "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
             "PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path),
@@ -57,9 +107,7 @@ def take_timings(request: TimingRequest) -> dict[str, list[Any]]:
             *("-p", "no:cacheprovider", "-p", "pytest_benchmark.plugin", "--assert=plain"),
             *("--benchmark-storage=storage", "--benchmark-json=times.json"),
         ]
-        ended = subprocess.run(
-            command, cwd=folder, env=environment, capture_output=True, check=False
-        )
+        ended = subprocess.run(command, cwd=folder, env=variables, capture_output=True, check=False)
         if ended.returncode:
             last_words = (ended.stdout + ended.stderr).decode(errors="replace").strip()[-300:]
             return {"rows": [], "skipped": [], "failures": [f"The timings stopped: {last_words}"]}

@@ -5,12 +5,10 @@ from typing import Any
 
 from bench.grouping import grouped
 from bench.records.records import Finding
-from bench.results.render.chapter import Chapter, Exhibit
-from bench.results.render.files import pages
+from bench.results.render.files import Chapter, Exhibit, pages
 from bench.results.render.table import Table, csv_text, number
 from bench.results.tables import Tables
-from bench.results.tracking.entries import Entry
-from bench.results.tracking.views import MAIN_VIEW, View, view_state
+from bench.results.tracking.entries import MAIN_VIEW, Entry, View, view_state
 from bench.storage import digest
 
 KERNEL_COLUMNS = (
@@ -40,13 +38,12 @@ def kernel_rows(findings: list[Finding]) -> list[KernelRow]:
 def kernel_tables(rows: list[KernelRow]) -> Iterator[Table]:
     for key, group in grouped(rows, lambda row: tuple(row[key] for key in _TABLE_KEY)).items():
         benchmark, task, shape, dtype, hardware, threads = key
-        lines = [_line(own) for own in grouped(group, lambda row: row["implementation"]).values()]
+        lines = list(map(_line, grouped(group, lambda row: row["implementation"]).values()))
         columns = list(dict.fromkeys(column for line in lines for column in line))
         notes = [f"{hardware}, {threads} thread(s). Medians, ± half the interquartile range."]
+        reference = group[0].get("reference")
         if benchmark == "step":
-            notes.append(
-                f"Overheads come from rounds that take turns with {group[0]['reference']}'s."
-            )
+            notes.append(f"Overheads come from rounds that take turns with {reference}'s.")
         elif benchmark != "attention":
             notes.append("copy moves the same bytes and computes nothing: it is the limit.")
         title = " · ".join(filter(None, (benchmark, task, f"B×H×S×D = {shape}", dtype)))
@@ -84,9 +81,8 @@ def kernels_chapter(tables: Tables) -> Chapter:
     texts = {"kernels.md": files["kernels.md"]}
     entries = [Entry(_EXPERIMENT, "tables", "tables", {"kind": "tables"}, texts=texts)]
     views: list[View] = []
-    for table, timings in grouped(
-        rows, lambda row: digest([row[key] for key in _VIEW_KEY])
-    ).items():
+    by_view = grouped(rows, lambda row: digest([row[key] for key in _VIEW_KEY]))
+    for table, timings in by_view.items():
         entries += [_entry(row, table) for row in timings]
         words = (str(timings[0][key]) for key in _VIEW_KEY[:5] if timings[0][key])
         state = view_state("kernel", table, "tokens_per_s", False, ["median_ms", "ratio"], [])

@@ -23,10 +23,8 @@ from bench.plugins.deadline import SLOW, deadline, enforce_deadlines, exit_with
 from bench.plugins.encodings import ENCODINGS
 from bench.plugins.loading import load_texts
 from bench.runner.environment import synchronise
-from bench.tools.kernels.measure import TimingRequest
-from bench.tools.kernels.model_cases import attention_case, step_case
-from bench.tools.kernels.plan import Case, Timing
-from bench.tools.kernels.rotation_cases import rotation_case
+from bench.tools.kernels.cases import attention_case, rotation_case, step_case
+from bench.tools.kernels.measure import Case, Timing, TimingRequest
 
 REQUEST: TimingRequest = pickle.loads(Path(os.environ["BENCH_TIMING_REQUEST"]).read_bytes())
 DEVICE = torch.device(REQUEST.device)

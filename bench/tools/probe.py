@@ -4,13 +4,15 @@ The query sits at the end of the training span and the key moves into the past. 
 so a rotation's score is the mean cosine of the difference in angle. Terms on the input do not show.
 """
 
-from collections.abc import Iterator
+import json
 from dataclasses import replace
-from pathlib import Path
+from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 import torch
+from matplotlib.figure import Figure
 
 from bench.clock import DAY, HOUR, MINUTE, WEEK
 from bench.defaults import PROBE_CONTROL_OPTION, PROBED_SCALAR
@@ -24,10 +26,15 @@ from bench.plugins.encodings import ENCODINGS, create_encoding
 from bench.plugins.identity import code_of
 from bench.records.records import Finding, RunRecord
 from bench.results.folder import OutputFolder
-from bench.results.leaderboard import Leaderboard
+from bench.results.render.files import Chapter, Exhibit
+from bench.results.render.plots import Picture, period_axis
+from bench.results.render.table import Table
+from bench.results.tables import Tables
 from bench.runner.options import Options
 from bench.runner.training import reseed
+from bench.storage import file_stem
 from bench.terminal import say
+from bench.tools.paper import chosen_boards
 
 SWEEPS = {  # span and step, in seconds
     "day": (DAY, 10 * MINUTE),
@@ -82,9 +89,8 @@ def _measure(encoding: Encoding) -> dict[str, Any]:
         gaps = np.arange(0, span + 1, step)
         sweeps[name] = {"step_s": step, "score": scores(encoding, gaps).round(4).tolist()}
     heat_gaps = np.arange(0, _HEAT_DAYS * DAY + 1, _HEAT_STEP)
-    heat = [
-        scores(encoding, heat_gaps, n).round(3).tolist() for n in range(min(dims.max_length, 50))
-    ]
+    distances = range(min(dims.max_length, 50))
+    heat = [scores(encoding, heat_gaps, distance).round(3).tolist() for distance in distances]
     # Whole weeks put a day and a week on exact frequencies; the span keeps to times it has seen.
     weeks = min(_MAX_WEEKS, max(_MIN_WEEKS, dims.time_span // WEEK))
     series = scores(encoding, np.arange(0, weeks * WEEK, _SPECTRUM_STEP))
@@ -96,27 +102,20 @@ def spectrum_of(series: np.ndarray) -> dict[str, Any]:
     amplitude = np.abs(np.fft.rfft((series - series.mean()) * window))[2:] * 2 / window.sum()
     period = 1 / np.fft.rfftfreq(len(series), _SPECTRUM_STEP)[2:]
     inner = amplitude[1:-1]
-    is_peak = (
-        (inner > amplitude[:-2]) & (inner >= amplitude[2:]) & (inner > max(1e-4, inner.max() / 20))
-    )
+    is_tall = inner > max(1e-4, inner.max() / 20)
+    is_peak = is_tall & (inner > amplitude[:-2]) & (inner >= amplitude[2:])
     tallest = sorted(np.flatnonzero(is_peak) + 1, key=lambda at: -amplitude[at])[:4]
     return {
         "period_hours": (period / HOUR).round(3).tolist(),
         "amplitude": amplitude.round(5).tolist(),
-        "peaks": [
-            {
-                "name": _name(period[at]),
-                "hours": period[at] / HOUR,
-                "amplitude": round(amplitude[at], 4),
-            }
-            for at in tallest
-        ],
+        "peaks": [_peak(period[at], amplitude[at]) for at in tallest],
     }
 
 
-def _name(period: float) -> str:
+def _peak(period: float, amplitude: float) -> dict[str, Any]:
     named = (name for name, known in _NAMED.items() if abs(period / known - 1) < 0.02)
-    return next(named, f"{period / HOUR:.1f} hours")
+    name = next(named, f"{period / HOUR:.1f} hours")
+    return {"name": name, "hours": period / HOUR, "amplitude": round(amplitude, 4)}
 
 
 _CURVE = f"encoding_{PROBED_SCALAR}"
@@ -124,7 +123,8 @@ _CURVE = f"encoding_{PROBED_SCALAR}"
 
 def probe_folder(options: Options, folder: OutputFolder) -> list[Finding]:
     """Probe the first seed of each selected row; by default, of every row with a λ and a clock."""
-    candidates = list(_first_seeds(options, folder.tables().leaderboards))
+    boards = chosen_boards(folder.tables().leaderboards, options)
+    candidates = [(b, row.finished[0]) for b in boards for row in b.encodings if row.finished]
     controls = [record for _, record in candidates if _is_control(record)]
     findings: dict[str, Finding] = {}
     for board, record in candidates:
@@ -148,18 +148,6 @@ def probe_folder(options: Options, folder: OutputFolder) -> list[Finding]:
     return list(findings.values())
 
 
-def _first_seeds(
-    options: Options, boards: list[Leaderboard]
-) -> Iterator[tuple[Leaderboard, RunRecord]]:
-    datasets = {str(source) for _, source in options.datasets}
-    datasets |= {Path(source).name for source in datasets}
-    for board in boards:
-        if datasets and board.name.dataset not in datasets:
-            continue
-        if not options.tasks or board.name.task in options.tasks:
-            yield from ((board, row.finished[0]) for row in board.encodings if row.finished)
-
-
 def _is_control(record: RunRecord) -> bool:
     return bool(record.spec.options.get(PROBE_CONTROL_OPTION))
 
@@ -169,14 +157,10 @@ def _gates(record: RunRecord, controls: list[RunRecord]) -> dict[str, object]:
     if _CURVE not in record.curves:
         return {}
     spec = record.spec
-    runs = {spec.method: record}
+    runs, work = {spec.method: record}, attrgetter("fingerprint", "task", "settings")
     for control in controls:
         other = control.spec
-        is_alike = (other.fingerprint, other.task, other.settings) == (
-            spec.fingerprint,
-            spec.task,
-            spec.settings,
-        )
+        is_alike = work(other) == work(spec)
         if is_alike and _CURVE in control.curves:
             runs[f"{other.method}, {PROBE_CONTROL_OPTION}"] = control
     return {
@@ -192,3 +176,87 @@ def _measured(record: RunRecord) -> dict[str, object]:
         say(f"{spec.method} was trained with other code, or under an earlier protocol.")
     with deadline(SLOW, code.files):
         return probe(record)
+
+
+_STATES = {"untrained": "#b0b0b0", "trained": "#2b5c8f"}
+
+
+def probe_table(probe: dict[str, Any]) -> Table:
+    rows = []
+    for state in _STATES:
+        peaks = (f"{peak['name']} ({peak['amplitude']:.3f})" for peak in probe[state]["peaks"])
+        rows.append([state, ", ".join(peaks) or "none"])
+    notes = [
+        "The score is of one fixed query and key. Day and week features go into some encodings, "
+        "so a peak means something only where training has raised it."
+    ]
+    for name, gate in probe["gates"].items():
+        notes.append(f"λ of {name} at the best epoch: {gate['best']:.3f}.")
+    if len(probe["gates"]) == 1:
+        notes.append("`ablate gate` on the same data adds the control for λ.")
+    return Table(probe["title"], ["encoding", "spectral peaks (amplitude)"], rows, notes)
+
+
+def probe_plot(probe: dict[str, Any]) -> Figure:
+    figure = Figure(figsize=(11, 7.6))
+    grid = figure.subplot_mosaic("ABCD;EEFF;GGHH")
+    names = ("day", "week", "month", "year", "spectrum", "gate", *_STATES)
+    axes = {name: grid[letter] for name, letter in zip(names, "ABCDEFGH", strict=True)}
+    limits = np.array([probe[state]["heat"]["score"] for state in _STATES])
+    for state, colour in _STATES.items():
+        measured = probe[state]
+        for name, sweep in measured["sweeps"].items():
+            days = np.arange(len(sweep["score"])) * sweep["step_s"] / DAY
+            width = 0.4 if name == "year" else 1
+            axes[name].plot(days, sweep["score"], color=colour, linewidth=width)
+            axes[name].set(title=f"Score over a {name}", xlabel="gap in days")
+        periods = np.log(measured["period_hours"])
+        axes["spectrum"].plot(periods, measured["amplitude"], color=colour, label=state)
+        heat = np.array(measured["heat"]["score"])
+        extent = (0, (heat.shape[1] - 1) * measured["heat"]["step_s"] / DAY, -0.5, len(heat) - 0.5)
+        image = axes[state].imshow(heat, origin="lower", aspect="auto", extent=extent)
+        image.set_clim(limits.min(), limits.max())
+        axes[state].set(title=f"Score, {state}", xlabel="gap in days", ylabel="gap in events")
+    figure.colorbar(image, ax=axes["trained"])
+    peaks = probe["trained"]["peaks"]
+    # Lesser peaks crowd together; the table names them.
+    for peak in (tall for tall in peaks if tall["amplitude"] > peaks[0]["amplitude"] / 3):
+        place = np.log(peak["hours"]), peak["amplitude"]
+        style: dict[str, Any] = {"textcoords": "offset points", "ha": "center", "size": 8}
+        axes["spectrum"].annotate(peak["name"], place, (0, 3), **style)
+    period_axis(axes["spectrum"])
+    axes["spectrum"].set(title="Spectrum of the score", ylabel="amplitude")
+    axes["spectrum"].margins(y=0.12)
+    axes["spectrum"].legend(loc="upper left")
+    axes["gate"].set(title="λ over training", xlabel="epoch")
+    for name, gate in probe["gates"].items():
+        epochs = range(1, len(gate["curve"]) + 1)
+        axes["gate"].plot(epochs, np.array(gate["curve"], float), ".-", label=name)
+    if probe["gates"]:
+        axes["gate"].legend()
+        axes["gate"].locator_params(axis="x", integer=True)
+    else:
+        axes["gate"].text(0.5, 0.5, "this encoding has no λ", ha="center")
+        axes["gate"].set(xticks=[], yticks=[])
+    figure.suptitle(probe["title"], fontsize=10, x=0.01, ha="left")
+    return figure
+
+
+def probe_picture(probe: Finding) -> Picture:
+    content = probe.content
+    stem = file_stem(content["title"], content["run_id"])
+    return Picture(stem, (content["title"], probe.created), partial(probe_plot, content))
+
+
+def probe_chapter(tables: Tables) -> Chapter:
+    """Of two probes of one run, the later; each under the name that its table now has."""
+    probes = {probe.content["run_id"]: probe for probe in tables.store.findings("probe")}
+    for board in reversed(tables.leaderboards):
+        for record in (record for record in board.records if record.id in probes):
+            probe = probes[record.id]
+            title = f"Probe of {record.spec.method}: {board.name.title}"
+            probes[record.id] = replace(probe, content=probe.content | {"title": title})
+    pictures = [(probe.content, probe_picture(probe)) for probe in probes.values()]
+    numbers = {f"plots/{picture.stem}.json": json.dumps(content) for content, picture in pictures}
+    exhibits = [Exhibit(probe_table(content), picture) for content, picture in pictures]
+    return Chapter("Probes", numbers, exhibits)

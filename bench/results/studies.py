@@ -1,0 +1,134 @@
+"""The results of ablations, compared across their arms, and of tuning."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bench.records.records import RunRecord, Study, best_trial, parameters_of
+from bench.records.setup import MetricInfo, SetUp
+from bench.results.comparison import Asked, Comparison, compare, judge
+from bench.results.leaderboard import Leaderboard, TableName, usual_metrics
+from bench.storage import digest
+from bench.tasks.metric import primary_metric
+
+
+@dataclass(frozen=True, eq=False)
+class Ablation:
+    """One study on one data set and task."""
+
+    study: Study
+    arms: dict[str, Leaderboard]
+    mark: str = ""
+    """Tells it from a later study of the same name with other arms."""
+
+    @property
+    def id(self) -> str:
+        return digest(self.study.name, [(arm, board.setup.id) for arm, board in self.arms.items()])
+
+    @property
+    def first_arm(self) -> str:
+        return next(iter(self.arms))
+
+    @property
+    def first(self) -> Leaderboard:
+        return self.arms[self.first_arm]
+
+    @property
+    def name(self) -> str:
+        return self.study.name + self.mark
+
+    @property
+    def title(self) -> str:
+        return f"Study {self.name}: {self.first.name.title}"
+
+    @property
+    def encodings(self) -> list[str]:
+        """In the study's order."""
+        present = [row.method for board in self.arms.values() for row in board.encodings]
+        ordered = dict.fromkeys([*self.study.encodings, *present])
+        return [name for name in ordered if name in present]
+
+    @cached_property
+    def changed(self) -> list[tuple[str, str]]:
+        """Each encoding with each later arm that concerns it.
+
+        Any other arm has an earlier one's very runs, which would only widen Holm's correction.
+        """
+        pairs = []
+        seen = {row.variant for row in self.first.rows}
+        for arm, board in list(self.arms.items())[1:]:
+            for row in board.encodings:
+                if self.first.row(row.method) and row.variant not in seen:
+                    seen.add(row.variant)
+                    pairs.append((row.method, arm))
+        return pairs
+
+    @cached_property
+    def against_first_arm(self) -> dict[tuple[str, str], Comparison]:
+        family = {}
+        for encoding, arm in self.changed:
+            row, reference = self.arms[arm].row(encoding), self.first.row(encoding)
+            assert row and reference
+            family[encoding, arm] = compare(row, reference, self.first.primary.name)
+        return judge(family)
+
+
+MIN_TRIALS_FOR_IMPORTANCE = 5
+
+
+@dataclass(frozen=True)
+class SearchResult:
+    trials: list[RunRecord]
+    """In order."""
+
+    @property
+    def best(self) -> RunRecord | None:
+        return best_trial(self.trials)
+
+    @property
+    def winning_parameters(self) -> dict[str, Any]:
+        return parameters_of(self.best)
+
+    @property
+    def best_so_far(self) -> list[float]:
+        values = np.array([trial.validation for trial in self.trials], float)
+        lower_is_better = primary_metric(self.trials[0].spec.task).lower_is_better
+        return list((np.fmin if lower_is_better else np.fmax).accumulate(values))
+
+    @property
+    def importances(self) -> dict[str, float]:
+        """Each varied parameter's share of a random forest's fit to the validation results."""
+        scored = [t for t in self.trials if t.validation is not None and parameters_of(t)]
+        if len(scored) + 1 < MIN_TRIALS_FOR_IMPORTANCE:  # the defaults' trial sets no parameter
+            return {}
+        from sklearn.ensemble import RandomForestRegressor
+
+        names = list(parameters_of(scored[-1]))
+        columns = ([parameters_of(trial)[name] for trial in scored] for name in names)
+        ranks = np.stack([np.unique(column, return_inverse=True)[1] for column in columns], axis=1)
+        forest = RandomForestRegressor(32, random_state=0)
+        forest.fit(ranks, [trial.validation for trial in scored])
+        return dict(zip(names, forest.feature_importances_.tolist(), strict=True))
+
+
+@dataclass(frozen=True, eq=False)
+class Tuning:
+    """The latest search of each encoding in one set-up."""
+
+    asked: list[Asked]
+    name: TableName
+    searches: dict[str, SearchResult]
+
+    @property
+    def setup(self) -> SetUp:
+        return self.asked[-1].listing.setup
+
+    @property
+    def metric(self) -> MetricInfo:
+        return usual_metrics(self.setup.task)[0]
+
+    @property
+    def title(self) -> str:
+        return f"Tuning {self.name.title}"

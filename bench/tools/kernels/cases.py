@@ -1,0 +1,197 @@
+"""What is timed, each checked first: rotations, an attention layer and a whole step."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from bench.clock import DAY
+from bench.data.events import EventLog
+from bench.data.split import Split
+from bench.data.windows import Windows
+from bench.nn.attention import Attention
+from bench.nn.backbone import attend
+from bench.nn.encoding import Encoding, count_parameters
+from bench.nn.rotation import backend_name, rotate
+from bench.nn.tokens import Dims
+from bench.records.setup import Settings
+from bench.runner.forecast import peak_bytes
+from bench.runner.job import TASK_CLASSES
+from bench.runner.training import Trainer, dims_for
+from bench.tasks.batch import make_batch
+from bench.tools.kernels.measure import Case, Timing
+
+Rotate = Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
+
+
+def rotate_half(q: Tensor, k: Tensor, angles: Tensor) -> tuple[Tensor, Tensor]:
+    """The usual expression, which pairs dimension i with i + D/2."""
+    doubled = torch.cat([angles, angles], dim=-1)
+    cos, sin = doubled.cos().to(q.dtype), doubled.sin().to(q.dtype)
+
+    def turn(x: Tensor) -> Tensor:
+        first, second = x.chunk(2, dim=-1)
+        return x * cos + torch.cat([-second, first], dim=-1) * sin
+
+    return turn(q), turn(k)
+
+
+def rotate_complex(q: Tensor, k: Tensor, angles: Tensor) -> tuple[Tensor, Tensor]:
+    turns = torch.complex(angles.cos(), angles.sin())
+
+    def turn(x: Tensor) -> Tensor:
+        pairs = torch.view_as_complex(x.float().unflatten(-1, (-1, 2)))
+        return torch.view_as_real(pairs * turns).flatten(-2).to(x.dtype)
+
+    return turn(q), turn(k)
+
+
+def rotation_case(timing: Timing, device: torch.device) -> Case:
+    rows, heads, length, width = timing.shape
+    learned, dtype = timing.benchmark == "rotation-learned", getattr(torch, timing.dtype)
+    q, k, *grads = (torch.randn(rows, length, heads, width).to(device, dtype) for _ in range(4))
+    angles = 3 * torch.randn(rows if learned else 1, length, 1, width // 2, device=device)
+    # Forward reads and writes q, k and the angles. Backward reads a gradient and writes one,
+    # and for learned angles also reads the output.
+    moved = 2 * (2 * q.nbytes + angles.nbytes)
+    moved += timing.backward * (2 * (2 + learned) * q.nbytes + 2 * angles.nbytes)
+    facts: dict[str, object] = {"bytes": moved}
+    if timing.implementation == "copy":
+        return Case(_copy(q, k, angles, grads, timing.backward, learned), facts)
+
+    functions: dict[str, Rotate] = {"complex": rotate_complex, "fused": rotate}
+    function = functions.get(timing.implementation, rotate_half)
+    if timing.implementation == "compiled":
+        torch.compiler.reset()
+        function = torch.compile(function, dynamic=False)
+    if timing.implementation == "fused":
+        facts["backend"] = backend_name(device, dtype)
+    leaves = [tensor.requires_grad_(timing.backward) for tensor in (q, k, angles)[: 2 + learned]]
+
+    def run() -> tuple[Tensor, ...]:
+        outputs = function(q, k, angles)
+        return (*outputs, *(torch.autograd.grad(outputs, leaves, grads) if timing.backward else ()))
+
+    interleaved = timing.implementation in ("complex", "fused")
+    tolerance = 1e-4 if dtype == torch.float32 else 0.05
+    for found, wanted in zip(run(), _reference(q, k, angles, grads, interleaved), strict=False):
+        if not (found.cpu() - wanted).abs().max() <= tolerance * wanted.abs().max():
+            raise AssertionError(f"{timing.implementation} disagrees with the float64 formula")
+    return Case(run, facts)
+
+
+def _copy(
+    q: Tensor, k: Tensor, angles: Tensor, grads: list[Tensor], backward: bool, learned: bool
+) -> Callable[[], object]:
+    def run() -> list[Tensor]:
+        outputs = [q.clone(), k.clone(), angles.clone()]
+        if backward:
+            outputs += [g + outputs[i] if learned else g.clone() for i, g in enumerate(grads)]
+            outputs.append(angles.clone())
+        return outputs
+
+    return run
+
+
+def _reference(
+    q: Tensor, k: Tensor, angles: Tensor, grads: list[Tensor], interleaved: bool
+) -> tuple[Tensor, ...]:
+    leaves = [tensor.detach().cpu().double().requires_grad_() for tensor in (q, k, angles)]
+    cos, sin, half = leaves[2].cos(), leaves[2].sin(), angles.shape[-1]
+    first = slice(0, None, 2) if interleaved else slice(half)
+    second = slice(1, None, 2) if interleaved else slice(half, None)
+    outputs = []
+    for x in leaves[:2]:
+        out = torch.empty_like(x)
+        out[..., first] = x[..., first] * cos - x[..., second] * sin
+        out[..., second] = x[..., first] * sin + x[..., second] * cos
+        outputs.append(out)
+    return (*outputs, *torch.autograd.grad(outputs, leaves, [g.cpu().double() for g in grads]))
+
+
+ITEMS = 1349
+"""The catalogue of a small public log."""
+
+MakeEncoding = Callable[[Dims], Encoding]
+
+
+@cache
+def _generated(rows: int, length: int) -> tuple[Split, Windows]:
+    rng = np.random.default_rng(0)
+    per_user = length + 3
+    log = EventLog(
+        offsets=np.arange(rows + 1) * per_user,
+        user_bucket=np.zeros(rows, np.int16),
+        item=rng.integers(ITEMS, size=rows * per_user),
+        time=20_000 * DAY + np.sort(rng.integers(200 * DAY, size=(rows, per_user))).ravel(),
+        labels=rng.integers(2, size=(rows * per_user, 3), dtype=np.uint8),
+        category=rng.integers(1, 20, rows * per_user),
+    )
+    windows = Windows(log.offsets[:-1], np.full(rows, length), np.zeros(rows, np.int64))
+    return Split.of(log, "leave-one-out"), windows
+
+
+def attention_case(timing: Timing, make: MakeEncoding, device: torch.device) -> Case:
+    """The encoding's hooks, the four projections, and causal attention."""
+    rows, heads, length, head = timing.shape
+    split, windows = _generated(rows, length)
+    width = heads * head
+    paper = Settings.of_profile("paper")
+    settings = replace(paper, d_model=width, heads=heads, layers=1, max_length=length)
+    encoding = make(dims_for(split, settings)).to(device)
+    project = nn.ModuleList(nn.Linear(width, width) for _ in range(4)).to(device)
+    tokens = make_batch(split, windows, 0, False, device).key
+    x, grad = (torch.randn(rows, length, width, device=device) for _ in range(2))
+    inputs = (x.requires_grad_(), *project.parameters(), *encoding.parameters())
+    leaves = [tensor for tensor in inputs if tensor.requires_grad]
+
+    def layer(steps: int) -> Tensor:
+        seen = tokens if steps == length else tokens[:, :steps]
+        with torch.autocast(device.type, torch.bfloat16, enabled=timing.dtype == "bfloat16"):
+            state = encoding.embed(x if steps == length else x[:, :steps], seen, seen)
+            q, k, v = (project[index](state) for index in range(3))
+            mixed = attend(Attention(encoding, seen, seen, False), 0, heads, q, k, v, state)
+            out: Tensor = project[3](mixed)
+        return out
+
+    def run() -> None:
+        with torch.set_grad_enabled(timing.backward):
+            out = layer(length)
+        if timing.backward:
+            torch.autograd.grad(out, leaves, grad.to(out.dtype), allow_unused=True)
+
+    encoding.eval()  # in training it may be random, and then no two passes agree
+    with torch.no_grad():
+        tolerance = 1e-3 if timing.dtype == "float32" else 0.1
+        if not (layer(length)[:, :10] - layer(10)).abs().max() <= tolerance:
+            raise AssertionError(f"{timing.implementation} is not finite and causal")
+    encoding.train(timing.backward)
+    fused = Attention(encoding, tokens, tokens, False).fused
+    peak = peak_bytes(run, device)
+    return Case(run, {"fused_attention": fused, "peak_mb": peak and peak / 1e6})
+
+
+def step_case(timing: Timing, make: MakeEncoding, device: torch.device) -> Case:
+    """The `paper` profile's model: a training step with its optimiser, or inference."""
+    rows, _, length, _ = timing.shape
+    split, windows = _generated(rows, length)
+    precision: Any = timing.dtype
+    settings = replace(Settings.of_profile("paper"), precision=precision)
+    trainer = Trainer(TASK_CLASSES[timing.task](split), make, settings, 0, device)
+    batch = trainer.batch(windows)
+    trainer.model.train(timing.backward)
+
+    def run() -> Tensor:
+        if timing.backward:
+            return trainer.step(batch, rows * length)
+        with torch.no_grad(), trainer.autocast():
+            out: Tensor = trainer.model(batch)
+        return out
+
+    if not run().isfinite().all():
+        raise AssertionError(f"{timing.implementation} is not finite")
+    return Case(run, {"parameters": count_parameters(trainer.model)})

@@ -1,1 +1,0 @@
-"""`probe`: what a trained encoding has learned about time."""
