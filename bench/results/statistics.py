@@ -70,12 +70,16 @@ def estimate(values: np.ndarray, influence: np.ndarray | None, seeded: bool = Tr
     if variance <= 0:
         return Estimate(mean, 0.0, max(1.0, seeds - 1.0))
     freedom = variance**2 / sum(part**2 / freedom for part, freedom in parts)
-    if freedom < (least := min(part_freedom for _, part_freedom in parts)):
-        # The subtraction has cancelled too much to be trusted: no part alone would be that vague.
-        variance, freedom = max(variance, *(part for part, _ in parts)), least
-    if seeded:  # two or three seeds that agree by luck would otherwise claim the users' freedom
-        freedom = min(freedom, 3.0 * (seeds - 1) ** 2)
-    return Estimate(mean, math.sqrt(variance), freedom)
+    # Two or three seeds that agree by luck would otherwise claim the users' freedom.
+    most = 3.0 * (seeds - 1) ** 2 if seeded else math.inf
+    usual = Estimate(mean, math.sqrt(variance), min(freedom, most))
+    least = min(part_freedom for _, part_freedom in parts)
+    if freedom >= least:
+        return usual
+    # The subtraction has cancelled so much that the interval can have any width. The largest
+    # part's variance, with the fewest degrees of freedom that any part has, bounds it.
+    bound = Estimate(mean, math.sqrt(max(variance, *(part for part, _ in parts))), least)
+    return usual if usual.reach < bound.reach else bound
 
 
 def _user_parts(influence: np.ndarray) -> list[tuple[float, float]]:

@@ -241,6 +241,13 @@ class Options:
     """The options that the command itself names, and not its configuration file."""
 
 
+def parsed_options(keys: Mapping[str, Any], where: str = "") -> Options:
+    """From a configuration file's keys, or a recipe's."""
+    named = {_OTHER_NAMES.get(key, key): value for key, value in keys.items()}
+    options: Options = validated(Options, named, where=where)
+    return options
+
+
 def options_from(arguments: Mapping[str, Any]) -> Options:
     """Those of the file `config`, if any, with the other arguments in their place."""
     given = {_OTHER_NAMES.get(key, key): value for key, value in arguments.items()}
@@ -259,9 +266,9 @@ def options_from(arguments: Mapping[str, Any]) -> Options:
 
 
 def read_config(path: Path) -> Options:
-    saved = {_OTHER_NAMES.get(key, key): value for key, value in read_toml(path).items()}
+    saved = read_toml(path)
     copies = _unpacked(validated(list[Module], saved.pop("sources", []), "sources", str(path)))
-    options: Options = validated(Options, saved, where=str(path))
+    options = parsed_options(saved, str(path))
     # Paths are relative to the working folder, but a recipe's copies lie beside the recipe.
     plugins = [file if file.exists() else path.parent / file for file in options.plugins]
     return replace(options, plugins=[*copies, *plugins])

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from bench.data.dataset import DATASETS
-from bench.errors import InputError, UnavailableError, validated
+from bench.errors import InputError, UnavailableError
 from bench.grouping import grouped
 from bench.plugins.encodings import ENCODINGS
 from bench.plugins.registry import Registry
@@ -18,7 +18,7 @@ from bench.records.store import Store
 from bench.results.folder import OutputFolder, require_records
 from bench.results.leaderboard import Leaderboard
 from bench.results.render.recipes import leaderboard_recipes
-from bench.runner.options import Options, Overrides
+from bench.runner.options import Options, Overrides, parsed_options
 from bench.runner.request import Request, load_code
 from bench.runner.resolve import resolve
 from bench.tasks.rival import RIVALS
@@ -127,7 +127,7 @@ class Published:
                 f"Read it in {self.path / recipe.path}, and give it as --query."
             )
         try:
-            return resolve(self._options_for(board, validated(Options, recipe.options)))
+            return resolve(self._options_for(board, parsed_options(recipe.options)))
         except InputError as error:
             if not (plugins := recipe.part.copies[1]):
                 raise

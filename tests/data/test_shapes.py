@@ -193,7 +193,7 @@ def test_comment_lines_wide_rows_and_bare_hours(tmp_path):
     assert_is_the_log(read(path, "user=1,item=2,time=3"))
     path.write_text("user,item,time,values\n" + rows.replace("\n", ",1,2,3\n"))
     assert_is_the_log(log := read(path))
-    assert "2 fields beyond" in notes(log)
+    assert "2 unused fields beyond" in notes(log)
     hours = DATES.dt.strftime("%Y-%m-%d %H").mask(FRAME.index == 5, "")
     wanted = FRAME.assign(time=FRAME.time // 3600 * 3600).drop(index=5)
     assert_is_the_log(read(FRAME.assign(time=hours), bad_rows="drop"), wanted)

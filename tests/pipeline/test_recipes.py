@@ -55,7 +55,7 @@ def test_it_refuses_other_events_unless_the_command_line_asks_for_them(cli, log_
 def test_that_of_a_data_frame_asks_for_a_file(cli, log_file, tmp_path):
     bench.run(event_frame(), "rope", "engagement", settings={"epochs": 1})
     command = ("run", "--config", only_recipe(tmp_path), "--dry-run")
-    assert "were a DataFrame" in cli(*command).err
+    assert "is of a DataFrame" in cli(*command).err
     assert cli(*command, "--datasets", log_file).out.startswith("0 runs to do")
 
 

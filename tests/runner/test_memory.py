@@ -8,7 +8,6 @@ import pytest
 import torch
 
 from bench import Dims, Encoding, check_encoding
-from bench.hardware import memory
 from bench.plugins.encodings import ENCODINGS
 from bench.records.setup import Settings
 from bench.runner.forecast import generous_bound, peak_bytes, step_need
@@ -47,7 +46,7 @@ def test_the_need_is_near_a_real_epochs_peak_and_below_the_bound(encoding, chang
 
 @pytest.fixture
 def command(monkeypatch, tmp_path):
-    monkeypatch.setattr(memory, "memory_of", lambda _: 100e6)
+    monkeypatch.setattr("bench.runner.forecast.memory_of", lambda _: 100e6)
     long_histories().to_csv(tmp_path / "long.csv", index=False)
     return ("run", "--datasets", "long.csv", *LONG)
 

@@ -15,7 +15,7 @@ from bench.runner.training import Trainer
 from bench.tasks.batch import make_batch
 from tests.logs import event_frame, log_with_feature, read
 
-SETTINGS = Settings(d_model=16, max_length=12, epochs=2)
+SETTINGS = Settings(d_model=16, max_length=12, epochs=2, backbone="plain")
 CPU = torch.device("cpu")
 WINDOW = Windows(np.array([0]), np.array([12]), np.array([0]))
 EVENT = 6

@@ -131,13 +131,19 @@ def test_a_rival_that_is_clearly_ahead_is_recommended():
     )
 
 
-def test_more_seeds_are_another_look_with_a_wider_interval(quickly, sessions, tmp_path):
+def test_more_seeds_are_another_look_with_a_wider_interval(
+    quickly, sessions, tmp_path, monkeypatch
+):
+    def the_other(board, rows):
+        return next(row for row in rows if row.method != board.baseline)
+
+    monkeypatch.setattr("bench.tools.advise.confirming.leader_among", the_other)
+
     def advice(seeds):
         options = {"out": tmp_path, "rivals": [], "seeds": seeds}
         settings = {"epochs": 2, "d_model": 16, "max_length": 10, "lr": 0.02}
-        return bench.advise(sessions, "time2vec", "engagement", settings=settings, **options).iloc[
-            0
-        ]
+        found = bench.advise(sessions, "time2vec", "engagement", settings=settings, **options)
+        return found.iloc[0]
 
     first, second, second_again, first_again = map(advice, (2, 3, 3, 2))
     assert [found.look for found in (first, second, second_again, first_again)] == [1, 2, 2, 1]
