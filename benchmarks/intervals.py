@@ -7,8 +7,9 @@ import numpy as np
 
 from bench.data.events import USER_BUCKETS
 from bench.results.statistics import ALPHA, Estimate, estimate, holm
+from bench.tasks.metric import clusters_of, summed_by
 
-USERS = 400
+USERS, TARGETS, DAYS, ITEMS_A_DAY = 400, 2000, 20, 5
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,10 @@ class Noise:
     user: float
     both: float
     """Of one seed on one user."""
+    day: float = 0.0
+    """Of one day on all its users, as when an encoding suits that day's trend."""
+    item: float = 0.0
+    """Of one item on all who take it. Each item lives for a day."""
 
 
 NOISES = {
@@ -26,29 +31,40 @@ NOISES = {
     "balanced": Noise(1.0, 0.5, 1.0),
     "mostly users": Noise(0.3, 1.0, 0.5),
     "seeds on users": Noise(0.5, 0.5, 2.0),
+    "days": Noise(0.5, 0.5, 0.5, day=1.0),
+    "items": Noise(0.5, 0.5, 0.5, item=1.0),
 }
 
 
-def draw(noise: Noise, seeds: int, encodings: int, rng: np.random.Generator) -> list[Estimate]:
+def draw(
+    noise: Noise, seeds: int, encodings: int, rng: np.random.Generator, by_time: bool = True
+) -> list[Estimate]:
     """Each encoding's difference from the first, truly 0, on users of very unequal weight."""
     weight = rng.lognormal(0, 0.7, USERS)
-    weight /= weight.sum()
-    scale = 1 / np.sqrt(np.square(weight).sum())
-    per_user = (
-        rng.normal(0, noise.seed, (encodings, seeds, 1))
-        + rng.normal(0, noise.user * scale, (encodings, 1, USERS))
-        + rng.normal(0, noise.both * scale, (encodings, seeds, USERS))
-    )
-    differences = per_user[1:] - per_user[0]
-    values = differences @ weight
-    influence = (differences - values[..., None]) * weight
-    buckets = influence.reshape(encodings - 1, seeds, USER_BUCKETS, -1).sum(axis=-1)
-    return [estimate(*pair) for pair in zip(values, buckets, strict=True)]
+    user = rng.choice(USERS, TARGETS, p=weight / weight.sum())
+    day = rng.integers(DAYS, size=TARGETS)
+    item = day * ITEMS_A_DAY + rng.integers(ITEMS_A_DAY, size=TARGETS)
+
+    def effect(size: float, group: np.ndarray, of_seeds: int) -> np.ndarray:
+        """Scaled so that its mean over the targets has that standard deviation."""
+        shares = np.bincount(group) / TARGETS
+        values = rng.normal(0, size / np.linalg.norm(shares), (encodings, of_seeds, len(shares)))
+        return values[..., group]
+
+    per_target = effect(noise.seed, 0 * user, seeds) + effect(noise.both, user, seeds)
+    for size, group in ((noise.user, user), (noise.day, day), (noise.item, item)):
+        per_target += effect(size, group, 1)
+    differences = per_target[1:] - per_target[0]
+    values = differences.mean(axis=-1)
+    influence = (differences - values[..., None]) / TARGETS
+    clusters = clusters_of(user % USER_BUCKETS, day)[: None if by_time else 1]
+    sums = np.array([[summed_by(clusters, seed) for seed in row] for row in influence])
+    return [estimate(*pair) for pair in zip(values, sums, strict=True)]
 
 
-def coverage(noise: Noise, seeds: int, repeats: int) -> float:
+def coverage(noise: Noise, seeds: int, repeats: int, by_time: bool = True) -> float:
     rng = np.random.default_rng(0)
-    intervals = (draw(noise, seeds, 2, rng)[0].interval for _ in range(repeats))
+    intervals = (draw(noise, seeds, 2, rng, by_time)[0].interval for _ in range(repeats))
     return sum(low <= 0 <= high for low, high in intervals) / repeats
 
 
@@ -56,11 +72,14 @@ def false_verdicts(noise: Noise, seeds: int, encodings: int, repeats: int) -> fl
     """The share of tables with any verdict. Identical encodings differ on no user but by seed."""
     rng, identical = np.random.default_rng(0), Noise(noise.seed, 0, noise.both)
     tables = (draw(identical, seeds, encodings, rng) for _ in range(repeats))
-    return sum(min(holm([each.p_value for each in table])) < ALPHA for table in tables) / repeats
+    return sum(min(holm([found.p_value for found in table])) < ALPHA for table in tables) / repeats
 
 
 if __name__ == "__main__":
     for name, noise in NOISES.items():
         for seeds in (2, 3, 5, 10):
-            covered, wrong = coverage(noise, seeds, 4000), false_verdicts(noise, seeds, 10, 2000)
-            print(json.dumps({"noise": name, "seeds": seeds, "covered": covered, "wrong": wrong}))
+            covered, wrong = coverage(noise, seeds, 2000), false_verdicts(noise, seeds, 10, 1000)
+            line = {"noise": name, "seeds": seeds, "covered": covered, "wrong": wrong}
+            if noise.day or noise.item:
+                line["by_users_alone"] = coverage(noise, seeds, 2000, by_time=False)
+            print(json.dumps(line), flush=True)

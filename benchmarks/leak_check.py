@@ -14,6 +14,7 @@ from bench.data.split import Split
 from bench.data.windows import Windows
 from bench.nn.torch_state import torch_state
 from bench.records.setup import Settings
+from bench.runner.job import origin_tasks
 from bench.runner.resolve import resolve
 from bench.runner.training import Trainer
 from bench.tasks.batch import Batch
@@ -41,7 +42,7 @@ class LastWindowTrainer(Trainer):
     def windows(self, rng: np.random.Generator) -> Windows:
         starts, ends = self.task.split.bounds("train")
         length = np.minimum(ends - starts - 1, self.settings.max_length)
-        return Windows(ends - 1 - length, length, np.zeros_like(length))
+        return Windows(ends - 1 - length, length, ends - length, ends)
 
 
 def blind(split: Split, settings: Settings) -> Trainer:
@@ -62,8 +63,9 @@ def as_rectools(split: Split, settings: Settings) -> Trainer:
 if __name__ == "__main__":
     command = next(each for each in PIECES["calibration"] if MOVIES in each)
     (table,) = resolve(parse(command, "--set", "backbone=plain")).tables
+    (task,) = origin_tasks(table.data.log, "next-item", table.setup.settings)
     for name, train in (("test items erased", blind), ("RecTools' schedule", as_rectools)):
         with torch_state(threads=1):
-            trainer = train(table.split, table.setup.settings)
+            trainer = train(task.split, table.setup.settings)
             metrics = trainer.task.score(*trainer.predict("test")).metrics
         print(json.dumps({"variant": name, **metrics}), flush=True)

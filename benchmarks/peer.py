@@ -34,7 +34,8 @@ CPU = torch.device("cpu")
 
 
 def split() -> Split:
-    return Split.of(load("ml-100k", ReadOptions(min_events=0, ties="file")).log, "leave-one-out")
+    log = load("ml-100k", ReadOptions(ties="file")).log
+    return NextItem.hiding(Split.of(log, "leave-one-out"), False, True)
 
 
 def ours() -> dict[str, Any]:

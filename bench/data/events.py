@@ -53,6 +53,11 @@ class EventLog:
     def users(self) -> int:
         return len(self.offsets) - 1
 
+    @property
+    def user(self) -> np.ndarray:
+        """Each event's."""
+        return np.arange(self.users, dtype=np.int32).repeat(np.diff(self.offsets))
+
     def user_of(self, events: np.ndarray) -> np.ndarray:
         return np.searchsorted(self.offsets, events, side="right") - 1
 
@@ -72,6 +77,16 @@ class EventLog:
         return self.time if self.microsecond is None else self.time * MICRO + self.microsecond
 
     @property
+    def micros(self) -> np.ndarray:
+        """Each event's time in microseconds."""
+        return np.asarray(self.time * MICRO + (0 if self.microsecond is None else self.microsecond))
+
+    @property
+    def in_file_order(self) -> bool:
+        """Whether it was read with `ties=file`."""
+        return bool(self.facts.get("in_file_order"))
+
+    @property
     def label_window(self) -> int:
         """Microseconds; 0 where a label is known at once."""
         return 0 if self.label_times is None else int(self.label_times[0])
@@ -89,6 +104,7 @@ class EventLog:
     def fingerprint(self) -> str:
         """A hash of all that a model can see."""
         hashed = hashlib.sha256(json.dumps(self.label_names).encode())
+        hashed.update(b"ties=file" * self.in_file_order)
         for feature in self.feature_columns:
             hashed.update(f"{feature.kind} {feature.width}".encode())
         for name, array in self._arrays().items():

@@ -13,7 +13,7 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import partial
 from itertools import product
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import IO, Any
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
@@ -238,24 +238,28 @@ def verify(path: Path, checksum: str) -> None:
         raise TransferError(f"its checksum is {found}, not the published {checksum}")
 
 
+def _copy(source: IO[bytes], target: Path) -> None:
+    with atomic(target) as stream:
+        shutil.copyfileobj(source, stream)
+
+
 def unpack(archive: Path, names: Collection[str], folder: Path) -> None:
-    """Copy the members with these file names into `folder`, ignoring the archive's own paths."""
+    """Copy the members whose paths end in these names to those names in `folder`."""
+
+    def targets(path: str) -> list[Path]:
+        return [folder / name for name in names if f"/{path}".endswith(f"/{name}")]
+
     try:
         if zipfile.is_zipfile(archive):
             with zipfile.ZipFile(archive) as zipped:
                 for path in zipped.namelist():
-                    if PurePosixPath(path).name in names:
-                        _copy(zipped.open(path), folder / PurePosixPath(path).name)
+                    for target in targets(path):
+                        _copy(zipped.open(path), target)
             return
         with tarfile.open(archive) as tarred:
             for member in tarred:
-                name = PurePosixPath(member.name).name
-                if name in names and member.isfile() and (stream := tarred.extractfile(member)):
-                    _copy(stream, folder / name)
+                for target in targets(member.name):
+                    if member.isfile() and (stream := tarred.extractfile(member)):
+                        _copy(stream, target)
     except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError) as error:
         raise TransferError(f"it cannot be unpacked: {describe(error)}") from error
-
-
-def _copy(source: IO[bytes], target: Path) -> None:
-    with atomic(target) as stream:
-        shutil.copyfileobj(source, stream)

@@ -25,10 +25,9 @@ if TYPE_CHECKING:
 
     from bench.data.reading.events import RawEvents
 
-PREPARATION_VERSION = 4
+PREPARATION_VERSION = 5
 """Goes up when the same file and options would give another log."""
 
-NAMED_MIN_EVENTS = 5
 _HASH_CONTENT_BELOW = 64 << 20
 
 
@@ -107,7 +106,7 @@ def _load_named(dataset: Dataset, options: ReadOptions) -> Data:
     unset = ReadOptions()
     defaults: dict[str, Any] = {
         key: value
-        for key, value in {"min_events": NAMED_MIN_EVENTS, **dataset.settings}.items()
+        for key, value in dataset.settings.items()
         if getattr(options, key) == getattr(unset, key)
     }
     origin = _origin(dataset.name, options)

@@ -29,6 +29,8 @@ class ReadOptions:
     rating_zero: Literal["auto", "unrated", "lowest"] = "auto"
     label_window: float = 0.0
     """Seconds after an event within which its label is decided."""
+    trusted_features: str = ""
+    """Those that are known before the label, however well they predict it; with commas between."""
     query: str = ""
 
 

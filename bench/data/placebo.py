@@ -17,8 +17,8 @@ def with_placebo(split: Split, placebo: Placebo) -> Split:
     if placebo == "none":
         return split
     log, rng = split.log, np.random.default_rng(0)
-    firsts, counts = log.offsets[:-1], np.diff(log.offsets)
-    user = np.arange(log.users).repeat(counts)
+    firsts = log.offsets[:-1]
+    user = log.user
     if placebo == "order":
         return _shuffled(split, user, rng)
     ticks = log.ticks
@@ -30,16 +30,16 @@ def with_placebo(split: Split, placebo: Placebo) -> Split:
         gaps[firsts], keys[firsts] = 0, -1
         elapsed = gaps[np.lexsort((keys, user))].cumsum()
         fake = log.with_ticks(elapsed + (ticks[firsts] - elapsed[firsts])[user])
-    return replace(split, log=fake, true_time=log.time, page_time=ticks, true_span=split.span)
+    return split.with_clock(fake)
 
 
 def _shuffled(split: Split, user: np.ndarray, rng: np.random.Generator) -> Split:
-    """Where ties are hidden a page moves whole, or its events would see each other's labels."""
+    """A burst moves whole, or its events would see each other's labels."""
     log = split.log
     part = np.full(len(log), len(PARTS))  # what follows a rolling origin's test part
     for number, name in enumerate(PARTS):
         part[split.events(name)] = number
-    place = rng.random(len(log))[split.visible_end(np.arange(len(log)))]
+    place = rng.random(len(log))[split.knowledge.burst_start]
     order = np.lexsort((place, part, user))
     moved = replace(
         log,
@@ -49,4 +49,4 @@ def _shuffled(split: Split, user: np.ndarray, rng: np.random.Generator) -> Split
         oracle=None if log.oracle is None else log.oracle[order],
         features=None if log.features is None else log.features[order],
     )
-    return replace(split, log=moved, page_time=log.ticks[order])
+    return replace(split, log=moved, true_knowledge=split.knowledge.moved(order))

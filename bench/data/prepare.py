@@ -8,7 +8,7 @@ import numpy as np
 
 from bench.clock import MICRO
 from bench.data.events import USER_BUCKETS, EventLog, Vocabulary
-from bench.data.features import leak_warnings
+from bench.data.features import SAMPLE, label_told_by_gap, refuse_leaks
 from bench.data.options import ReadOptions
 from bench.data.reading.events import RawEvents
 from bench.data.reading.rows import Coded
@@ -77,12 +77,13 @@ def prepare(raw: RawEvents, name: str, options: ReadOptions) -> tuple[EventLog, 
     microsecond = _microseconds(time) if options.fractions == "keep" else None
     time //= MICRO
     label_names, labels = _labels(raw, rows, name)
+    by_name = dict(zip(label_names, labels.T, strict=True))
     feature_columns = [column.feature for column in raw.features]
     features = None
     if raw.features:
         features = np.hstack([column.table[column.codes[rows]] for column in raw.features])
         notes.append(f"Features: {', '.join(f'{f.name} ({f.kind})' for f in feature_columns)}.")
-        notes += leak_warnings(feature_columns, features, label_names, labels)
+        refuse_leaks(feature_columns, features, by_name, options.trusted_features)
     facts: dict[str, Any] = {
         "rows": raw.rows,
         "events": len(rows),
@@ -93,6 +94,7 @@ def prepare(raw: RawEvents, name: str, options: ReadOptions) -> tuple[EventLog, 
         "tied_share": tied_count / max(1, len(rows) - int(present.sum())),
         "ties_ascending_share": ascending,
         "sub_second": microsecond is not None,
+        "in_file_order": options.ties == "file",
         "notes": notes,
     }
     log = EventLog(
@@ -111,7 +113,15 @@ def prepare(raw: RawEvents, name: str, options: ReadOptions) -> tuple[EventLog, 
         feature_columns=feature_columns,
         facts=facts,
     )
+    facts["told_by_gap"] = label_told_by_gap(_first_gaps(log), by_name)
     return log, _vocabulary(raw, is_present, options)
+
+
+def _first_gaps(log: EventLog) -> np.ndarray:
+    """The seconds from each event of the first users to the next, with NaN between two users."""
+    events = np.arange(min(len(log), SAMPLE))
+    gaps = np.diff(log.time[events]) + np.diff(log.fraction(events))
+    return np.where(np.diff(log.user_of(events)) == 0, gaps, np.nan)
 
 
 def _microseconds(micros: np.ndarray) -> np.ndarray | None:

@@ -1,7 +1,7 @@
 """Cutting a log into training, validation and test parts, and all that is fitted on the first."""
 
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from fractions import Fraction
 from functools import cached_property
@@ -12,7 +12,7 @@ import numpy as np
 from bench.clock import DAY, MICRO
 from bench.data.events import EventLog
 from bench.data.features import Scaling, fit_scalings, scaled
-from bench.data.item_rates import FOLDS, item_rates
+from bench.data.knowledge import Knowledge, Rule, visible_ends
 from bench.errors import InputError
 from bench.grouping import ranges
 from bench.nn.training_events import TrainingEvents
@@ -89,14 +89,13 @@ class Split:
     """Per user, the index after the last training event."""
     valid_end: np.ndarray
     test_end: np.ndarray
-    hides_ties: bool = False
-    """Whether an event is kept from seeing the others of its page: its user's, in its second."""
+    rule: Rule = field(default_factory=Rule)
     true_time: np.ndarray | None = None
-    """Where the log's own times are a placebo."""
+    """Where the times that a model reads are not the true ones."""
     true_span: tuple[int, int] | None = None
     """Likewise, so that a placebo changes an encoding's input and not its scale."""
-    page_time: np.ndarray | None = None
-    """Where a placebo has moved the events or their times: the `ticks` that each truly had."""
+    true_knowledge: Knowledge | None = None
+    """Likewise, since no placebo changes what may be known."""
     cuts: tuple[int, ...] = ()
     """When validation and test begin, and test ends if the log goes on. Not for leave-one-out."""
     closed_ends: tuple[np.ndarray, ...] | None = None
@@ -131,8 +130,7 @@ class Split:
         if log.label_times is None:
             return self
         starts, end = log.offsets[:-1], int(log.label_times[1])
-        micros = log.time * MICRO + (0 if log.microsecond is None else log.microsecond)
-        user = np.arange(log.users).repeat(np.diff(log.offsets))
+        micros, user = log.micros, log.user
         limits: list[np.ndarray | int] = [cut * MICRO for cut in self.cuts]
         if not self.cuts:  # leave-one-out: a part ends where its user's next one begins
             for later in (self.train_end, self.valid_end):
@@ -144,61 +142,42 @@ class Split:
         for part, limit in zip(PARTS, limits, strict=True):
             counts = np.add.reduceat(micros + log.label_window < limit, starts, dtype=np.int32)
             closed.append((starts + counts).clip(*self.bounds(part)))
-        return replace(self, closed_ends=tuple(closed))
+        rule = replace(self.rule, delay=max(self.rule.delay, log.label_window + 1))
+        return replace(self, rule=rule, closed_ends=tuple(closed))
 
-    def hiding_ties(self) -> "Split":
+    def under(self, rule: Rule) -> "Split":
         """Leave-one-out then holds out whole pages, or training would see a target's page."""
-        split = replace(self, hides_ties=True)
         if self.kind != "leave-one-out":
-            return split
+            return replace(self, rule=rule)
         starts, ends = self.log.offsets[:-1], self.log.offsets[1:]
-        last_page = split.visible_end(ends - 1)
-        page_before = split.visible_end(np.maximum(starts, last_page - 1))
+        visible = visible_ends(self.log, rule)
+        last_page = visible[ends - 1]
+        page_before = visible[np.maximum(starts, last_page - 1)]
         held_out = page_before > starts
         train_end, valid_end = (np.where(held_out, cut, ends) for cut in (page_before, last_page))
-        return replace(split, train_end=train_end, valid_end=valid_end)
+        return replace(self, rule=rule, train_end=train_end, valid_end=valid_end)
+
+    def with_clock(self, log: EventLog) -> "Split":
+        """With the same events at other times, which change only what a model reads."""
+        true_time = self.log.time if self.true_time is None else self.true_time
+        true = replace(self, true_time=true_time, true_span=self.span)
+        return replace(true, log=log, true_knowledge=self.knowledge)
+
+    @cached_property
+    def knowledge(self) -> Knowledge:
+        """Leave-one-out counts training events only, as published tables do."""
+        if self.true_knowledge:
+            return self.true_knowledge
+        if self.kind != "leave-one-out":
+            return Knowledge.of(self.log, self.rule)
+        is_training = np.arange(len(self.log)) < self.bounds("train")[1][self.log.user]
+        return Knowledge.of(self.log, self.rule, is_training)
 
     def bounds(self, part: Part) -> tuple[np.ndarray, np.ndarray]:
         """Per user, the first event of the part and the one after its last."""
         edges = (self.log.offsets[:-1], self.train_end, self.valid_end, self.test_end)
         at = PARTS.index(part)
         return edges[at], self.closed_ends[at] if self.closed_ends else edges[at + 1]
-
-    @cached_property
-    def starts_page(self) -> np.ndarray:
-        """For each event, whether it is the first of its page, which no placebo changes.
-
-        A page is a whole second, since loggers stamp a page's events milliseconds apart.
-        """
-        time = self.log.time
-        if self.page_time is not None:
-            time = self.page_time // (1 if self.log.microsecond is None else MICRO)
-        starts = np.append(True, time[1:] != time[:-1])
-        starts[self.log.offsets[:-1]] = True
-        return starts
-
-    @cached_property
-    def _page_start(self) -> np.ndarray:
-        index = np.arange(len(self.log), dtype=np.int32)
-        return np.maximum.accumulate(index * self.starts_page)
-
-    def visible_end(self, events: np.ndarray) -> np.ndarray:
-        """For each event, the index after the last one of its user whose labels it may see."""
-        if self.closed_ends:
-            return np.asarray(self._closed_before[events])
-        return self._page_start[events] if self.hides_ties else events
-
-    @cached_property
-    def _closed_before(self) -> np.ndarray:
-        """For each event, the index after its user's last one whose label was then decided."""
-        log = self.log
-        ticks = log.ticks if self.page_time is None else self.page_time
-        micros = ticks * (MICRO if log.microsecond is None else 1)
-        moments = np.unique(micros)
-        first_key = np.arange(log.users).repeat(np.diff(log.offsets)) * len(moments)
-        keys = first_key + moments.searchsorted(micros)
-        earlier = first_key + moments.searchsorted(micros - log.label_window)
-        return np.asarray(keys.searchsorted(earlier))
 
     def events(self, part: Part) -> np.ndarray:
         return ranges(*self.bounds(part))
@@ -230,13 +209,6 @@ class Split:
         """The events' items, from 1; 0 for an item that training has not seen."""
         numbers: np.ndarray = self.item_numbers[self.log.item[events]]
         return numbers
-
-    @cached_property
-    def item_rates(self) -> np.ndarray:
-        """`[items + 1, labels]`, from all the training events."""
-        training = self.training_events
-        rates = item_rates(training.item, training.labels, 0 * training.user, self.items)
-        return np.asarray(rates[FOLDS])
 
     @cached_property
     def category_numbers(self) -> np.ndarray:

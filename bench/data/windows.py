@@ -17,35 +17,37 @@ _POOL_BATCHES = 16
 
 @dataclass(frozen=True)
 class Windows:
-    """Step s of a window reads event `start + s` and predicts event `start + s + steps_ahead`."""
+    """Step s of a window reads event `start + s`.
+
+    At engagement it predicts that event. At next-item it predicts the page after it: all the
+    events for which it is the last that they see.
+    """
 
     start: np.ndarray
     length: np.ndarray
-    context: np.ndarray
-    """How many first steps are history only, and not scored."""
+    first_target: np.ndarray
+    end_target: np.ndarray
 
     def __len__(self) -> int:
         return len(self.start)
 
     def __getitem__(self, rows: np.ndarray) -> "Windows":
-        return Windows(self.start[rows], self.length[rows], self.context[rows])
+        return Windows(*(column[rows] for column in vars(self).values()))
 
     @property
     def targets(self) -> int:
-        return int((self.length - self.context).sum())
+        return int((self.end_target - self.first_target).sum())
 
 
 def training_windows(
     split: Split, steps_ahead: int, size: int, rng: np.random.Generator
 ) -> Windows:
     """Every training target once. A long history is cut at other places in each epoch."""
-    starts, ends = split.bounds("train")
-    ends = np.maximum(starts, ends - steps_ahead)
+    starts, ends = _scored_steps(split, "train", steps_ahead)
     shift = rng.integers(size, size=len(starts)) * (ends - starts > size)
     user, first = _steps(starts - shift, ends, size)
     start = np.maximum(first, starts[user])
-    length = np.minimum(first + size, ends[user]) - start
-    return Windows(start, length, np.zeros_like(start))
+    return _windows(split, "train", steps_ahead, start, start, np.minimum(first + size, ends[user]))
 
 
 def evaluation_windows(split: Split, part: Part, steps_ahead: int, size: int) -> Windows:
@@ -54,7 +56,7 @@ def evaluation_windows(split: Split, part: Part, steps_ahead: int, size: int) ->
     stride = evaluation_stride(split, part, steps_ahead, size)
     user, first = _steps(starts, ends, stride)
     start = np.maximum(split.log.offsets[user], first + stride - size)
-    return Windows(start, np.minimum(first + stride, ends[user]) - start, first - start)
+    return _windows(split, part, steps_ahead, start, first, np.minimum(first + stride, ends[user]))
 
 
 def evaluation_stride(split: Split, part: Part, steps_ahead: int, size: int) -> int:
@@ -70,9 +72,26 @@ def window_start(step: int, first_scored: int, stride: int, size: int) -> int:
 
 
 def _scored_steps(split: Split, part: Part, steps_ahead: int) -> tuple[np.ndarray, np.ndarray]:
+    """Per user, the first step that predicts an event of the part, and the one after the last."""
     starts, ends = split.bounds(part)
-    starts = np.maximum(split.log.offsets[:-1], starts - steps_ahead)
-    return starts, np.maximum(starts, ends - steps_ahead)
+    if not steps_ahead:
+        return starts, ends
+    visible, has_events = split.knowledge.visible, ends > starts
+    first = np.maximum(split.log.offsets[:-1], visible[starts * has_events] - 1)
+    return first, np.maximum(first, visible[ends - 1] * has_events)
+
+
+def _windows(
+    split: Split, part: Part, ahead: int, start: np.ndarray, first: np.ndarray, end: np.ndarray
+) -> Windows:
+    """Those that read `start:end`, and predict from the steps `first:end`, if that is anything."""
+    if not ahead:
+        return Windows(start, end - start, first, end)
+    bounds = [edge[split.log.user_of(start)] for edge in split.bounds(part)]
+    visible = split.knowledge.visible
+    targets = (visible.searchsorted(step.astype(visible.dtype), "right") for step in (first, end))
+    windows = Windows(start, end - start, *(target.clip(*bounds) for target in targets))
+    return windows[windows.end_target > windows.first_target]
 
 
 def _steps(starts: np.ndarray, ends: np.ndarray, stride: int) -> tuple[np.ndarray, np.ndarray]:

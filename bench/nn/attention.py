@@ -157,19 +157,6 @@ class Attention:
         encoded = self._encoded(layer, q, k, v, x)
         return self._mix(encoded, silu(self._logits(encoded).masked_fill(self.hidden, 0.0)))
 
-    def weight_on(
-        self, layer: int, q: Tensor, k: Tensor, item: Tensor, x: Tensor | None = None
-    ) -> Tensor:
-        """`[B, S, H]`: each query's softmax weight on the keys of its entry of `item`, `[B, S]`."""
-        assert self.item is not None
-        encoded = self._encoded(layer, q, k, k.new_zeros(()).expand_as(k), x)
-        form = self._form(layer)
-        if self._takes_kernel(encoded, form):
-            return fused.attend(self._window, encoded.q, encoded.k, None, form, query_item=item)
-        is_wanted = (item[:, :, None] == self.item[:, None, :]) & (item[:, :, None] > 0)
-        weights = self._logits(encoded).float().softmax(-1)
-        return (weights * is_wanted[:, None]).sum(-1).transpose(1, 2)
-
     def _form(self, layer: int) -> BiasForm | None:
         return cast(DeclaredBias, self.encoding).bias_form(layer) if self.is_declared else None
 
@@ -203,7 +190,7 @@ class Attention:
 
             return flex.attend(*inputs)
         if self._takes_kernel(layer, form, nothing, bonus):
-            return fused.attend(*inputs, query_item=None if bonus is None else self.item)
+            return fused.attend(*inputs)
         return None
 
     def _encoded(self, index: int, q: Tensor, k: Tensor, v: Tensor, x: Tensor | None) -> Layer:

@@ -18,7 +18,16 @@ SEARCHED = ("lr", "dropout", "weight_decay")
 """What tuning varies for every encoding, unless `--set` has fixed it."""
 RETIRED = {"placebo_span": "true", "tied_labels": "hidden"}
 """Settings that stored records, recipes and exports have, with the value that now always holds."""
-_OF_THE_TASK = ("split", "query_time", "placebo", "metrics", "cuts", "origins", "horizon")
+_OF_THE_TASK = (
+    "time_is",
+    "split",
+    "query_time",
+    "placebo",
+    "metrics",
+    "cuts",
+    "origins",
+    "horizon",
+)
 
 Pairs = tuple[tuple[str, Any], ...]
 """Sorted keys of `--set`, with their values."""
@@ -53,7 +62,8 @@ class Settings:
     weight_decay: NonNegative = 0.0
     schedule: Literal["constant", "cosine"] = "constant"
     batch_size: PositiveInt = 64
-    epochs: PositiveInt = 40
+    epochs: PositiveInt = 1000
+    """So many that early stopping ends a run."""
     patience: NonNegativeInt = 3
     """Epochs without a better validation result before training stops; 0 never stops early."""
     negatives: NonNegativeInt = 0
@@ -62,6 +72,8 @@ class Settings:
     threads: PositiveInt = 1
     split: SplitKind = "time"
     query_time: Literal["request", "last-event"] = "request"
+    time_is: Literal["auto", "start", "end"] = "auto"
+    """When an event was stamped. `auto` is `start`, but stops at a log that looks like `end`."""
     placebo: Placebo = "none"
     test_length: NonNegativeInt = 0
     """The window at test, if it is to differ from `max_length`."""
@@ -106,7 +118,10 @@ class Settings:
         return Settings(**{key: getattr(self, key) for key in _OF_THE_TASK})
 
 
-PROTOCOL_VERSION = 2
+_EARLIER_EPOCHS = {"quick": 40, "standard": 100}
+"""Before protocol 3. A stored table is named by its departures from the profile of its day."""
+
+PROTOCOL_VERSION = 3
 """Goes up whenever a change to the harness changes results."""
 
 
@@ -244,7 +259,10 @@ class SetUp:
     @property
     def departures(self) -> dict[str, Any]:
         """The keys of `--set` that make it differ from its profile."""
-        changed = self.settings.departures(Settings.of_profile(self.profile))
+        usual = Settings.of_profile(self.profile)
+        if self.protocol < 3:
+            usual = replace(usual, epochs=_EARLIER_EPOCHS.get(self.profile, usual.epochs))
+        changed = self.settings.departures(usual)
         fixed = {key: getattr(self.settings, key) for key in self.fixed}
         return changed | fixed | dict((*self.retired, *self.reading, *self.options))
 

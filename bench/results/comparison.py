@@ -177,7 +177,8 @@ def _with_verdict(comparison: Comparison, p_value: float) -> Comparison:
 def _minus(a: Sample, b: Sample) -> Sample:
     if a.influence is None or b.influence is None:
         return Sample(a.value - b.value, None)
-    return Sample(a.value - b.value, a.influence - b.influence)
+    both = min(len(a.influence), len(b.influence))  # an earlier protocol has only the users'
+    return Sample(a.value - b.value, a.influence[:both] - b.influence[:both])
 
 
 def _estimate(samples: list[Sample], seeded: bool) -> Estimate:

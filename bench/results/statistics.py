@@ -1,8 +1,10 @@
-"""Intervals that carry both sources of noise: training seeds and test users.
+"""Intervals that carry the noise of training seeds, of test users, and of the test's days.
 
 Runs and buckets of users form a two-way table. The variance of its mean has a part from seeds
 and a part from users. Noise that belongs to one seed on one user is inside both, and is taken out
-once. The interval is Student's t, with Satterthwaite's degrees of freedom.
+once. Live counts tie users together in time, so blocks of time add what they vary beyond what
+their users explain (Cameron, Gelbach and Miller 2011). The interval is Student's t, with
+Satterthwaite's degrees of freedom.
 """
 
 import math
@@ -13,8 +15,12 @@ from functools import cached_property
 import numpy as np
 from scipy.special import stdtr, stdtrit
 
+from bench.data.events import USER_BUCKETS
+from bench.tasks.metric import TIME_BLOCKS
+
 ALPHA = 0.05
 POWER = 0.8
+_EDGES = USER_BUCKETS, USER_BUCKETS + TIME_BLOCKS
 
 
 @dataclass(frozen=True)
@@ -51,7 +57,7 @@ class Estimate:
 
 
 def estimate(values: np.ndarray, influence: np.ndarray | None, seeded: bool = True) -> Estimate:
-    """From a value per seed, and `[seeds, buckets]` influences (None for a cost).
+    """From a value per seed, and `[seeds, CLUSTERS]` influences (None for a cost).
 
     For a paired difference, pass the differences of both. `seeded=False` is for a method that
     has no randomness, so that its one run has only the noise of test users.
@@ -61,11 +67,11 @@ def estimate(values: np.ndarray, influence: np.ndarray | None, seeded: bool = Tr
         return Estimate(mean)
     parts = [(float(values.var(ddof=1)) / seeds, seeds - 1.0)] if seeded else []
     if influence is not None:
-        influence = influence[:, influence.any(axis=0)].astype(np.float64)
-        buckets = influence.shape[1]
-        if buckets == 1:  # one user says nothing about others
+        users, blocks, cells = np.split(influence.astype(np.float64), _EDGES, axis=1)
+        users = users[:, users.any(axis=0)]
+        if users.shape[1] == 1:  # one user says nothing about others
             return Estimate(mean)
-        parts += _user_parts(influence) if buckets else []
+        parts += [*_user_parts(users), *_time_parts(blocks.mean(axis=0), cells.mean(axis=0))]
     variance = sum(part for part, _ in parts)
     if variance <= 0:
         return Estimate(mean, 0.0, max(1.0, seeds - 1.0))
@@ -95,6 +101,15 @@ def _user_parts(influence: np.ndarray) -> list[tuple[float, float]]:
         return [(users, freedom)]
     shared = float(influence.var(axis=0, ddof=1).sum()) * buckets / (buckets - 1) / seeds
     return [(users, freedom), (-min(shared, users), freedom * (seeds - 1))]
+
+
+def _time_parts(blocks: np.ndarray, cells: np.ndarray) -> list[tuple[float, float]]:
+    """The variance that users share within blocks of time, if any, with its freedom."""
+    filled = np.count_nonzero(blocks)
+    if filled < 2:  # as in a record of an earlier protocol, which has no blocks
+        return []
+    shared = float(np.square(blocks).sum() * filled / (filled - 1) - np.square(cells).sum())
+    return [(shared, filled - 1.0)] if shared > 0 else []
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

@@ -104,10 +104,10 @@ def _scored(record: RunRecord, tasks: list[Task], predictions: list[np.ndarray])
 
 
 def _run_rival(record: RunRecord, tasks: list[Task]) -> RunRecord:
-    cls, settings = RIVALS.get(record.spec.method), record.spec.settings
+    cls = RIVALS.get(record.spec.method)
     validations, predictions = [], []
     for task in tasks:
-        rival = task.fit_rival(cls, settings.query_time == "request")
+        rival = task.fit_rival(cls)
         valid = task.targets("valid")
         primary = task.measure(valid, task.predict_by_rival(rival, valid))[task.metrics[0].name]
         validations += [primary.value] if primary else []
@@ -194,7 +194,8 @@ TASK_CLASSES: dict[str, type[Task]] = {task.name: task for task in (Engagement, 
 
 def origin_tasks(log: EventLog, task: str, settings: Settings) -> list[Task]:
     cls = TASK_CLASSES[task]
-    splits = map(cls.hiding, settings.splits_of(log))
+    clock = settings.time_is == "end", settings.query_time == "request"
+    splits = (cls.hiding(split, *clock) for split in settings.splits_of(log))
     return [cls(with_placebo(split, settings.placebo)) for split in splits]
 
 

@@ -121,6 +121,7 @@ class _Arm:
     def tables(self, skipped: dict[str, str]) -> Iterator[TableRequest]:
         """What cannot run goes into `skipped`, with the reason."""
         for source, data in self._data(skipped):
+            _require_time_is(data, self.settings)
             true_times = replace(self.settings, placebo="none")
             for task in self.tasks:
                 origins = origin_tasks(data.log, task, true_times)
@@ -213,6 +214,19 @@ def _say_what_was_read(tables: list[TableRequest], skipped: dict[str, str]) -> N
         say(line)
 
 
+def _require_time_is(data: Data, settings: Settings) -> None:
+    if (
+        settings.time_is == "auto"
+        and (label := data.log.facts["told_by_gap"])
+        and not data.synthetic
+    ):
+        raise InputError(
+            f"In {data.name}, the gap before an event tells its label {label!r}, as if events were "
+            "stamped when they end. If so, use --set time_is=end, which hides a target's own time. "
+            "If they are stamped when they start, use --set time_is=start."
+        )
+
+
 def _check_fingerprint(options: Options, data: Data) -> None:
     if options.fingerprint in ("", data.log.fingerprint):
         return
@@ -250,14 +264,15 @@ def _plugins(tables: list[TableRequest]) -> tuple[Module, ...]:
 
 def kept_share(log: EventLog, task: str, settings: Settings) -> float | None:
     """Of the test events, those that can be scored; None if there are no test events."""
-    splits = [split for split in settings.splits_of(log) if split.size("train")]
-    total = sum(split.size("test") for split in splits)
-    kept = sum(len(TASK_CLASSES[task](split).targets("test")) for split in splits)
+    origins = origin_tasks(log, task, replace(settings, placebo="none"))
+    origins = [origin for origin in origins if origin.split.size("train")]
+    total = sum(origin.split.size("test") for origin in origins)
+    kept = sum(len(origin.targets("test")) for origin in origins)
     return kept / total if total else None
 
 
 def dropped_targets_warning(data: Data, task: str, settings: Settings) -> str:
-    kept = kept_share(data.log, task, settings)
+    kept = kept_share(data.log, task, settings) if TASK_CLASSES[task].steps_ahead else None
     if kept is None or kept >= 0.5:
         return ""
     others = []
@@ -267,6 +282,6 @@ def dropped_targets_warning(data: Data, task: str, settings: Settings) -> str:
             others.append(f"--set split={kind} would keep {share:.0%}")
     return (
         f"Warning: on {data.name}, split={settings.split} keeps only {kept:.0%} of the {task} "
-        f"targets; the rest are unseen in training or have no history. {', and '.join(others)}. "
+        f"targets; the rest have no history. {', and '.join(others)}. "
         "Under leave-one-out, an encoding can learn what was popular at test time."
     )

@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -115,12 +115,13 @@ class Trainer:
         self.task, self.settings, self.seed, self.device = task, settings, seed, device
         reseed(self.seed, "encoding")
         backbone = BACKBONES.get(settings.backbone)
-        extra_passes = task.model_class(backbone).extra_passes(task)
+        extra_passes = task.model_class(backbone).extra_passes()
         encoding = make_encoding(dims_for(task.split, settings, extra_passes, task.shows_labels))
         if encoding.overrides("fit"):
             encoding.fit(task.split.training_events.copy())
         reseed(self.seed, "backbone")
-        self.model = task.model(architecture(settings), backbone, encoding, settings.negatives)
+        blueprint = task.blueprint(architecture(settings), backbone, encoding)
+        self.model = task.build(replace(blueprint, negatives=settings.negatives))
         self.model.to(device)
         # Decay would pull an encoding's frequencies and gates to zero, so it is spared.
         decayed: list[Tensor] = []
@@ -146,10 +147,9 @@ class Trainer:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=enabled)
 
     def batch(self, windows: Windows) -> Batch:
-        request_time = self.settings.query_time == "request"
-        task = self.task
-        counted = self.model.counted(task, self.model.training)
-        return make_batch(task.split, windows, task.steps_ahead, request_time, self.device, counted)
+        task, model = self.task, self.model
+        batch = make_batch(task.split, windows, task.steps_ahead, self.device)
+        return task.with_counts(batch, windows, model.training) if model.reads_counts else batch
 
     def step(self, batch: Batch, usual_targets: float) -> Tensor:
         """Dividing by the usual count, not this batch's, weighs short and long windows alike."""

@@ -13,6 +13,8 @@ import bench
 from bench.clock import MICRO
 from bench.data.events import Vocabulary
 from bench.data.features import Feature, Scaling
+from bench.data.knowledge import NEVER
+from bench.data.live import EXPERTS
 from bench.data.split import Split
 from bench.data.windows import evaluation_stride
 from bench.errors import InputError, NotApplicable
@@ -62,7 +64,7 @@ def export_model(options: Options, to: Path, onnx: bool) -> str:
             trainer, predictions = _trained(spec, task, options.device, checkpoint)
         about = _about_data(run, setup)
         description = description_of(trainer, predictions, spec, vocabulary, about, plugins)
-        vocabularies = vocabularies_of(task.split, vocabulary)
+        vocabularies = vocabularies_of(trainer, vocabulary, description.counted_until)
         weights, card = trainer.model.state_dict(), model_card(description)
         write_mlflow_model(import_mlflow(), folder)
         write_folder(folder, description, vocabularies, weights)
@@ -131,10 +133,11 @@ def _example(trainer: Trainer, rows: int, length: int) -> dict[str, Tensor]:
     widths = {"features": dims.features}
     if task.shows_labels:
         arrays["visible"] = np.tile(np.arange(shape[1]), (rows, 1))
-        counted = trainer.model.counted(task, training=False)
         widths["labels"] = len(task.split.log.label_names)
-        widths["counted"] = 0 if counted is None else counted.shape[1]
+        widths["counted"] = (2 + 3 * widths["labels"]) * trainer.model.reads_counts
     arrays |= {name: rng.random((*shape, n), np.float32) for name, n in widths.items() if n}
+    if trainer.model.reads_counts and not task.shows_labels:
+        arrays["live"] = rng.random((rows, EXPERTS, len(task.live.codes)), np.float32)
     return {name: torch.from_numpy(array) for name, array in arrays.items()}
 
 
@@ -165,24 +168,39 @@ def description_of(
         data=data,
         metrics=task.score(task.targets("test"), predictions).metrics,
         clockwise=bench.__version__,
+        hides="nothing" if split.rule.shows_earlier_rows else "a second",
+        counted_until=_last_moment(split),
     )
 
 
-def vocabularies_of(split: Split, vocabulary: Vocabulary) -> Vocabularies:
-    train = split.events("train")
-    categories = np.zeros(split.items + 1, np.int64)
-    categories[split.item(train)] = split.category(train)
+def _last_moment(split: Split) -> int:
+    """Up to which the log's events, and their labels, are complete."""
+    log, counted_at = split.log, split.knowledge.counted_at
+    if split.closed_ends and log.label_times is not None:
+        return int(log.label_times[1]) - log.label_window
+    return int(counted_at[counted_at < NEVER].max())
+
+
+def vocabularies_of(trainer: Trainer, vocabulary: Vocabulary, time: int) -> Vocabularies:
+    """With the live counts as they stood at `time`, for a model that reads them."""
+    live, split, reads_counts = trainer.task.live, trainer.task.split, trainer.model.reads_counts
+    size = len(live.codes) if reads_counts else split.items
+    categories = np.zeros(len(live.codes) + 1, np.int64)
+    for events in (np.arange(len(split.log)), split.events("train")):  # training's are written last
+        categories[live.item[events]] = split.category(events)
+    has_trends = reads_counts and not trainer.task.shows_labels
     known = sorted(np.flatnonzero(split.category_numbers), key=split.category_numbers.item)
     features, scalings = _with_known_values(split.log.feature_columns, split.scalings)
     return Vocabularies(
-        items=[vocabulary.items[code] for code in np.flatnonzero(split.item_numbers)],
-        item_categories=categories[1:].tolist(),
+        items=[vocabulary.items[code] for code in live.codes[:size]],
+        item_categories=categories[1 : size + 1].tolist(),
         item_counts=np.bincount(split.training_events.item)[1:].tolist(),
-        item_rates=split.item_rates.tolist(),
+        item_rates=live.item_rates_at(time)[: size + 1].tolist(),
         categories=[vocabulary.categories[code] for code in known],
         labels={name: vocabulary.label_rules[name] for name in split.log.label_names},
         features=list(map(asdict, features)),
         scalings=list(map(asdict, scalings)),
+        trends=live.trend_at(time).counts.tolist() if has_trends else [],
     )
 
 
@@ -223,7 +241,8 @@ def model_card(description: Description) -> str:
     table = Table("", ["fact", "value"], [[name, value] for name, value in facts.items() if value])
     return (
         f"# Model card\n\n{table.grid(escape_markdown)}\n\n"
-        "The metrics are this one seed's. The model has learned from the log's training part "
-        "alone, and treats later items as unknown.\n\n"
+        "The metrics are this one seed's. The weights are from the log's training part alone. "
+        "They were measured with counts that were live at each request; any counts in this folder "
+        "stand at the log's end, and later items are unknown.\n\n"
         f"```python\nbench.load_model(folder).{_CALLS[description.task]}\n```\n"
     )

@@ -4,15 +4,15 @@ import hashlib
 import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import safetensors.torch
 from torch import Tensor
 
 from bench.errors import InputError, describe
-from bench.records.setup import without_retired
+from bench.serving.migration import migrate
 
-EXPORT_FORMAT = 2
+EXPORT_FORMAT = 3
 _DESCRIPTION, _VOCABULARIES, _WEIGHTS = "model.json", "vocabularies.json", "model.safetensors"
 
 
@@ -36,23 +36,30 @@ class Description:
     data: dict[str, Any]
     metrics: dict[str, float | None]
     clockwise: str
-    sees_tied_labels: bool = False
-    """Whether an event is shown the labels of its own second, as format 1 allowed."""
+    hides: Literal["a second", "the same second", "nothing"]
+    """Which of the history's last events a request does not see. Only an earlier format has the
+    second of these, and `nothing` is also for `ties=file`."""
+    counted_until: int = 0
+    """The time of the live counts, in microseconds."""
 
 
 @dataclass(frozen=True)
 class Vocabularies:
-    """Item i and category i are numbered i + 1; 0 is for one that training has not seen."""
+    """Item i and category i are numbered i + 1; 0 is for an unknown one."""
 
     items: list[str]
+    """Those of training, and then any newer ones that the live counts have."""
     item_categories: list[int]
     item_counts: list[int]
+    """In training."""
     item_rates: list[list[float]]
     """Of each label, with the unknown item's first."""
     categories: list[str]
     labels: dict[str, dict[str, Any]]
     features: list[dict[str, Any]]
     scalings: list[dict[str, Any]]
+    trends: list[list[float]]
+    """`Trend.counts`, for a model that mixes them in."""
 
 
 def write_folder(
@@ -77,17 +84,18 @@ def read_folder(folder: Path) -> tuple[Description, Vocabularies, dict[str, Tens
         body = json.loads((folder / _DESCRIPTION).read_bytes())
         if (version := body.pop("format_version")) > EXPORT_FORMAT:
             raise InputError(f"{folder} was written by a newer Clockwise. Upgrade this one.")
-        if version == 1:
-            body["settings"], retired = without_retired(body["settings"])
-            body["sees_tied_labels"] = "tied_labels" in dict(retired)
-            body["plugins"] = dict.fromkeys(body["plugins"], "")  # its hashes compare with none
         files = {name: (folder / name).read_bytes() for name in (_VOCABULARIES, _WEIGHTS)}
         checksums = body.pop("sha256")
         for name, content in files.items():
             if hashlib.sha256(content).hexdigest() != checksums[name]:
                 raise ValueError(f"{name} is not as it was written")
-        vocabularies = Vocabularies(**json.loads(files[_VOCABULARIES]))
-        return Description(**body), vocabularies, safetensors.torch.load(files[_WEIGHTS])
+        vocabularies, weights = (
+            json.loads(files[_VOCABULARIES]),
+            safetensors.torch.load(files[_WEIGHTS]),
+        )
+        if version < EXPORT_FORMAT:
+            migrate(version, body, vocabularies, weights)
+        return Description(**body), Vocabularies(**vocabularies), weights
     except InputError:
         raise
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,8 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from bench.clock import MICRO
+from bench.clock import DAY, MICRO
+from bench.data.live import faded, trend_shares
 from bench.data.windows import window_start
 from bench.errors import InputError
 from bench.nn.encoding import Encoding
@@ -42,8 +44,8 @@ def load_model(
 ) -> "ExportedModel":
     """Open what `export` wrote. A plug-in's encoding or backbone needs its file in `plugins`."""
     folder = Path(folder).expanduser()
-    description, vocabularies, weights = read_folder(folder)
     load_plugins([plugins] if isinstance(plugins, str | Path) else plugins)
+    description, vocabularies, weights = read_folder(folder)
     try:
         _require_plugins(description, folder)
         return ExportedModel(description, vocabularies, weights)
@@ -82,6 +84,7 @@ class ExportedModel:
         self._whole_ids = self._ids.astype(np.int64) if are_whole else None
         self._counts = np.array(vocabularies.item_counts)
         self._rates = np.array(vocabularies.item_rates)
+        self._trends = np.array(vocabularies.trends)
         self._task = TASK_CLASSES[description.task]
         trained_on = self._counts, self._rates[0], description.excludes_seen
         with torch.random.fork_rng(devices=[]):
@@ -89,12 +92,16 @@ class ExportedModel:
             encoding = ENCODINGS.get(description.encoding)(dims, **description.options)
             backbone = BACKBONES.get(settings.backbone)
             blueprint = Blueprint(architecture(settings), backbone, encoding, *trained_on)
+            if "neighbour_items" in weights:
+                table = weights["neighbour_items"].numpy(), weights["neighbour_weights"].numpy()
+                blueprint = replace(blueprint, neighbours=table)
             model = self._task.build(blueprint)
         model.load_state_dict(weights)
         self._length = settings.test_length or settings.max_length
         if self._length > settings.max_length:
             encoding.stretch(self._length / settings.max_length)
-        self.network = Network(model, settings.query_time == "request").eval()
+        knows_request_time = settings.query_time == "request" and settings.time_is != "end"
+        self.network = Network(model, knows_request_time).eval()
 
     @property
     def task(self) -> str:
@@ -114,13 +121,13 @@ class ExportedModel:
         seen, model = past.content.item, self.network.model
         assert isinstance(model, NextItemModel)
         with torch.inference_mode():
-            if len(seen):
+            if self._visible(past)[-1]:
                 raw = self.network(self._next_item_inputs(past))[0]
                 scores, shares = raw.numpy().copy(), model.as_probabilities(raw).numpy()
             else:
                 scores, shares = self._counts.astype(float), self._counts / self._counts.sum()
         if self._description.excludes_seen:
-            scores[seen[seen > 0] - 1] = -np.inf
+            scores[seen[(seen > 0) & (seen <= len(scores))] - 1] = -np.inf
         top = np.argpartition(-scores, min(k, len(scores)) - 1)[:k]
         top = top[np.lexsort((top, -scores[top]))]
         top = top[scores[top] > -np.inf]
@@ -157,34 +164,58 @@ class ExportedModel:
                 f"or export with --tasks {task}."
             )
 
+    def _visible(self, past: History) -> np.ndarray:
+        """How many of the history's events each one sees, and last the request."""
+        micros, hides = past.micros, self._description.hides
+        if window := round(self._description.label_window * MICRO):
+            delay = max(window + 1, MICRO if hides == "a second" else 0)
+            return np.asarray(micros.searchsorted(micros - delay, "right"))
+        if hides == "nothing":
+            return np.arange(len(micros))
+        latest = micros - MICRO if hides == "a second" else micros - micros % MICRO - 1
+        return np.asarray(micros.searchsorted(latest, "right"))
+
     def _start(self, past: History) -> int:
         """Where the benchmark's window for this request would begin."""
-        description, ahead = self._description, self._task.steps_ahead
-        target, seconds = len(past.order), past.micros // MICRO
+        description, seconds, visible = self._description, past.micros // MICRO, self._visible(past)
+        steps = visible - 1 if self._task.steps_ahead else np.arange(len(seconds))
         if description.test_start is None:  # leave-one-out tests the last page
-            is_paged = self._task.shows_labels and not description.sees_tied_labels
-            first = int(seconds.searchsorted(seconds[-1])) if is_paged else target
+            first = (
+                len(seconds) - 1
+                if description.hides == "nothing"
+                else seconds.searchsorted(seconds[-1])
+            )
         elif seconds[-1] >= description.test_start:
-            first = int(seconds.searchsorted(description.test_start))
+            first = seconds.searchsorted(description.test_start)
         else:
-            return window_start(target - ahead, target - ahead, 1, self._length)
-        return window_start(target - ahead, max(0, first - ahead), description.stride, self._length)
+            return window_start(steps[-1], steps[-1], 1, self._length)
+        return window_start(steps[-1], max(0, steps[first]), description.stride, self._length)
 
     def _next_item_inputs(self, past: History) -> dict[str, Tensor]:
-        start = self._start(past)
-        content = {name: column[start:] for name, column in vars(past.content).items()}
-        arrays = _times(past, start) | content
+        start, end = self._start(past), self._visible(past)[-1]
+        arrays = {name: column[start:end] for name, column in vars(past.content).items()}
+        arrays |= _times(past.micros, past.utc_offset, np.append(np.arange(start, end), -1))
+        if self.network.model.reads_counts:
+            arrays["live"] = self._live_shares(past, end)
         return _tensors({name: array[None] for name, array in arrays.items()})
+
+    def _live_shares(self, past: History, visible: int) -> np.ndarray:
+        """`[EXPERTS, items]`. The trends stand as they were stored, less this user's part."""
+        item, ages = past.content.item, self._description.counted_until - past.micros[:-1]
+        size, is_counted = len(self._ids) + 1, (ages >= 0) & (item > 0)
+        of_user = [np.bincount(item[is_counted], row, size)[1:] for row in faded(ages[is_counted])]
+        trends = (self._trends - of_user).clip(min=0)
+        own = np.bincount(item[:visible], minlength=size)[1:] / max(1, visible)
+        shares = trend_shares(trends, trends.sum(axis=1, keepdims=True))
+        return np.vstack([shares, own], dtype=np.float32)
 
     def _engagement_inputs(
         self, frame: pd.DataFrame, past: History, shown: Content
     ) -> dict[str, Tensor]:
         start, size, rows = self._start(past), len(past.order), len(shown.item)
-        visible = np.arange(size + 1)
-        if window := round(self._description.label_window * MICRO):
-            visible = past.micros.searchsorted(past.micros - window)
-        elif not self._description.sees_tied_labels:
-            visible = past.micros.searchsorted(past.micros - past.micros % MICRO)
+        visible, micros = self._visible(past), past.micros
+        if self._settings.time_is == "end":
+            micros = np.where(visible > 0, micros[visible - 1], micros - micros % (DAY * MICRO))
         labels = np.zeros((size + 1, self._rates.shape[1]), np.float32)
         labels[: visible[-1]] = self._reader.labels(frame, past.order[: visible[-1]])
 
@@ -192,7 +223,7 @@ class ExportedModel:
             repeated = np.broadcast_to(earlier, (rows, *earlier.shape))
             return np.concatenate([repeated, last[:, None]], 1)
 
-        shared = _times(past, start)
+        shared = _times(micros, past.utc_offset, np.arange(start, size + 1))
         shared |= {"labels": labels[start:], "visible": (visible[start:] - start).clip(0)}
         arrays = {name: np.broadcast_to(row, (rows, *row.shape)) for name, row in shared.items()}
         for name, array in vars(past.content).items():
@@ -209,7 +240,7 @@ class ExportedModel:
     def _counted(
         self, shown: np.ndarray, visible: np.ndarray, item: np.ndarray, excess: np.ndarray
     ) -> np.ndarray:
-        """For events of the items `own`, each of which sees so many of the history's."""
+        """For events of the items `shown`, each of which sees so many of the history's."""
         size, before = len(item) + 1, np.zeros((1, excess.shape[1]))
         totals = np.vstack([before, excess.cumsum(0)])
         order = item.argsort(kind="stable")
@@ -219,10 +250,10 @@ class ExportedModel:
         return count_features(self._rates[shown], (visible[:, None], totals[visible]), of_pair)
 
 
-def _times(past: History, start: int) -> dict[str, np.ndarray]:
-    seconds, rest = np.divmod(past.micros[start:], MICRO)
+def _times(micros: np.ndarray, utc_offset: np.ndarray, steps: np.ndarray) -> dict[str, np.ndarray]:
+    seconds, rest = np.divmod(micros[steps], MICRO)
     fraction = (rest / MICRO).astype(np.float32)
-    return {"time": seconds, "fraction": fraction, "utc_offset": past.utc_offset[start:]}
+    return {"time": seconds, "fraction": fraction, "utc_offset": utc_offset[steps]}
 
 
 def _tensors(arrays: dict[str, np.ndarray]) -> dict[str, Tensor]:

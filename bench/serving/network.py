@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from bench.errors import InputError, describe
 from bench.nn.tokens import Tokens
-from bench.tasks.batch import Batch
+from bench.tasks.batch import Batch, Experts
 from bench.tasks.next_item.task import NextItemModel
 from bench.tasks.task import Model
 
@@ -29,7 +29,9 @@ class Network(nn.Module):
 
     def forward(self, inputs: dict[str, Tensor]) -> Tensor:
         """`[B, items]` scores at next-item, and `[B, labels]` probabilities at engagement."""
-        item, model = inputs["item"], self.model
+        model, numbers = self.model, inputs["item"]
+        item = numbers * (numbers < model.items.num_embeddings)  # a new item has no embedding
+        inputs = inputs | {"item": item}
         rows, length = item.shape
         key = query = self._tokens(inputs, first=0)
         if isinstance(model, NextItemModel) and self.knows_request_time:
@@ -45,6 +47,7 @@ class Network(nn.Module):
             events=_NO_EVENTS,
             counted=inputs.get("counted"),
             visible=inputs.get("visible"),
+            experts=Experts(numbers, lambda _, shares: (shares[..., None] * inputs["live"]).sum(1)),
         )
         if isinstance(model, NextItemModel):
             return model.scorer(batch)(slice(None))
@@ -79,6 +82,7 @@ def write_onnx(
     import onnxruntime
 
     sizes = {name: dict.fromkeys((0, 1), torch.export.Dim.DYNAMIC) for name in example}
+    sizes.get("live", {}).pop(1, None)  # it has no steps
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"), torch.no_grad():

@@ -1,6 +1,9 @@
 """Windows as tensors, cut from the log's arrays with no work per sample."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,7 +12,22 @@ from torch import Tensor
 from bench.clock import clock_features
 from bench.data.split import Split
 from bench.data.windows import Windows
-from bench.nn.tokens import Tokens, is_captured
+from bench.grouping import ranges
+from bench.nn.tokens import Tokens
+
+
+@dataclass(frozen=True)
+class Experts:
+    """The live counts, for a model that mixes them into its ranking."""
+
+    item: Tensor
+    """`[B, S]`, by the catalogue's numbers, which new items have too."""
+    scores: Callable[[Any, Tensor], Tensor]
+    """As `Live.scores`, for some rows of the targets."""
+    of_target: Tensor | None = None
+    """In training, `[T, EXPERTS]`: each one's share of the target."""
+    neighbours: Tensor | None = None
+    """In training, `[T, S]`: the target's weight among the neighbours of each step's item."""
 
 
 @dataclass(frozen=True)
@@ -21,88 +39,78 @@ class Batch:
     query: Tokens
     key: Tokens
     scored: Tensor
-    """`[T]`: the steps whose predictions count, as indices into the flattened `[B, S]`."""
+    """`[T]`: the step that predicts each target, as an index into the flattened `[B, S]`."""
     target_item: Tensor
     """`[T]`."""
     events: np.ndarray
-    """`[T]`: the events that those steps predict."""
+    """`[T]`: the targets."""
     counted: Tensor | None = None
     """`[B, S, features]`: what the model has had counted for each event, beyond any window."""
     visible: Tensor | None = None
     """`[B, S]`: how many of the window's events each sees, where ties make that fewer than all
     the earlier ones."""
+    experts: Experts | None = None
 
     @property
-    def window_items(self) -> Tensor:
-        """`[T, S]`: the items of each target's window."""
-        return self.item[self.scored // self.item.shape[1]]
+    def rows(self) -> Tensor:
+        """`[T]`: each target's window."""
+        return self.scored // self.item.shape[1]
 
     def at_targets(self, x: Tensor) -> Tensor:
         """`[B, S, ...]` to `[T, ...]`."""
-        flat = x.flatten(0, 1)
-        is_all = not is_captured() and len(self.scored) == len(flat)
-        return flat if is_all else flat.index_select(0, self.scored)
+        return x.flatten(0, 1).index_select(0, self.scored)
 
 
-def make_batch(
-    split: Split,
-    windows: Windows,
-    steps_ahead: int,
-    request_time: bool,
-    device: torch.device,
-    counted: np.ndarray | None = None,
-) -> Batch:
-    """Padding repeats a window's last event, so that it holds nothing from the future."""
-    log = split.log
-    length = int(windows.length.max())
-    steps = np.arange(length + steps_ahead)
-    events = windows.start[:, None] + np.minimum(steps, windows.length[:, None] + steps_ahead - 1)
-    item, time, fraction = split.item(events), log.time[events], log.fraction(events)
-    offset = 0 if log.utc_offset is None else log.utc_offset[events]
+def to_tensor(array: np.ndarray, device: torch.device) -> Tensor:
+    made = torch.from_numpy(np.ascontiguousarray(array))
+    if device.type == "cuda":  # a copy from pageable memory would wait for the last step
+        return made.pin_memory().to(device, non_blocking=True)
+    return made.to(device)
+
+
+def events_of(windows: Windows, steps_ahead: int = 0) -> np.ndarray:
+    """`[B, S + steps_ahead]`. Padding repeats the last, so that it holds nothing of the future."""
+    steps = np.arange(windows.length.max() + steps_ahead)
+    last = windows.length[:, None] + steps_ahead - 1
+    return np.asarray(windows.start[:, None] + np.minimum(steps, last))
+
+
+def make_batch(split: Split, windows: Windows, steps_ahead: int, device: torch.device) -> Batch:
+    log, tensor = split.log, partial(to_tensor, device=device)
+    length, timed = int(windows.length.max()), events_of(windows, steps_ahead)
+    events, time, fraction = timed[:, :length], log.time[timed], log.fraction(timed)
+    offset = 0 if log.utc_offset is None else log.utc_offset[timed]
     clock = clock_features(time, offset, *split.span)
-
-    step = steps[:length]
-    scored = (step >= windows.context[:, None]) & (step < windows.length[:, None])
-    if steps_ahead:
-        scored &= item[:, steps_ahead:] > 0
-
-    def tensor(array: np.ndarray) -> Tensor:
-        made = torch.from_numpy(np.ascontiguousarray(array))
-        if device.type == "cuda":  # a copy from pageable memory would wait for the last step
-            return made.pin_memory().to(device, non_blocking=True)
-        return made.to(device)
+    if steps_ahead:  # padding would otherwise hold the item of the last target
+        events = events_of(windows)
 
     key = query = Tokens(
         position=torch.arange(length, device=device).expand(len(windows), length),
         time=tensor(time[:, :length]),
         clock=tensor(clock[:, :length]),
-        category=tensor(split.category(events[:, :length])),
-        item=tensor(item[:, :length]),
-        features=tensor(split.features(events[:, :length])),
+        category=tensor(split.category(events)),
+        item=tensor(split.item(events)),
+        features=tensor(split.features(events)),
         fraction=tensor(fraction[:, :length]),
     )
-    if steps_ahead and request_time:
+    if steps_ahead and not split.rule.hides_request_time:
         # The request's time is known when serving; all else about it would give the answer away.
         query = replace(key, time=tensor(time[:, 1:]), clock=tensor(clock[:, 1:]))
         query = replace(query, fraction=tensor(fraction[:, 1:]), one_ahead=True)
-    visible = _visible(split, windows, events)
+
+    visible, targets = split.knowledge.visible, ranges(windows.first_target, windows.end_target)
+    row = np.arange(len(windows)).repeat(windows.end_target - windows.first_target)
+    step = (visible[targets] - 1 if steps_ahead else targets) - windows.start[row]
+    has_pages = not steps_ahead and (visible[events] < events).any()
+    # A window that starts within a page has nothing to show to the rest of that page.
+    seen = (visible[events] - windows.start[:, None]).clip(min=0)
     return Batch(
         item=key.item,
-        labels=tensor(log.labels[events[:, :length]].astype(np.float32)),
+        labels=tensor(log.labels[events].astype(np.float32)),
         query=query,
         key=key,
-        scored=tensor(np.flatnonzero(scored)),
-        target_item=tensor(item[:, steps_ahead:][scored]),
-        events=events[:, steps_ahead:][scored],
-        counted=None if counted is None else tensor(counted[events[:, :length]]),
-        visible=None if visible is None else tensor(visible),
+        scored=tensor(row * length + step),
+        target_item=tensor(split.item(targets)),
+        events=targets,
+        visible=tensor(seen) if has_pages else None,
     )
-
-
-def _visible(split: Split, windows: Windows, events: np.ndarray) -> np.ndarray | None:
-    """A window that starts within a page has nothing to show to the rest of that page."""
-    ends = split.visible_end(events)
-    if (ends == events).all():
-        return None
-    counts: np.ndarray = (ends - windows.start[:, None]).clip(min=0)
-    return counts

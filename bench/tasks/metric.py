@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from bench.data.events import USER_BUCKETS
 from bench.errors import InputError, unknown
 from bench.plugins.registry import Registry
 
@@ -41,6 +42,12 @@ COSTS = ("parameters", "encoding_parameters", "train_targets_per_s")
 
 
 _CUT_OFF = "_at_k"
+
+TIME_BLOCKS, CELL_BUCKETS = 10, 100
+CLUSTERS = USER_BUCKETS + TIME_BLOCKS + CELL_BUCKETS
+"""Influences are summed in three ways: per bucket of users, per block of time, and per bucket of
+the cells in which those two cross."""
+_CELLS = np.random.RandomState(0).randint(CELL_BUCKETS, size=(USER_BUCKETS, TIME_BLOCKS))
 
 
 class Diverged(ArithmeticError):
@@ -146,3 +153,16 @@ def mean(values: np.ndarray) -> Measure:
 def mean_of(measures: list[Measure]) -> Measure:
     value = float(np.mean([measure.value for measure in measures]))
     return Measure(value, np.mean([measure.influence for measure in measures], axis=0))
+
+
+def clusters_of(user_bucket: np.ndarray, time: np.ndarray) -> np.ndarray:
+    """`[3, targets]`: each target's three places among the `CLUSTERS`. Blocks are equally full."""
+    block = np.sort(time).searchsorted(time) * TIME_BLOCKS // len(time)
+    cell = _CELLS[user_bucket, block]
+    return np.stack([user_bucket, USER_BUCKETS + block, USER_BUCKETS + TIME_BLOCKS + cell])
+
+
+def summed_by(clusters: np.ndarray, influence: np.ndarray) -> np.ndarray:
+    """`[CLUSTERS]`, from each target's influence and its places."""
+    sums = np.bincount(clusters.ravel(), np.tile(influence, len(clusters)), CLUSTERS)
+    return sums.astype(np.float32)

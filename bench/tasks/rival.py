@@ -8,18 +8,20 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from bench.data.item_rates import FOLDS, item_rates
-from bench.data.split import Split
+from bench.data.live import Live
 from bench.errors import unknown
 from bench.plugins.registry import Class, Registry
 from bench.tasks.metric import TASKS
+
+_EXPERTS = ("hour", "day", "month", "own")
 
 
 @dataclass(frozen=True, eq=False)
 class Events:
     """The whole log as NumPy arrays sorted by user and time. Events are named by their index.
 
-    A prediction for event e may use the training events, and its user's `first[e]:visible[e]`.
+    A prediction for event e may use the training events, its user's `first[e]:visible[e]`, and
+    the live counts.
     """
 
     user: np.ndarray
@@ -39,43 +41,55 @@ class Events:
     valid: np.ndarray
     """The validation targets, on which settings may be chosen."""
     items: int
+    live: Live
     excludes_seen: bool = False
     """Whether next-item leaves a user's earlier items out of the ranking."""
     features: np.ndarray | None = None
     """`[events, features]`, as in `Tokens.features`. At next-item a target's own are not known."""
 
+    @property
+    def catalogue(self) -> int:
+        """How many items the whole log has: the `items` of training, and then the new ones."""
+        return len(self.live.codes)
+
+    @cached_property
+    def catalogue_item(self) -> np.ndarray:
+        """As `item`, but a new item has a number too, above `items`."""
+        return self.live.item.astype(np.int64)
+
     @cached_property
     def item_rate(self) -> np.ndarray:
-        """`[events, labels]`: the item's smoothed rate in training. For a training event it leaves
-        out a fifth of the users, the event's own among them."""
-        train = self.train
-        fold = np.full(len(self.user), FOLDS)
-        fold[train] = self.user[train] % FOLDS
-        rates = item_rates(self.item[train], self.labels[train], fold[train], self.items)
-        rate: np.ndarray = rates[fold, self.item]
-        return rate
+        """`[events, labels]`: the item's smoothed rate among all that the request may know."""
+        return self.live.item_rates.astype(np.float64)
+
+    def live_scores(self, targets: np.ndarray, **weights: float) -> np.ndarray:
+        """`[targets, catalogue]`: each item's share of other users' events of about the last
+        `hour`, `day` and `month`, and of the user's `own` history, added under these weights."""
+        for name in weights.keys() - _EXPERTS:
+            raise unknown("live count", name, _EXPERTS)
+        in_order = [weights.get(name, 0.0) for name in _EXPERTS]
+        return self.live.scores(targets, np.tile(in_order, (len(targets), 1)))
 
     @classmethod
-    def of(
-        cls, split: Split, valid: np.ndarray, knows_request_time: bool, excludes_seen: bool
-    ) -> "Events":
+    def of(cls, live: Live, valid: np.ndarray, excludes_seen: bool) -> "Events":
         """Copies, so that a rival cannot change what later runs see."""
-        log = split.log
-        every = np.arange(len(log))
-        user = np.arange(log.users).repeat(np.diff(log.offsets))
-        first = log.offsets[user]
+        split, log = live.split, live.split.log
+        every, user = np.arange(len(log)), log.user.astype(np.int64)
+        first, visible = log.offsets[user], split.knowledge.visible.astype(np.int64)
+        last_seen = np.maximum(visible - 1, first)
         return cls(
             user=user,
             item=split.item(every),
             time=log.time[every],
             local_time=log.local_time(every),
-            request_time=log.time[every if knows_request_time else np.maximum(every - 1, first)],
+            request_time=log.time[last_seen if split.rule.hides_request_time else every],
             labels=log.labels[every],
             first=first,
-            visible=split.visible_end(every).astype(np.int64),
+            visible=visible,
             train=split.events("train"),
             valid=valid.copy(),
             items=split.items,
+            live=live,
             excludes_seen=excludes_seen,
             features=None if log.features is None else split.features(every),
         )
@@ -94,11 +108,13 @@ class Rival(ABC):
 
     @abstractmethod
     def predict(self, targets: np.ndarray) -> np.ndarray:
-        """`[targets, labels]` logits at engagement. At next-item, `[targets, items]` scores, in
-        which column i is item i + 1."""
+        """`[targets, labels]` logits at engagement. At next-item, `[targets, catalogue]` scores,
+        in which column i is item i + 1; or `[targets, items]`, which ranks no new item."""
 
 
-_BUILT_IN = ["bench.tasks.engagement.rivals", "bench.tasks.next_item.rivals"]
+_BUILT_IN = [
+    f"bench.tasks.{name}" for name in ("engagement.rivals", "next_item.rivals", "next_item.blend")
+]
 RIVALS: Registry[type[Rival]] = Registry("rival", "rivals", _BUILT_IN)
 
 

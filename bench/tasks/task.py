@@ -9,14 +9,21 @@ import numpy as np
 from torch import Tensor, nn
 
 from bench.clock import DAY, HOUR, MINUTE
-from bench.data.events import USER_BUCKETS
-from bench.data.item_rates import overall_rates
+from bench.data.live import Live, overall_rates
 from bench.data.split import PARTS, Part, Split
+from bench.data.windows import Windows
 from bench.nn.attention import Attention
 from bench.nn.backbone import Architecture, Backbone
 from bench.nn.encoding import Encoding
 from bench.tasks.batch import Batch
-from bench.tasks.metric import TASKS, Measure, Metric, metric_named
+from bench.tasks.metric import (
+    TASKS,
+    Measure,
+    Metric,
+    clusters_of,
+    metric_named,
+    summed_by,
+)
 from bench.tasks.rival import Events, Rival
 
 # Each slice's name and its inclusive upper bound.
@@ -26,7 +33,7 @@ GAP_SLICES = {"up to a minute": MINUTE, "up to an hour": HOUR, "up to a day": DA
 
 @dataclass
 class Scores:
-    """A part's results. Influences are summed per bucket of users."""
+    """A part's results. Influences are summed over the `CLUSTERS`."""
 
     metrics: dict[str, float | None] = field(default_factory=dict)
     lower_is_better: dict[str, bool] = field(default_factory=dict)
@@ -51,23 +58,20 @@ class Blueprint:
     label_rates: np.ndarray
     excludes_seen: bool
     negatives: int = 0
+    neighbours: tuple[np.ndarray, np.ndarray] | None = None
+    """As `Neighbours.padded`, for a model that reads counts at next-item."""
 
 
 class Model(nn.Module, ABC):
     encoding: Encoding
     backbone: Backbone
+    items: nn.Embedding
     reads_counts: ClassVar[bool] = False
 
     @classmethod
-    def extra_passes(cls, task: "Task") -> int:
+    def extra_passes(cls) -> int:
         """Attention passes beyond the backbone's blocks."""
         return 0
-
-    @classmethod
-    def counted(cls, task: Any, training: bool) -> np.ndarray | None:
-        """`[events, features]` for `Batch.counted`."""
-        counts: np.ndarray | None = task.counted(training) if cls.reads_counts else None
-        return counts
 
     def attention(self, batch: Batch) -> Attention:
         shape = self.backbone.shape
@@ -96,11 +100,16 @@ class Task(ABC):
 
     def __init__(self, split: Split) -> None:
         self.split = split
+        self.live = Live(split)
 
     @classmethod
-    def hiding(cls, split: Split) -> Split:
-        """The split, without what a prediction of this task could not yet know."""
-        return split
+    @abstractmethod
+    def hiding(cls, split: Split, is_stamped_at_end: bool, knows_request_time: bool) -> Split:
+        """The split, under the rule of what a prediction of this task may know."""
+
+    @abstractmethod
+    def with_counts(self, batch: Batch, windows: Windows, training: bool) -> Batch:
+        """The batch, with the live counts that this task's models can read."""
 
     @property
     def metrics(self) -> list[Metric]:
@@ -129,13 +138,12 @@ class Task(ABC):
     def targets(self, part: Part) -> np.ndarray:
         """The events of a part that are scored."""
 
-    def model(
-        self, shape: Architecture, backbone: type[Backbone], encoding: Encoding, negatives: int = 0
-    ) -> Model:
+    def blueprint(
+        self, shape: Architecture, backbone: type[Backbone], encoding: Encoding
+    ) -> Blueprint:
         training = self.split.training_events
         counts, rates = np.bincount(training.item)[1:], overall_rates(training.labels)
-        parts = Blueprint(shape, backbone, encoding, counts, rates, self.excludes_seen, negatives)
-        return self.build(parts)
+        return Blueprint(shape, backbone, encoding, counts, rates, self.excludes_seen)
 
     @classmethod
     def build(cls, blueprint: Blueprint) -> Model:
@@ -147,9 +155,8 @@ class Task(ABC):
     def predict(self, model: Model, batch: Batch) -> np.ndarray:
         """One entry per target, for `measure`."""
 
-    def fit_rival(self, cls: type[Rival], knows_request_time: bool = True) -> Rival:
-        valid = self.targets("valid")
-        return cls(Events.of(self.split, valid, knows_request_time, self.excludes_seen))
+    def fit_rival(self, cls: type[Rival]) -> Rival:
+        return cls(Events.of(self.live, self.targets("valid"), self.excludes_seen))
 
     @abstractmethod
     def predict_by_rival(self, rival: Rival, events: np.ndarray) -> np.ndarray:
@@ -184,7 +191,7 @@ class Task(ABC):
     ) -> Scores:
         """`origins` are the tasks of a rolling split, whose targets and predictions these pool."""
         log = self.split.log
-        bucket = log.user_bucket[log.user_of(events)]
+        clusters = clusters_of(log.user_bucket[log.user_of(events)], self._true_time[events])
         scores = Scores(notes=self.notes(origins or [self]))
         whole: dict[str, Measure | None] = {}
         parts: dict[str, Measure | None] = {}
@@ -196,30 +203,32 @@ class Task(ABC):
         for name, measure in (whole | self.oracle(events) | parts).items():
             scores.metrics[name] = measure.value if measure else None
             if measure:
-                scores.influence[name] = _per_bucket(bucket, measure)
+                scores.influence[name] = summed_by(clusters, measure.influence)
 
         primary = self.metrics[0]
-        for name, rows in self._slices(events).items():
+        for name, rows in self._slices(events, origins).items():
             measure = self.measure_one(primary, events[rows], predictions[rows])[primary.name]
             if measure:
                 scores.slices[name] = measure.value
                 scores.slice_targets[name] = int(rows.sum())
-                scores.influence[name] = _per_bucket(bucket[rows], measure)
+                scores.influence[name] = summed_by(clusters[:, rows], measure.influence)
         return scores
 
-    def _slices(self, events: np.ndarray) -> dict[str, np.ndarray]:
+    @property
+    def _true_time(self) -> np.ndarray:
+        return self.split.log.time if self.split.true_time is None else self.split.true_time
+
+    def _slices(self, events: np.ndarray, origins: Sequence[Self]) -> dict[str, np.ndarray]:
         """A mask of the events in each slice that has any."""
         log = self.split.log
         history = events - log.offsets[log.user_of(events)]
-        time = log.time if self.split.true_time is None else self.split.true_time
+        time = self._true_time
         gap = np.where(history > 0, time[events] - time[events - 1], np.inf)
         masks: dict[str, np.ndarray] = {}
         kinds = ("history", history, HISTORY_SLICES), ("gap", gap, GAP_SLICES)
         for title, values, bounds in kinds:
             which = np.searchsorted(list(bounds.values()), values)
             masks |= {f"{title}: {name}": which == index for index, name in enumerate(bounds)}
+        items = [origin.split.item(origin.targets("test")) for origin in origins]
+        masks["item: new"] = (np.concatenate(items) if items else self.split.item(events)) == 0
         return {name: mask for name, mask in masks.items() if mask.any()}
-
-
-def _per_bucket(bucket: np.ndarray, measure: Measure) -> np.ndarray:
-    return np.bincount(bucket, measure.influence, USER_BUCKETS).astype(np.float32)

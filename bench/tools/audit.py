@@ -151,6 +151,8 @@ def conclusion(findings: dict[str, Any]) -> str:
         if min(abs(turns - round(turns)) / turns for turns in (24 / hours, 168 / hours)) > 0.005
         and abs(hours - 168) > 8
     ]
+    if label := findings["told_by_gap"]:
+        opening += f" The gap before an event tells its label {label!r}: see --set time_is."
     rhythm = "No personal rhythm was found."
     if found or hidden:
         rhythm = f"Users have rhythms of their own: {'; '.join(found + hidden)}."

@@ -1,5 +1,7 @@
 """The tables about the harness itself: its calibration, its statistics and its encodings."""
 
+from typing import Any
+
 from bench.grouping import grouped
 from bench.results.leaderboard import Leaderboard
 from bench.tools.capacity import capacity_table
@@ -56,14 +58,20 @@ def _place(board: Leaderboard) -> tuple[str, str, str, str]:
 
 
 def coverage(evidence: Evidence) -> str:
+    def span(lines: list[dict[str, Any]], key: str) -> str:
+        shares = [line[key] for line in lines if key in line]
+        return f"{min(shares):.1%} to {max(shares):.1%}"
+
     rows = []
-    for seeds, own in grouped(
-        evidence.output_lines("intervals.jsonl"), lambda r: r["seeds"]
-    ).items():
-        covered, wrong = ([each[key] for each in own] for key in ("covered", "wrong"))
-        rows.append([str(seeds), f"{min(covered):.1%} to {max(covered):.1%}", f"{max(wrong):.1%}"])
-    columns = ["seeds", "intervals that cover the truth", "tables with a false verdict, at most"]
-    return grid(columns, rows)
+    by_seeds = grouped(evidence.output_lines("intervals.jsonl"), lambda line: line["seeds"])
+    for seeds, lines in by_seeds.items():
+        shocked = [line for line in lines if "by_users_alone" in line]
+        calm = [line for line in lines if line not in shocked]
+        spans = span(calm, "covered"), span(shocked, "covered"), span(shocked, "by_users_alone")
+        wrong = (max(line["wrong"] for line in kind) for kind in (calm, shocked))
+        rows.append([str(seeds), *spans, " and ".join(f"{share:.1%}" for share in wrong)])
+    columns = ["seeds", "covered", "covered, with shocks", "the same, with no blocks of time"]
+    return grid([*columns, "tables with a false verdict, at most: without and with shocks"], rows)
 
 
 def capacity(evidence: Evidence) -> str:

@@ -28,7 +28,7 @@ register_dataset(
         categories=first_tags,
         self_contained=True,
         columns="time=time_ms,label=is_click,label=is_like,label=long_view",
-        settings={"timezone": "Asia/Shanghai", "min_events": 0, "fractions": "drop"},
+        settings={"timezone": "Asia/Shanghai", "fractions": "drop"},
         counts=(228_329, 25_156, 6_361),
     )
 )
@@ -40,7 +40,6 @@ register_dataset(
         licence="none stated; offered for research, with citation",
         citation="Yang et al. 2015, Modeling User Activity Preference in LBSNs",
         events=("foursquare-nyc-filtered.csv",),
-        settings={"min_events": 0},
         counts=(147_319, 1_076, 5_126),
     )
 )

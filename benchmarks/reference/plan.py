@@ -65,7 +65,7 @@ PIECES = {
     "larger": [f"{_LARGER} {_MAIN}"],
     "calibration": [
         f"{_PUBLISHED} --datasets {BEAUTY} --set layers=1 --set heads=1",
-        f"{_PUBLISHED} --datasets {MOVIES} --set min_events=0",
+        f"{_PUBLISHED} --datasets {MOVIES}",
     ],
     "studies": [
         f"ablate paper {_FIVE} --datasets {KUAIRAND}",

@@ -145,3 +145,16 @@ def scale(evidence: Evidence) -> str:
         for line in evidence.output_lines("scale.jsonl")
     ]
     return grid(["events", "as", *stages, "peak memory"], rows)
+
+
+def live_counts(evidence: Evidence) -> str:
+    rows = [
+        [
+            f"{line['events'] / 1e6:.1f} million",
+            f"{line['items']:,}",
+            f"{line['seconds']:.1f} s",
+            f"{line['peak_gib']:.1f} GiB",
+        ]
+        for line in evidence.output_lines("live_counts.jsonl")
+    ]
+    return grid(["events", "items", "time", "peak memory, with the log"], rows)

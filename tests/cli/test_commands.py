@@ -91,7 +91,7 @@ def test_list_and_data_speak_json(cli, log_file, tmp_path):
     (tmp_path / "mine.py").write_text(readme_example("Add a named data set", "docs/data.md"))
     listing = json.loads(cli("list", "--json", "--plugin", "mine.py").out)
     names = {kind: {entry["name"] for entry in entries} for kind, entries in listing.items()}
-    assert (len(names["encodings"]), names["tasks"]) == (41, {"engagement", "next-item"})
+    assert (len(names["encodings"]), names["tasks"]) == (43, {"engagement", "next-item"})
     assert {"ml-32m", "amazon-2023-books", "foursquare-tokyo", "rhythm", "my-shop"} < names[
         "datasets"
     ]

@@ -27,8 +27,8 @@ def with_features(users=60):
 
 
 def first_window(split, ahead):
-    window = Windows(np.array([0]), np.array([10]), np.array([0]))
-    return make_batch(split, window, ahead, True, torch.device("cpu"))
+    window = Windows(*np.array([[0], [10], [ahead], [10 + ahead]]))
+    return make_batch(split, window, ahead, torch.device("cpu"))
 
 
 @pytest.mark.parametrize("form", ["csv", "jsonl", "parquet"])
@@ -83,12 +83,13 @@ def test_a_stray_value_is_refused_and_codes_can_be_categories():
         read(frame.assign(price=frame.price.astype(str).mask(frame.index == 3, "free")), FEATURES)
 
 
-def test_a_feature_that_gives_a_label_away_is_named():
+def test_a_feature_that_gives_a_label_away_stops_until_it_is_trusted():
     frame = with_features().assign(watched=np.random.default_rng(2).exponential(20, 1440))
     frame["long_view"] = frame.watched > 18
-    notes = read(frame, f"{FEATURES},feature=watched,label=long_view").facts["notes"]
-    (warning,) = (note for note in notes if note.startswith("Warning"))
-    assert "'watched' alone predicts the label 'long_view'" in warning
+    columns = f"{FEATURES},feature=watched,label=long_view"
+    with pytest.raises(InputError, match=r"'watched' alone predicts.*trusted_features=watched"):
+        read(frame, columns)
+    assert read(frame, columns, trusted_features="watched").feature_columns[-1].name == "watched"
 
 
 def test_trees_get_the_features():
@@ -96,7 +97,7 @@ def test_trees_get_the_features():
     frame["bought"] = frame.price < 10
     scores = []
     for columns in ("label=bought", "label=bought,feature=price"):
-        task = Engagement(Split.of(read(frame, columns)))
+        task = Engagement(Split.of(read(frame, columns, trusted_features="price")))
         valid = task.targets("valid")
         predictions = task.predict_by_rival(task.fit_rival(RIVALS.get("trees")), valid)
         scores.append(task.measure(valid, predictions)["ne"].value)
@@ -126,10 +127,10 @@ def rapid_log(**options):
     )
 
 
-def test_fractions_of_a_second_reach_the_encoding_and_a_page_stays_a_whole_second():
-    split = Split.of(rapid_log()).hiding_ties()
+def test_fractions_of_a_second_reach_the_encoding_and_each_event_is_hidden_for_a_second():
+    split = Split.of(rapid_log())
     batch = first_window(split, ahead=0)
-    assert batch.visible[0, :5].tolist() == [0, 0, 0, 3, 4]
+    assert batch.visible[0, :5].tolist() == [0, 0, 0, 2, 4]
     assert batch.key.gap(batch.key)[0, :4, 0].tolist() == pytest.approx([0, 0.15, 0.6, 1.35])
     assert batch.key.elapsed(batch.key)[0, :4, 0].tolist() == [0, 0, 0, 1]
     assert rapid_log(fractions="drop").microsecond is None

@@ -246,3 +246,27 @@ def test_memphis_layout_and_its_one_task(server, tmp_path, cli):
     assert len(log) == (outcome != "STUDY").sum()
     planned = cli("run", "--datasets", "mine", "--encodings", "rope", "--dry-run").out
     assert "next-item cannot run on mine: the tutor picks the items" in planned
+
+
+def test_collegemsg_layout(server):
+    lines = (f"{e.user[1:]} {e.item[1:]} {e.time}\n" for e in FRAME.itertuples())
+    like("collegemsg", server, gzip.compress("".join(lines).encode()))
+    log = read("mine")
+    assert (sorted(log.time), log.label_names) == (sorted(FRAME.time), [])
+
+
+def test_ebnerd_layout_counts_a_view_once_that_both_histories_have(server):
+    views = pd.DataFrame(
+        {"user_id": FRAME.user, "article_id_fixed": FRAME.item.str[1:].astype(int)}
+    )
+    views["impression_time_fixed"] = pd.to_datetime(FRAME.time, unit="s")
+    parts = {"train": views[views.index % 24 < 16], "validation": views[views.index % 24 >= 8]}
+    files = {
+        f"{name}/history.parquet": part.groupby("user_id", as_index=False)
+        .agg(list)
+        .to_parquet()
+        .decode("latin-1")
+        for name, part in parts.items()
+    }
+    like("ebnerd-demo", server, archive(files))
+    assert sorted(read("mine").time) == sorted(FRAME.time)

@@ -42,13 +42,17 @@ def test_windows_score_every_target_once_with_enough_history(split, part, ahead,
         windows = training_windows(split, ahead, size, np.random.default_rng(0))
     else:
         windows = evaluation_windows(split, part, ahead, size)
-    scored = ranges(windows.start + windows.context, windows.start + windows.length) + ahead
-    assert sorted(scored) == [e for e in split.events(part) if not (ahead and e in log.offsets)]
+    scored, visible = ranges(windows.first_target, windows.end_target), split.knowledge.visible
+    has_history = log.time > log.time[log.offsets[log.user]]
+    assert sorted(scored) == [e for e in split.events(part) if has_history[e] or not ahead]
+    row = np.arange(len(windows)).repeat(windows.end_target - windows.first_target)
+    step = (visible[scored] - 1 if ahead else scored) - windows.start[row]
+    assert ((step >= 0) & (step < windows.length[row])).all()
     assert ((windows.length >= 1) & (windows.length <= size)).all()
     user = log.user_of(windows.start)
     assert (user == log.user_of(windows.start + windows.length + ahead - 1)).all()
     if part != "train":
-        assert ((windows.context >= size // 2) | (windows.start == log.offsets[user])).all()
+        assert ((step >= size // 2) | (windows.start == log.offsets[user])[row]).all()
 
 
 @given(splits(), st.integers(1, 9))

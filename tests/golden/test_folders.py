@@ -89,7 +89,7 @@ def test_a_new_run_trains_again_into_a_table_of_its_own(cli, golden):
     rows = pd.read_csv("format-2/leaderboard.csv").query("metric == 'mrr' and encoding == 'rope'")
     name = "quick+d_model=16+epochs=2+max_length=10"
     assert rows[["setup", "protocol", "seeds"]].values.tolist() == [
-        [name, 2, 1],
+        [name, 3, 1],
         [f"{name}~protocol-1", 1, 2],
     ]
 

@@ -69,6 +69,7 @@ ANGLES = {
     "rope": rope,
     "noise-rope": rope,
     "time-features": rope,
+    "gap-embedding": rope,
     "time-rope": lambda w, h, p, t: by_periods(t, 8),
     "to-rope": lambda w, h, p, t: (p + 0.01 * days(t)) * THETA,
     "to-rope-dims": lambda w, h, p, t: [*(p * THETA[:5]), *by_periods(t, 3)],
@@ -95,6 +96,7 @@ ANGLES = {
     "siren-rope-heads": siren(),
     "siren-rope-asymmetric": siren(),
 }
+ANGLES["fade-rope-gap"] = ANGLES["fade-rope"]
 QUERY_ANGLES = ANGLES | {"siren-rope-asymmetric": siren(prefix="for_queries.")}
 
 
@@ -103,7 +105,14 @@ def time2vec(w, t):
     return [z[0], *np.sin(z[1:])]
 
 
+def gap_term(w, p, asked, t):
+    gap, knots = asked - t or t - TIMES[max(0, p - 1)], np.linspace(0, math.log1p(365 * DAY), 12)
+    return [np.interp(math.log1p(gap), knots, column) for column in w["gap.weight"].T]
+
+
 ADDED = {
+    "gap-embedding": gap_term,
+    "fade-rope-gap": gap_term,
     "none": lambda w, p, asked, t: 0,
     "sinusoidal": lambda w, p, asked, t: [
         0.1 * (math.cos if i % 2 else math.sin)(p / 10000 ** (i // 2 * 2 / 32)) for i in range(32)
@@ -151,6 +160,7 @@ def fading(w, h, i, j, asked, q, plain):
 
 LOGIT_TERMS = {
     "fade-rope": fading,
+    "fade-rope-gap": fading,
     "t5-bias": lambda w, h, i, j, *_: w["table"][t5_bucket(i - j), h],
     "alibi": lambda w, h, i, j, *_: -(2.0 ** -(4, 8)[h]) * (i - j),
     "fire": fire,
@@ -194,7 +204,7 @@ def test_every_encoding_has_a_formula_and_a_source():
     assert {*ANGLES, *ADDED, *LOGIT_TERMS, *(name for name, _, _ in CASES)} == set(
         ENCODINGS.names()
     )
-    assert len(ENCODINGS.names()) == 41
+    assert len(ENCODINGS.names()) == 43
     for name in ENCODINGS.names():
         cls = ENCODINGS.get(name)
         assert cls.paper and cls.formula and (cls.search_space or name == "none")

@@ -64,19 +64,18 @@ def scene(name, rows, length, heads, head, strict=True, tied=True):
 
 @given(
     st.sampled_from(BIASES),
-    st.sampled_from(["softmax", "or_nothing", "weight_on"]),
+    st.sampled_from(["softmax", "or_nothing"]),
     st.integers(1, 70),
     st.sampled_from([(1, 4), (2, 16), (3, 25), (2, 32), (1, 80)]),
     st.booleans(),
     st.booleans(),
 )
 def test_attention_agrees_with_the_plain_path(name, method, length, shape, strict, tied):
-    make, leaves = scene(name, 2, length, *shape, strict and method != "weight_on", tied)
+    make, leaves = scene(name, 2, length, *shape, strict, tied)
     q, k, v, nothing, bonus = leaves[:5]
     compute = {
         "softmax": lambda: make()(1, q, k, v),
         "or_nothing": lambda: make().or_nothing(1, q, k, v, nothing, bonus),
-        "weight_on": lambda: make().weight_on(1, q, k, make().item.flip(1)),
     }
     assert_agree(compute[method], leaves)
 

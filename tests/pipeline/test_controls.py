@@ -28,3 +28,17 @@ def test_a_time_aware_encoding_closes_much_of_the_gap_to_the_oracle(
     assert 0.5 < (rope - means["ne", encoding]) / (rope - oracle) < 1
     assert board.synthetic.all()
     assert "part (synthetic)" in (tmp_path / "leaderboard.md").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("control", "least", "most"), [("routine", 1.05, 2), ("routine-null", 0.98, 1.02)]
+)
+def test_at_next_item_the_clock_pays_only_where_a_routine_is_planted(
+    control, least, most, tmp_path, quickly
+):
+    frame = DATASETS.get(control).make({}).query("user < 100")
+    settings, rivals = {"epochs": 6, "batch_size": 16}, ["blend", "blend-clock"]
+    board = bench.run(frame, ["rope", "fade-rope"], out=tmp_path, settings=settings, rivals=rivals)
+    means = board.query("metric == 'ndcg_at_10'").set_index("encoding")["mean"]
+    assert least < means["fade-rope"] / means["rope"] < most
+    assert least < means["blend-clock"] / means["blend"] < most

@@ -36,7 +36,7 @@ def test_the_readmes_encoding_runs_once_and_the_same_on_any_number_of_jobs(cli, 
         "Time headroom",
     ):
         assert words in first.out
-    assert "[11/11]" in first.err
+    assert "[15/15]" in first.err
 
     runs, board = metrics_in("results/local"), pd.read_csv("results/local/leaderboard.csv")
     assert list(runs)[:8] == RELEASED_COLUMNS.split()
@@ -48,8 +48,8 @@ def test_the_readmes_encoding_runs_once_and_the_same_on_any_number_of_jobs(cli, 
     assert (ne.verdict["rope"], ne.verdict["recency-bias"]) == ("baseline", "unclear")
 
     again = cli(*command)
-    assert (again.out, "skipped: 11" in again.err) == (first.out, True)
-    assert "0 runs to do, 11 already finished" in cli(*command, "--dry-run").out
+    assert (again.out, "skipped: 15" in again.err) == (first.out, True)
+    assert "0 runs to do, 15 already finished" in cli(*command, "--dry-run").out
     assert cli(*command, "--jobs", 1, "--out", "alone").status == 0
     assert metrics_in("alone").equals(runs)
 

@@ -61,13 +61,10 @@ def test_each_origin_trains_on_its_own_past_and_no_event_is_a_target_twice():
     assert [split.items for split in splits] == sorted({split.items for split in splits})
 
 
-def test_rolling_keeps_most_of_a_feeds_targets_and_the_time_split_says_so(cli, tmp_path):
+def test_a_rolling_split_pools_its_origins_targets(cli, tmp_path):
     feed().to_csv("feed.csv", index=False)
     command = ("run", "--datasets", "feed.csv", "--encodings", "rope", "--tasks", "next-item")
     command += ("--rivals", "popularity,markov", *SMALL)
-    warning = cli(*command, "--dry-run").err
-    assert "split=time keeps only 0%" in warning and "split=rolling would keep 7" in warning
-
     ended = cli(*command, "--set", "split=rolling", "--seeds", 2, "--set", "epochs=1")
     assert (ended.status, "Warning" in ended.err) == (0, False)
     for record in finals_in("results/local"):
@@ -76,6 +73,19 @@ def test_rolling_keeps_most_of_a_feeds_targets_and_the_time_split_says_so(cli, t
     rope = bench.open_results("results/local").leaderboard().query("encoding == 'rope'").iloc[0]
     assert rope.ci_low < rope["mean"] < rope.ci_high
     assert not list(tmp_path.glob("results/local/checkpoints/*"))
+
+
+def test_a_split_that_leaves_most_targets_with_no_history_says_so(cli):
+    frame = feed().sort_values("time")
+    frame.assign(user=np.where(np.arange(len(frame)) < 9000, frame.user, 200 + frame.index)).to_csv(
+        "log.csv", index=False
+    )
+    warning = cli(
+        "run", "--datasets", "log.csv", "--set", "cuts=0.5,0.7", "--encodings", "rope", "--dry-run"
+    ).err
+    assert (
+        "split=time keeps only 17%" in warning and "split=leave-one-out would keep 100%" in warning
+    )
 
 
 def test_under_the_order_placebo_each_origin_is_scored_against_its_own_labels(tmp_path):

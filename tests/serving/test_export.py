@@ -3,6 +3,7 @@ import json
 import os
 import shutil
 import sys
+from dataclasses import replace
 from pathlib import Path
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
@@ -75,7 +76,15 @@ def test_a_loaded_model_predicts_what_the_benchmark_scored(
     options = [word for each in settings for word in ("--set", each)]
     folder, trainer = export(tmp_path, frame, task, encoding, *READING, *options)
     (tmp_path / "log.csv").unlink()
-    model, (targets, scored) = bench.load_model(folder), trainer.predict("test")
+    model, live = bench.load_model(folder), trainer.task.live
+    # An export's counts stand still, so the two are given the same ones.
+    vars(live)["item_rates"] = live.item_rates_at(model._description.counted_until)[live.item]
+    vars(trainer.task).pop("_counted", None)
+    if task == "next-item":
+        trainer.task.predict = lambda ranker, batch: ranker.as_probabilities(
+            ranker.scorer(batch)(slice(None))
+        ).numpy()
+    targets, scored = trainer.predict("test")
     frame = frame.sort_values(["user", "time"], kind="stable").reset_index(drop=True)
     assert len(frame) == len(trainer.task.split.log) and len(targets) >= 20
     for target, wanted in zip(targets, scored, strict=True):
@@ -85,7 +94,11 @@ def test_a_loaded_model_predicts_what_the_benchmark_scored(
             found = model.predict(history, frame.loc[[target]], event.time).iloc[0, 1:]
             np.testing.assert_allclose(found.astype(float), 1 / (1 + np.exp(-wanted)), atol=1e-5)
         else:
-            assert model.recommend(history, event.time, k=wanted).item.iloc[-1] == event["item"]
+            trend = live.trend_at(live.knowledge.cutoff[target])
+            model._trends = trend.counts
+            model._description = replace(model._description, counted_until=trend.time)
+            top, by_id = model.recommend(history, event.time), pd.Series(wanted, model._ids)
+            np.testing.assert_allclose(top.score, by_id[top["item"]], atol=1e-4)
 
 
 @pytest.fixture(scope="module")

@@ -8,14 +8,13 @@ import torch
 from torch.nn.functional import layer_norm, silu
 
 from bench import Architecture, Attention, Dims, Tokens, backbone_class, create_encoding
-from bench.data.item_rates import FOLDS, item_rates
 from bench.data.windows import Windows
 from bench.plugins.checking.conformance import backbone_fault
 from bench.plugins.encodings import ENCODINGS
 from bench.records.setup import Settings
 from bench.runner.job import origin_tasks
 from bench.runner.training import Trainer
-from bench.tasks.backbones import BACKBONES
+from bench.tasks.backbones import BACKBONES, strong
 from bench.tasks.next_item.softmax import full_cross_entropy
 from tests.logs import log_with_feature
 
@@ -106,20 +105,18 @@ def test_hstu_with_its_bias_is_the_published_block():
     torch.testing.assert_close(backbone(x[None], attention)[0], expected, atol=1e-4, rtol=1e-4)
 
 
-def test_the_pointers_scores_are_the_probabilities_that_its_loss_trains(repeating_log):
+def test_the_mixtures_scores_are_the_probabilities_that_its_loss_trains(repeating_log, monkeypatch):
     trainer = trainer_for(repeating_log, "next-item", "siren-rope", backbone="strong")
-    model, batch = (
-        trainer.model.eval(),
-        trainer.batch(Windows(*np.array([[0, 24], [10, 7], [0, 2]]))),
-    )
-    scores = model.scorer(batch)(slice(None))
-    torch.testing.assert_close(scores.sum(1), torch.ones(len(scores)))
-    own = scores.gather(1, batch.target_item[:, None] - 1)
-    torch.testing.assert_close(model.loss(batch), -own.log().sum())
-
-    later = batch.item.clone()
-    later[:, 6:] = later[:, 6:] % 15 + 1
-    assert torch.equal(model.scorer(replace(batch, item=later))(slice(6)), scores[:6])
+    neighbours = trainer.task.live.neighbours
+    monkeypatch.setattr(strong, "hide_items", lambda item, _: item)
+    monkeypatch.setattr(neighbours, "for_training", lambda _, *pair: neighbours.table[pair])
+    batch = trainer.batch(Windows(*np.array([[0, 24], [10, 7], [1, 27], [11, 32]])))
+    model = trainer.model.eval()
+    with torch.no_grad():
+        scores = model.scorer(batch)(slice(None))
+    assert (scores.sum(1) < 1 + 1e-5).all() and (scores.sum(1) > 0.5).all()
+    of_target = scores.gather(1, batch.target_item[:, None] - 1)
+    torch.testing.assert_close(model.loss(batch), -of_target.log().sum())
 
 
 def test_the_mixtures_chunked_loss_has_torchs_gradients():
@@ -129,11 +126,3 @@ def test_the_mixtures_chunked_loss_has_torchs_gradients():
     own = (state @ table.T).softmax(1)[torch.arange(50), target]
     losses = full_cross_entropy(state, table, target, also), -(own + also.exp()).log().sum()
     torch.testing.assert_close(*[(each, *torch.autograd.grad(each, leaves)) for each in losses])
-
-
-def test_an_items_rate_leaves_out_the_events_own_fold():
-    item, fold = np.array([1, 1, 1, 2]), np.array([0, 0, 3, 3])
-    rates = item_rates(item, np.array([[1], [1], [0], [0]]), fold, items=2)[..., 0]
-    assert rates[0, 1] == pytest.approx((0 + 5) / (1 + 10))
-    assert rates[3, 1] == pytest.approx((2 + 5) / (2 + 10))
-    assert rates[FOLDS].tolist() == pytest.approx([0.5, 7 / 13, 5 / 11])

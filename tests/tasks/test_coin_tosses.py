@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 import torch
 
+from bench.data.knowledge import Rule
 from bench.data.split import Split
 from bench.data.windows import Windows
 from bench.plugins.encodings import ENCODINGS
@@ -79,7 +80,7 @@ def test_no_rival_predicts_them(shared, placebo):
 
 @pytest.mark.parametrize("backbone", BACKBONES.names())
 def test_if_ties_were_not_hidden_these_tests_would_fail(backbone, monkeypatch):
-    monkeypatch.setattr(Split, "hiding_ties", lambda split: split)
+    monkeypatch.setattr(Split, "under", lambda split, _: replace(split, rule=Rule(1)))
     trainer = trainer_for(tosses(True), "alibi", backbone=backbone)
     assert trained_ne(trainer) < 0.95
     assert rival_ne(trainer.task, "trees") < 0.95
@@ -91,7 +92,7 @@ def test_an_event_sees_no_label_of_its_page_wherever_a_window_starts(encoding, b
     trainer = trainer_for(tosses(False), encoding, backbone=backbone, placebo="gaps")
     for parameter in trainer.model.parameters():
         parameter.data += 0.1 * torch.randn_like(parameter)
-    windows = Windows(np.array([0, 2]), np.array([12, 12]), np.array([0, 0]))
+    windows = Windows(*np.array([[0, 2], [12, 12], [0, 2], [12, 14]]))
     batch = trainer.batch(windows)
     page = torch.from_numpy(batch.events.reshape(2, 12) // PAGE)
     with torch.no_grad():
@@ -107,5 +108,5 @@ def test_leave_one_out_holds_out_whole_pages_and_the_order_placebo_moves_them_wh
     (task,) = origin_tasks(tosses(True), "engagement", settings)
     split, events = task.split, np.arange(len(tosses(True)))
     assert split.size("valid") == split.size("test") == 300 * PAGE
-    assert not np.array_equal(split.page_time, split.log.time)
-    assert np.array_equal(split.visible_end(events), events // PAGE * PAGE)
+    assert not np.array_equal(split.log.item, tosses(True).item)
+    assert np.array_equal(split.knowledge.visible, events // PAGE * PAGE)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+from bench.data.knowledge import Rule
 from bench.data.split import Split
 from bench.data.windows import Windows
 from bench.plugins.encodings import ENCODINGS
@@ -17,7 +18,6 @@ from tests.logs import event_frame, log_with_feature, read
 
 SETTINGS = Settings(d_model=16, max_length=12, epochs=2, backbone="plain")
 CPU = torch.device("cpu")
-WINDOW = Windows(np.array([0]), np.array([12]), np.array([0]))
 EVENT = 6
 CHANGES = {
     "time": lambda time: time + 99_999,
@@ -42,13 +42,14 @@ def outputs(trainer, split, request_time=True, **changed_from):
     arrays = {name: np.array(getattr(split.log, name)) for name in changed_from}
     for name, first in changed_from.items():
         arrays[name][first:13] = CHANGES[name](arrays[name][first:13])
-    changed = replace(split, log=replace(split.log, **arrays))
-    for fitted in ("span", "item_numbers", "category_numbers", "scalings"):
+    rule = Rule(hides_request_time=not request_time)
+    changed = replace(split, log=replace(split.log, **arrays), rule=rule)
+    for fitted in ("span", "item_numbers", "category_numbers", "scalings", "knowledge"):
         vars(changed)[fitted] = getattr(split, fitted)
+    ahead = trainer.task.steps_ahead
+    window = Windows(*np.array([[0], [12], [ahead], [12 + ahead]]))
     with torch.no_grad():
-        return trainer.model.eval()(
-            make_batch(changed, WINDOW, trainer.task.steps_ahead, request_time, CPU)
-        )
+        return trainer.model.eval()(make_batch(changed, window, ahead, CPU))
 
 
 def shaken(trainer):

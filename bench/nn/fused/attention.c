@@ -18,9 +18,8 @@ typedef struct {
     const float *query_time, *key_time; /* [B, S, 2], the sum of a coarse and a fine part */
     const float *nothing, *bonus, *decay, *rate, *by_distance, *by_time;
     int64_t distances, buckets;
-    float *out, *log_total, *share, *scratch;
+    float *out, *log_total, *scratch;
     int64_t scratch_size;
-    const float *grad_share;
     float *grad_q, *grad_k, *grad_v;
     float *grad_terms; /* [threads, H, 4 + distances + buckets] */
     float *grad_bias;  /* like `bias`, for each thread */
@@ -138,23 +137,20 @@ INLINE Terms terms_of(const Call *n, const Head *h, const Queries *b, int64_t ke
 INLINE void forward(const Call *n, const Head *h, const Queries *b) {
     products_with(n, h, b, n->q, h->q, h->k, h->weights);
     const Floats nothing = spread(n->nothing ? n->nothing[h->head] : -INFINITY);
-    Floats top = at_least(nothing, spread(-1e30f)), share = spread(0);
+    Floats top = at_least(nothing, spread(-1e30f));
     for (int64_t key = 0; key < b->keys; key++)
         top = at_least(top, AT(h->weights + key * LANES) = terms_of(n, h, b, key).logit);
     Floats sum = exponential(nothing - top);
     for (int64_t key = 0; key < b->keys; key++) {
         Floats weight = exponential(AT(h->weights + key * LANES) - top);
         sum += AT(h->weights + key * LANES) = weight;
-        if (n->share) share += weight * same_item(n, h, b, key);
     }
     sum = at_least(sum, spread(1)); /* a query that sees no key has 0 */
     const Floats inverse = 1 / sum, log_total = top + logarithm(sum);
-    if (n->out) mix_keys(h, b, h->weights, h->v);
+    mix_keys(h, b, h->weights, h->v);
     for (int64_t lane = b->skipped; lane < LANES; lane++) {
         const int64_t at = place(n, h, b->first + lane);
         n->log_total[at] = log_total[lane];
-        if (n->share) n->share[at] = share[lane] * inverse[lane];
-        if (!n->out) continue;
         float *mixed = h->mixed + lane * h->width;
         for (int64_t d = 0; d < h->width; d += LANES) AT(mixed + d) *= inverse[lane];
         copy(n->out + at * n->width, mixed, n->width);
@@ -168,16 +164,11 @@ INLINE void add_to_buckets(float *sums, Ints bucket, Floats values) {
 
 INLINE void backward(const Call *n, const Head *h, const Queries *b, float *grad_terms, float *grad_bias) {
     products_with(n, h, b, n->q, h->q, h->k, h->weights);
-    if (n->out) products_with(n, h, b, n->grad_out, h->grad_out, h->v, h->grad_weights);
-    Floats log_total = spread(0), grad_share = spread(0), mean_grad = spread(0);
+    products_with(n, h, b, n->grad_out, h->grad_out, h->v, h->grad_weights);
+    Floats log_total = spread(0), mean_grad = spread(0);
     for (int64_t lane = b->skipped; lane < LANES; lane++) {
         const int64_t at = place(n, h, b->first + lane);
         log_total[lane] = n->log_total[at];
-        if (n->share) {
-            grad_share[lane] = n->grad_share[at];
-            mean_grad[lane] = n->grad_share[at] * n->share[at];
-            continue;
-        }
         Floats products = spread(0);
         copy_padded(h->mixed, n->out + at * n->width, n->width);
         for (int64_t d = 0; d < h->width; d += LANES)
@@ -188,9 +179,7 @@ INLINE void backward(const Call *n, const Head *h, const Queries *b, float *grad
     for (int64_t key = 0; key < b->keys; key++) {
         const Terms t = terms_of(n, h, b, key);
         const Floats weight = AT(h->weights + key * LANES) = exponential(t.logit - log_total);
-        Floats of_weight = grad_share * t.same;
-        if (n->out) of_weight = AT(h->grad_weights + key * LANES);
-        const Floats grad = weight * (of_weight - mean_grad);
+        const Floats grad = weight * (AT(h->grad_weights + key * LANES) - mean_grad);
         AT(h->grad_weights + key * LANES) = grad * (float)n->scale;
         of_bonus += grad * t.same;
         if (n->decay) of_decay += grad * t.log_age, of_rate += grad * t.gap / (1 + t.gap * n->rate[h->head]);
@@ -204,7 +193,7 @@ INLINE void backward(const Call *n, const Head *h, const Queries *b, float *grad
     }
     if (n->bonus) grad_terms[BONUS] += total(of_bonus);
     if (n->decay) grad_terms[DECAY] -= total(of_decay), grad_terms[RATE] -= n->decay[h->head] * total(of_rate);
-    if (n->out) mix_queries(h, b, h->weights, h->grad_out, h->grad_v);
+    mix_queries(h, b, h->weights, h->grad_out, h->grad_v);
     mix_queries(h, b, h->grad_weights, h->q, h->grad_k);
     mix_keys(h, b, h->grad_weights, h->k);
     for (int64_t lane = b->skipped; lane < LANES; lane++)
@@ -224,7 +213,7 @@ static Head head_in(const Call *n, float *scratch, int64_t task) {
     if (n->backward) memset(h.grad_k, 0, 4 * (scratch - h.grad_k));
     for (int64_t step = 0; step < n->length; step++) {
         copy_padded(h.k + step * h.width, operand_at(n->k, &h, step), n->width);
-        if (n->out) copy_padded(h.v + step * h.width, operand_at(n->v, &h, step), n->width);
+        copy_padded(h.v + step * h.width, operand_at(n->v, &h, step), n->width);
     }
     for (int64_t d = -MARGIN; n->by_distance && d < n->length; d++)
         h.by_distance[MARGIN + d] = d < 0 ? 0 : n->by_distance[h.head * n->distances + least(d, n->distances - 1)];
@@ -251,7 +240,7 @@ static void attend_head(const Call *call, int64_t thread, int64_t task) {
     for (int64_t step = 0; step < n->length; step++) {
         const int64_t at = place(n, &h, step) * n->width;
         copy(n->grad_k + at, h.grad_k + step * h.width, n->width);
-        if (n->out) copy(n->grad_v + at, h.grad_v + step * h.width, n->width);
+        copy(n->grad_v + at, h.grad_v + step * h.width, n->width);
         if (n->by_distance) grad_terms[TABLES + least(step, n->distances - 1)] += h.grad_distance[MARGIN + step];
     }
     for (int64_t bucket = 0; bucket < n->buckets; bucket++)

@@ -98,13 +98,12 @@ def attend(
     window: Window,
     q: Tensor,
     k: Tensor,
-    v: Tensor | None,
+    v: Tensor,
     form: BiasForm | None,
-    nothing: Tensor | None = None,
-    bonus: Tensor | None = None,
-    query_item: Tensor | None = None,
+    nothing: Tensor | None,
+    bonus: Tensor | None,
 ) -> Tensor:
-    """`[B, S, H, D]`. With no `v`, `[B, S, H]`: the weight on the keys of `query_item`."""
+    """`[B, S, H, D]`. A `bonus` needs the window's items."""
     form = form or BiasForm()
     rate = None if form.timescale is None else 1 / form.timescale
     heads = q.shape[2]
@@ -112,7 +111,7 @@ def attend(
     times: list[Tensor] | tuple[None, None] = (None, None)
     if form.by_time is not None or form.decay is not None:
         times = window.whole_times if form.decay is None else window.exact_times
-    item = None if query_item is None else _int32(query_item.expand_as(window.key.time))
+    item = None if bonus is None or window.item is None else _int32(window.item.expand(q.shape[:2]))
     apply: Any = _Attend.apply
     one_pass = _Pass(window, item, times, float(form.bucket_width))
     out: Tensor = apply(one_pass, q, k, v, window.turned_bias, *terms)
@@ -153,9 +152,8 @@ class Operand(NamedTuple):
 
 
 class Gradients(NamedTuple):
-    """The backward pass's own fields. It is given the first, and fills the others."""
+    """What the backward pass fills."""
 
-    grad_share: Tensor | None = None
     grad_q: Tensor | None = None
     grad_k: Tensor | None = None
     grad_v: Tensor | None = None
@@ -187,9 +185,8 @@ class Call(NamedTuple):
     terms: Terms
     distances: int
     buckets: int
-    out: Tensor | None
+    out: Tensor
     log_total: Tensor
-    share: Tensor | None
     scratch: Tensor
     scratch_size: int
     gradients: Gradients
@@ -202,14 +199,13 @@ def _table_sizes(terms: Terms) -> list[int]:
 
 def _call(
     one_pass: _Pass,
-    operands: tuple[Tensor, Tensor, Tensor | None, Tensor | None],
+    operands: tuple[Tensor, Tensor, Tensor, Tensor | None],
     terms: Terms,
     out: Tensor,
     log_total: Tensor,
     grad_out: Tensor | None = None,
     gradients: Gradients | None = None,
 ) -> None:
-    """With values, `out` is their mix. Without, it is the share of the query's item."""
     q, k, v, bias = operands
     window, threads = one_pass.window, threads_for(q)
     rows, length, heads, width = q.shape
@@ -238,9 +234,8 @@ def _call(
         terms=terms,
         distances=distances,
         buckets=buckets,
-        out=None if v is None else out,
+        out=out,
         log_total=log_total,
-        share=out if v is None else None,
         scratch=q.new_empty(threads, scratch_size),
         scratch_size=scratch_size,
         gradients=gradients or Gradients(),
@@ -256,12 +251,12 @@ class _Attend(torch.autograd.Function):
         one_pass: _Pass,
         q: Tensor,
         k: Tensor,
-        v: Tensor | None,
+        v: Tensor,
         bias: Tensor | None,
         *terms: Tensor | None,
     ) -> Tensor:
         log_total = q.new_empty(q.shape[:3])
-        out = q.new_empty(q.shape[:3] if v is None else q.shape)
+        out = q.new_empty(q.shape)
         _call(one_pass, (q, k, v, bias), Terms(*terms), out, log_total)
         ctx.save_for_backward(q, k, v, bias, out, log_total, *terms)
         ctx.one_pass = one_pass
@@ -276,15 +271,13 @@ class _Attend(torch.autograd.Function):
         of_terms = q.new_zeros(threads, q.shape[2], sum(sizes))
         of_bias = q.new_zeros(threads, *bias.shape) if ctx.needs_input_grad[4] else None
         found = Gradients(
-            grad_share=grad_out.contiguous() if v is None else None,
             grad_q=q.new_empty(q.shape),
             grad_k=q.new_empty(q.shape),
-            grad_v=None if v is None else q.new_empty(q.shape),
+            grad_v=q.new_empty(q.shape),
             grad_terms=of_terms,
             grad_bias=of_bias,
         )
-        grad_mix = None if v is None else grad_out
-        _call(ctx.one_pass, (q, k, v, bias), terms, out, log_total, grad_mix, found)
+        _call(ctx.one_pass, (q, k, v, bias), terms, out, log_total, grad_out, found)
         parts = summed_over_threads(of_terms).split(sizes, dim=1)
         grad_terms = [
             None if term is None else part.reshape(term.shape)

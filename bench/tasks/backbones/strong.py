@@ -3,21 +3,24 @@
 An encoding can then no longer win by making up for the backbone. docs/protocol.md has each part.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
+from bench.data.live import EXPERTS
 from bench.nn.attention import Attention
 from bench.nn.backbone import Architecture, Block, Transformer, split_heads
 from bench.nn.layers import run_layers
 from bench.tasks.backbones import register_backbone
 from bench.tasks.batch import Batch
 from bench.tasks.engagement.task import LabelModel, head_of, hide_items
-from bench.tasks.next_item.task import NextItemModel
-from bench.tasks.task import Blueprint, Task
+from bench.tasks.next_item.task import NextItemModel, Scorer
+from bench.tasks.task import Blueprint
 
 HIDDEN_ITEM_SHARE = 0.5
 MIN_EVENTS_FOR_EMBEDDING = 100
@@ -52,7 +55,7 @@ class EvidenceBlock(Block):
 
 
 class ResidualEngagementModel(LabelModel):
-    """Starts from the item's training rate, and learns what the user's history adds to it."""
+    """Starts from the item's live rate, and learns what the user's history adds to it."""
 
     reads_counts = True
 
@@ -90,82 +93,91 @@ class ResidualEngagementModel(LabelModel):
         return change.float() + batch.at_targets(offset)
 
 
-class PointerModel(NextItemModel):
-    """Mixes the softmax over the catalogue with a pointer at the window's own events.
+class MixtureModel(NextItemModel):
+    """A gate shares the probability among the softmax, the live counts, and a pointer's heads.
 
-    Where seen items are excluded there is nothing to point at, and it is the plain model.
+    The pointer weighs the window's events, and the encoding steers it. As habit, a head gives each
+    weight to that event's item; as neighbours, it spreads the weight over the item's neighbours.
     """
+
+    reads_counts = True
 
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__(blueprint)
         shape = blueprint.shape
-        self.points = not blueprint.excludes_seen
-        if self.points:
-            self.query_key = nn.Linear(shape.width, 2 * shape.width)
-            self.gates = nn.Linear(shape.width, 1 + shape.heads)  # the catalogue, then each head
+        assert blueprint.neighbours
+        self.neighbour_items = nn.Buffer(torch.from_numpy(blueprint.neighbours[0]))
+        self.neighbour_weights = nn.Buffer(torch.from_numpy(blueprint.neighbours[1]))
+        self.query_key = nn.Linear(shape.width, 2 * shape.width)
+        self.experts = [1, shape.heads, shape.heads, EXPERTS]
+        """The gate's outputs: the softmax, habit, neighbours, and the live counts."""
+        self.gates = nn.Linear(shape.width, sum(self.experts))
 
     @classmethod
-    def extra_passes(cls, task: Task) -> int:
-        return int(not task.excludes_seen)
+    def extra_passes(cls) -> int:
+        return 1
 
-    def pointer_inputs(self, batch: Batch, attention: Attention) -> tuple[Tensor, ...]:
-        """The states, the pointer's queries and keys, and `[B, S, 1 + H]` log shares."""
+    def mixture(self, batch: Batch) -> tuple[Tensor, ...]:
+        """For each target: its state, the softmax's log share, the `[T, S]` weights of habit and
+        of neighbours, and the `[T, EXPERTS]` weights of the live counts."""
+        shape, attention = self.backbone.shape, self.attention(batch)
         states = self.states(batch, attention)
         both, gates = (run_layers([layer], states) for layer in (self.query_key, self.gates))
-        q, k = split_heads(self.backbone.shape.heads, *both.chunk(2, dim=-1))
+        q, k = split_heads(shape.heads, *both.chunk(2, dim=-1))
         # Along a short last axis, log_softmax is many times slower.
         log_shares = gates.float().movedim(-1, 0).log_softmax(0).movedim(0, -1)
-        return states, q, k, log_shares
-
-    def mixture(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
-        """For each target: its state, the catalogue's log share, and `[T, S]` pointer weights."""
-        shape, attention = self.backbone.shape, self.attention(batch)
-        states, q, k, log_shares = self.pointer_inputs(batch, attention)
-        weights = attention.logits(shape.layers, q, k, x=states).float().softmax(-1)  # [B, H, S, S]
-        pointer = (weights * log_shares[..., 1:].exp().transpose(1, 2)[..., None]).sum(1)
-        state, log_share, pointer = map(batch.at_targets, (states, log_shares[..., 0], pointer))
-        return state, log_share, pointer
+        _, habit, neighbours, live = log_shares.exp().split(self.experts, dim=-1)
+        last_pass = self.encoding.dims.layers - 1
+        weights = attention.logits(last_pass, q, k, x=states).float().softmax(-1)  # [B, H, S, S]
+        by_habit, by_neighbours = (
+            (weights * shares.transpose(1, 2)[..., None]).sum(1) for shares in (habit, neighbours)
+        )
+        parts = states, log_shares[..., 0], by_habit, by_neighbours, live
+        return tuple(map(batch.at_targets, parts))
 
     def loss(self, batch: Batch) -> Tensor:
-        if not self.points:
-            return super().loss(batch)
-        # Only the weight on each target's own item is needed, which spares the S × S weights.
-        attention = self.attention(batch)
-        states, q, k, log_shares = self.pointer_inputs(batch, attention)
-        targets = batch.item.new_zeros(batch.item.shape)
-        targets.view(-1)[batch.scored] = batch.target_item
-        weights = attention.weight_on(self.backbone.shape.layers, q, k, targets, states)
-        on_target = (weights * log_shares[..., 1:].exp()).sum(-1)
-        state, log_share, on_target = map(batch.at_targets, (states, log_shares[..., 0], on_target))
-        pointed = on_target.clamp(min=1e-30).log()
-        # −log(share · softmax + pointed), with the share taken out of the sum.
-        return self.cross_entropy(state, batch, also=pointed - log_share) - log_share.sum()
+        experts, item = batch.experts, batch.item
+        assert experts and experts.neighbours is not None and experts.of_target is not None
+        # A window of new items must still be served, so each hides a random share of its own.
+        hidden = torch.rand(len(item), 1, device=item.device)
+        state, log_share, habit, neighbours, live = self.mixture(
+            replace(batch, item=hide_items(item, hidden))
+        )
+        is_repeat = item[batch.rows] == batch.target_item[:, None]
+        counted = (habit * is_repeat + neighbours * experts.neighbours).sum(1)
+        counted = (counted + (live * experts.of_target).sum(1)).clamp(min=1e-30)
+        # −log(share · softmax + counted), with the share taken out of the sum.
+        return self.cross_entropy(state, batch, also=counted.log() - log_share) - log_share.sum()
 
-    def scorer(self, batch: Batch) -> Callable[[slice], Tensor]:
-        if not self.points:
-            return super().scorer(batch)
-        state, log_share, pointer = self.mixture(batch)
-        items, catalogue = batch.window_items, self.catalogue
-        pointer = pointer * (items > 0)
+    def scorer(self, batch: Batch) -> Scorer:
+        experts, catalogue = batch.experts, self.catalogue
+        assert experts
+        state, log_share, habit, neighbours, live = self.mixture(batch)
+        item, known = experts.item[batch.rows], batch.item[batch.rows]
 
-        def scores_of(rows: slice) -> Tensor:
-            scores = (state[rows].float() @ catalogue.T).softmax(1)
-            scores *= log_share[rows, None].exp()
-            return scores.scatter_add_(1, (items[rows] - 1).clamp(min=0), pointer[rows])
+        def scores_of(rows: Any) -> Tensor:
+            scores = pad(experts.scores(rows, live[rows]), (1, 0))  # column 0 takes the unknown
+            softmax = (state[rows].float() @ catalogue.T).softmax(1) * log_share[rows, None].exp()
+            scores += pad(softmax, (1, scores.shape[1] - 1 - len(catalogue)))
+            spread = neighbours[rows, :, None] * self.neighbour_weights[known[rows]]
+            scores.scatter_add_(
+                1, self.neighbour_items[known[rows]].flatten(1).long(), spread.flatten(1)
+            )
+            return scores.scatter_add_(1, item[rows], habit[rows])[:, 1:].contiguous()
 
         return scores_of
 
     def as_probabilities(self, scores: Tensor) -> Tensor:
-        return scores if self.points else super().as_probabilities(scores)
+        return scores
 
 
 @register_backbone("strong")
 class Strong(Transformer):
-    """The plain transformer, with item rates, evidence that can be counted, and a pointer."""
+    """The plain transformer, with live counts, evidence that can be counted, and a pointer."""
 
     task_models: ClassVar[Mapping[str, Any]] = {
         "engagement": ResidualEngagementModel,
-        "next-item": PointerModel,
+        "next-item": MixtureModel,
     }
     patience_steps = 150
 

@@ -51,10 +51,9 @@ class Histories:
         size = len(self.rows)
         self.of_user = Runs(np.arange(size), first, visible)
 
-        item = events.item[self.rows]
-        pair = np.unique(events.user[self.rows] * (events.items + 1) + item, return_inverse=True)[1]
+        pairs = events.user[self.rows] * events.catalogue + events.catalogue_item[self.rows]
+        pair = np.unique(pairs, return_inverse=True)[1]
         keys = np.sort(pair * size + np.arange(size))
         pair_key = pair[self.targets] * size
-        is_known = item[self.targets] > 0  # unseen items only share an id
-        end = np.searchsorted(keys, pair_key + visible * is_known)
+        end = np.searchsorted(keys, pair_key + visible)
         self.of_pair = Runs(keys % size, np.searchsorted(keys, pair_key), end)

@@ -3,9 +3,10 @@
 from typing import Any, ClassVar
 
 import numpy as np
+from scipy.special import logit
 
 from bench.clock import DAY, FIRST_MONDAY, HOUR, WEEK, phase
-from bench.data.item_rates import FOLDS, PRIOR_EVENTS, overall_rates
+from bench.data.live import overall_rates, smoothed
 from bench.tasks.engagement.histories import PAIR_PRIOR, USER_PRIOR, Histories
 from bench.tasks.rival import Events, Rival, register_rival
 
@@ -18,33 +19,16 @@ _LOOKS_BACK = (1, 2, 5)
 
 @register_rival("smoothed-rates")
 class SmoothedRates(Rival):
-    """Adds the log odds of the item's training rate and of the user's rate so far."""
+    """Adds the log odds of the item's live rate and of the user's rate so far."""
 
     task = "engagement"
 
     def predict(self, targets: np.ndarray) -> np.ndarray:
-        return np.stack([self._logits(targets, label) for label in self.events.labels.T], axis=1)
-
-    def _logits(self, targets: np.ndarray, label: np.ndarray) -> np.ndarray:
-        events, train = self.events, self.events.train
-        rate = (label[train].sum() + 0.5) / (len(train) + 1)
-        item = events.item[targets]
-        item_count = np.bincount(events.item[train], minlength=events.items + 1)[item]
-        item_sum = np.bincount(events.item[train], label[train], events.items + 1)[item]
+        events, overall = self.events, overall_rates(self.events.labels[self.events.train])
         first, visible = events.first[targets], events.visible[targets]
-        before = np.append(0, label.cumsum(dtype=np.int32))
-        logits: np.ndarray = (
-            _log_odds(item_sum, item_count, rate)
-            + _log_odds(before[visible] - before[first], visible - first, rate)
-            - np.log(rate / (1 - rate))
-        )
-        return logits
-
-
-def _log_odds(positives: np.ndarray, count: np.ndarray, prior: float) -> np.ndarray:
-    smoothed = (positives + PRIOR_EVENTS * prior) / (count + PRIOR_EVENTS)
-    odds: np.ndarray = np.log(smoothed / (1 - smoothed))
-    return odds
+        before = np.pad(events.labels.cumsum(axis=0, dtype=np.int32), ((1, 0), (0, 0)))
+        of_user = smoothed(before[visible] - before[first], (visible - first)[:, None], overall)
+        return np.asarray(logit(events.item_rate[targets]) + logit(of_user) - logit(overall))
 
 
 @register_rival("trees")
@@ -67,7 +51,7 @@ class Trees(Rival):
 
     def _sample(self, targets: np.ndarray) -> np.ndarray:
         every = 1 + len(targets) // MAX_FITTED_EVENTS
-        sample: np.ndarray = targets[self.events.user[targets] // FOLDS % every == 0]
+        sample: np.ndarray = targets[self.events.user[targets] % every == 0]
         return sample if len(sample) else targets
 
     def predict(self, targets: np.ndarray) -> np.ndarray:

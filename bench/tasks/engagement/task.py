@@ -1,6 +1,7 @@
 """The paper's task: predict each action on an item, from the actions on earlier ones."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Self
@@ -9,10 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from bench.clock import MICRO
+from bench.data.knowledge import Rule, last_seen
 from bench.data.split import Part, Split
+from bench.data.windows import Windows
 from bench.nn.backbone import Architecture, attend
 from bench.nn.layers import run_layers
-from bench.tasks.batch import Batch
+from bench.tasks.batch import Batch, events_of, to_tensor
 from bench.tasks.engagement.histories import PAIR_PRIOR, USER_PRIOR, Histories
 from bench.tasks.metric import Measure, Metric, mean_of, require_finite
 from bench.tasks.rival import Events, Rival
@@ -22,7 +26,7 @@ UNKNOWN_ITEM_RATE = 0.1
 """Items are hidden this often in training, so that the unknown item's embedding is learned."""
 
 
-def hide_items(item: Tensor, share: float) -> Tensor:
+def hide_items(item: Tensor, share: float | Tensor) -> Tensor:
     return item * (torch.rand(item.shape, device=item.device) >= share)
 
 
@@ -50,7 +54,7 @@ class LabelModel(Model):
     """One that pools the history's actions in a last pass, and gives `[T, labels]` logits."""
 
     @classmethod
-    def extra_passes(cls, task: Task) -> int:
+    def extra_passes(cls) -> int:
         return 1
 
     def loss(self, batch: Batch) -> Tensor:
@@ -96,9 +100,16 @@ class Engagement(Task):
     plain_model = EngagementModel
 
     @classmethod
-    def hiding(cls, split: Split) -> Split:
-        """The labels of an event's own page, and those whose window is still open."""
-        return split.hiding_ties().awaiting_labels()
+    def hiding(cls, split: Split, is_stamped_at_end: bool, knows_request_time: bool) -> Split:
+        """An event that is stamped at its end is given the time of the last one that it sees."""
+        split = split.under(Rule(hides_request_time=is_stamped_at_end)).awaiting_labels()
+        if not is_stamped_at_end:
+            return split
+        log = split.log
+        micros = last_seen(log, split.knowledge.visible)
+        return split.with_clock(
+            log.with_ticks(micros // MICRO if log.microsecond is None else micros)
+        )
 
     def obstacle(self) -> str | None:
         labels = self.split.log.labels
@@ -114,19 +125,18 @@ class Engagement(Task):
     def targets(self, part: Part) -> np.ndarray:
         return self.split.events(part)
 
-    def counted(self, training: bool) -> np.ndarray:
-        """Outside training, earlier events too have their items' whole rates, as when serving."""
-        return self._counted[0 if training else 1]
+    def with_counts(self, batch: Batch, windows: Windows, training: bool) -> Batch:
+        counted = self._counted[events_of(windows)]
+        return replace(batch, counted=to_tensor(counted, batch.item.device))
 
     @cached_property
-    def _counted(self) -> list[np.ndarray]:
-        events = Events.of(self.split, self.targets("valid"), True, False)
-        histories = Histories(events, np.arange(len(events.item)))
+    def _counted(self) -> np.ndarray:
+        events = Events.of(self.live, self.targets("valid"), excludes_seen=False)
+        histories, rate = Histories(events, np.arange(len(events.item))), events.item_rate
         both = histories.of_user, histories.of_pair
-        return [
-            count_features(rate, *((runs.count, runs.sum(events.labels - rate)) for runs in both))
-            for rate in (events.item_rate, self.split.item_rates[events.item])
-        ]
+        return count_features(
+            rate, *((runs.count, runs.sum(events.labels - rate)) for runs in both)
+        )
 
     def predict(self, model: Model, batch: Batch) -> np.ndarray:
         logits: np.ndarray = model(batch).cpu().numpy()

@@ -6,10 +6,11 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from bench.clock import DAY, MINUTE
 from bench.errors import NotApplicable
-from bench.grouping import ranges
+from bench.tasks.next_item.votes import VOTERS, Votes, followers, gain_of, validation_sample
 from bench.tasks.rival import Events, Rival, register_rival
+
+MAX_VALIDATION_TARGETS = 20_000
 
 
 def popularity(events: Events) -> np.ndarray:
@@ -35,27 +36,62 @@ class Popularity(Rival):
 
 @register_rival("markov")
 class Markov(Popularity):
-    """Ranks items by how often they followed the previous one, then by popularity."""
+    """Ranks items by how often they followed the last visible one, then by popularity."""
 
     def __init__(self, events: Events) -> None:
         super().__init__(events)
-        later = events.train[events.train > events.first[events.train]]
-        pairs = events.item[later - 1] * events.items + events.item[later] - 1
-        self.pairs, self.counts = np.unique(pairs, return_counts=True)
+        self.followers = followers(events)
 
     def predict(self, targets: np.ndarray) -> np.ndarray:
-        size = self.events.items
-        previous = self.events.item[targets - 1]
-        starts, ends = np.searchsorted(self.pairs, [previous * size, (previous + 1) * size])
-        found = ranges(starts, ends)
-        row = np.arange(len(targets)).repeat(ends - starts)
-        scores = super().predict(targets)
-        scores[row, self.pairs[found] % size] += self.counts[found]
-        return scores
+        last = self.events.item[self.events.visible[targets] - 1]
+        return np.asarray(super().predict(targets) + self.followers[last].toarray()[:, 1:])
 
 
-VOTERS = 50
-MAX_VALIDATION_TARGETS = 20_000
+@register_rival("trending")
+class Trending(Rival):
+    """Ranks items by other users' recent events, over the timescale that validation prefers."""
+
+    task = "next-item"
+
+    def __init__(self, events: Events) -> None:
+        super().__init__(events)
+        targets = validation_sample(events)
+        # The slower trends rank what the chosen one has forgotten.
+        choices = ({"month": 1e-6, "day": 1e-3, name: 1.0} for name in ("hour", "day", "month"))
+        self.weights = max(choices, key=lambda weights: self._gain(targets, weights))
+
+    def _gain(self, targets: np.ndarray, weights: dict[str, float]) -> float:
+        return gain_of(self.events, targets, lambda rows: self.events.live_scores(rows, **weights))
+
+    def predict(self, targets: np.ndarray) -> np.ndarray:
+        return self.events.live_scores(targets, **self.weights)
+
+
+@register_rival("neighbours")
+class CountedNeighbours(Popularity):
+    """Each of the user's last 50 events votes for the items that went with its own in training.
+
+    It follows PCTM (arXiv:2608.19833): votes fade with each step back, and popular items lose a
+    little. Validation chooses how much.
+    """
+
+    def __init__(self, events: Events) -> None:
+        super().__init__(events)
+        targets, grid = validation_sample(events), product((0.6, 0.8, 0.95), (-0.02, 1e-4))
+        gains = {pair: gain_of(events, targets, partial(self._scores, *pair)) for pair in grid}
+        self.choice = max(gains, key=gains.__getitem__)
+
+    def _scores(self, decay: float, by_popularity: float, targets: np.ndarray) -> np.ndarray:
+        votes, neighbours = Votes(self.events, targets, VOTERS), self.events.live.neighbours
+        weights = decay**votes.steps_back
+        weights /= np.bincount(votes.row, weights)[votes.row]
+        spread = votes.spread(neighbours.table, weights * neighbours.totals[votes.item])
+        return np.asarray(spread + by_popularity * np.log(self.popularity))
+
+    def predict(self, targets: np.ndarray) -> np.ndarray:
+        return self._scores(*self.choice, targets)
+
+
 _CLOCK_GRID = (0.0, 0.25, 0.5, 1.0), (0.0, 1.0, 2.0, 3.0, 5.0), (0.0, 0.1, 0.2, 0.4)
 
 
@@ -71,20 +107,11 @@ class Ballots:
     """The votes for some targets, ready to be counted under any weighting."""
 
     def __init__(self, events: Events, targets: np.ndarray) -> None:
-        steps_back = np.arange(1, VOTERS + 1)
-        voter = targets[:, None] - steps_back
-        has_vote = (voter >= events.first[targets, None]) & (events.item[voter.clip(min=0)] > 0)
-        row, column = np.nonzero(has_vote)
-        voter = voter[has_vote]
-        elapsed = events.request_time[targets[row]] - events.time[voter]
-        self.terms = np.stack([
-            -np.log(steps_back[column]),
-            np.cos(2 * np.pi * (elapsed % DAY) / DAY),
-            -np.log1p(elapsed / MINUTE),
-        ])  # fmt: skip
-        cells = row * events.items + events.item[voter] - 1
+        votes = Votes(events, targets, VOTERS)
+        self.terms = np.stack([-np.log(votes.steps_back), votes.day_cosine, votes.log_recency])
+        cells = votes.row * events.catalogue + events.catalogue_item[votes.voter] - 1
         candidates, self.candidate_of = np.unique(cells, return_inverse=True)
-        self.row, self.column = np.divmod(candidates, events.items)
+        self.row, self.column = np.divmod(candidates, events.catalogue)
 
     def count(self, weighting: Weighting) -> np.ndarray:
         """The summed weight of each candidate: a target's `row`, and an item's `column`."""
@@ -103,7 +130,7 @@ class Habit(Rival):
         if events.excludes_seen:
             raise NotApplicable("users do not repeat items")
         super().__init__(events)
-        self.popularity = popularity(events)
+        self.popularity = np.pad(popularity(events), (0, events.catalogue - events.items))
         targets = events.valid[:: 1 + len(events.valid) // MAX_VALIDATION_TARGETS]
         ballots = Ballots(events, targets)
         self.weighting = max(self.grid, key=partial(self._gain, ballots, targets))
@@ -117,7 +144,7 @@ class Habit(Rival):
     def _gain(self, ballots: Ballots, targets: np.ndarray, weighting: Weighting) -> float:
         """The summed NDCG@10 of the targets that got a vote. No weighting moves the others."""
         scores = self._scores(ballots, weighting)
-        is_target = ballots.column + 1 == self.events.item[targets[ballots.row]]
+        is_target = ballots.column + 1 == self.events.catalogue_item[targets[ballots.row]]
         of_target = np.full(len(targets), np.inf)
         of_target[ballots.row[is_target]] = scores[is_target]
         ranks = np.bincount(ballots.row, scores >= of_target[ballots.row], len(targets))
@@ -134,5 +161,4 @@ class Habit(Rival):
 class HabitWithClock(Habit):
     """`habit`, with more weight for events at the same time of day, and for recent ones."""
 
-    clockless = "habit"
     grid: ClassVar[list[Weighting]] = list(starmap(Weighting, product(*_CLOCK_GRID)))

@@ -1,22 +1,31 @@
 """The field's task: rank the whole catalogue for the next event."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
-from typing import Self
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bench.data.split import Part
+from bench.data.knowledge import Rule
+from bench.data.split import Part, Split
+from bench.data.windows import Windows
 from bench.grouping import ranges
 from bench.nn.attention import Attention
-from bench.tasks.batch import Batch
+from bench.nn.backbone import Architecture, Backbone
+from bench.nn.encoding import Encoding
+from bench.tasks.batch import Batch, Experts, events_of, to_tensor
 from bench.tasks.metric import Measure, Metric, require_finite
 from bench.tasks.next_item.softmax import full_cross_entropy, rows_per_chunk, sampled_cross_entropy
 from bench.tasks.rival import Rival
 from bench.tasks.task import Blueprint, Model, Task
 
+Scorer = Callable[[Any], Tensor]
+"""Gives the scores of some rows of the targets. Column i is the catalogue's item i + 1."""
+
+_SIDES: tuple[Literal["left", "right"], ...] = "left", "right"
 RARE_REPEATS = 0.01
 """Seen items are excluded where fewer training events than this share repeat a user's item."""
 
@@ -62,8 +71,7 @@ class NextItemModel(Model):
         sample = torch.multinomial(self.proposal, self.negatives, replacement=True)
         return sampled_cross_entropy(state, self.catalogue, target, sample, self.proposal, also)
 
-    def scorer(self, batch: Batch) -> Callable[[slice], Tensor]:
-        """A function that gives some of the targets' `[rows, items]` scores."""
+    def scorer(self, batch: Batch) -> Scorer:
         state, catalogue = self(batch).float(), self.catalogue
         return lambda rows: state[rows] @ catalogue.T
 
@@ -77,10 +85,51 @@ class NextItem(Task):
     shows_labels = False
     plain_model = NextItemModel
 
+    @classmethod
+    def hiding(cls, split: Split, is_stamped_at_end: bool, knows_request_time: bool) -> Split:
+        is_hidden = is_stamped_at_end or not knows_request_time
+        rule = Rule(shows_earlier_rows=split.log.in_file_order, hides_request_time=is_hidden)
+        return split.under(rule)
+
     def targets(self, part: Part) -> np.ndarray:
-        starts, ends = self.split.bounds(part)
-        events = ranges(np.maximum(starts, self.split.log.offsets[:-1] + 1).clip(max=ends), ends)
-        return events if part == "train" else events[self.split.item(events) > 0]
+        """Those with a history."""
+        log, events = self.split.log, self.split.events(part)
+        return np.asarray(
+            events[self.split.knowledge.visible[events] > log.offsets[log.user_of(events)]]
+        )
+
+    def blueprint(
+        self, shape: Architecture, backbone: type[Backbone], encoding: Encoding
+    ) -> Blueprint:
+        blueprint = super().blueprint(shape, backbone, encoding)
+        if not self.model_class(backbone).reads_counts:
+            return blueprint
+        return replace(blueprint, neighbours=self.live.neighbours.padded())
+
+    def with_counts(self, batch: Batch, windows: Windows, training: bool) -> Batch:
+        live, targets, tensor = (
+            self.live,
+            batch.events,
+            partial(to_tensor, device=batch.item.device),
+        )
+        item = live.item[events_of(windows)].astype(np.int64)
+
+        def scores(rows: Any, weights: Tensor) -> Tensor:
+            return tensor(live.scores(targets[rows], weights.cpu().numpy()).astype(np.float32))
+
+        experts = Experts(tensor(item), scores)
+        if training:
+            row = np.arange(len(windows)).repeat(windows.end_target - windows.first_target)
+            seen = self.split.knowledge.visible[targets] - windows.start[row]
+            is_seen = np.arange(item.shape[1]) < seen[:, None]
+            user, later = (
+                self.split.log.user_of(targets).repeat(seen),
+                live.item[targets].repeat(seen),
+            )
+            weights = np.zeros(is_seen.shape, np.float32)
+            weights[is_seen] = live.neighbours.for_training(user, item[row][is_seen], later)
+            experts = Experts(experts.item, scores, tensor(live.shares[targets]), tensor(weights))
+        return replace(batch, experts=experts)
 
     @cached_property
     def excludes_seen(self) -> bool:
@@ -94,31 +143,43 @@ class NextItem(Task):
         with torch.autocast(device.type, enabled=False):  # bfloat16 scores would tie
             return self.ranks(scores_of, batch.events, device)
 
-    def ranks(
-        self, scores_of: Callable[[slice], Tensor], events: np.ndarray, device: torch.device
-    ) -> np.ndarray:
-        """Each target's rank, a chunk at a time. A tie counts against the target."""
-        split = self.split
-        ranks = np.empty(len(events), np.int64)
-        step = rows_per_chunk(split.items, device)
-        for rows in (slice(start, start + step) for start in range(0, len(events), step)):
-            scores, chunk = scores_of(rows), events[rows]
+    def ranks(self, scores_of: Scorer, events: np.ndarray, device: torch.device) -> np.ndarray:
+        """Each target's rank. A tie counts against it, and a miss has the rank infinity."""
+        ranks, step = np.empty(len(events)), rows_per_chunk(len(self.live.codes), device)
+        in_time = self.split.knowledge.cutoff[events].argsort(kind="stable")  # as the trends move
+        for start in range(0, len(events), step):
+            rows = np.sort(in_time[start : start + step])
+            scores = scores_of(rows)
             require_finite(torch.stack(scores.aminmax()).cpu().numpy())
-            if self.excludes_seen:
-                first = split.log.offsets[split.log.user_of(chunk)]
-                row = np.arange(len(chunk)).repeat(chunk - first)
-                seen = split.item(ranges(first, chunk))
-                where = torch.from_numpy((row * split.items + seen - 1)[seen > 0]).to(device)
-                scores.view(-1).index_fill_(0, where, -torch.inf)
-            target = torch.from_numpy(split.item(chunk) - 1).to(device)[:, None]
-            ranks[rows] = scores.ge_(scores.gather(1, target)).sum(1).cpu().numpy()
+            self._leave_out(scores, events[rows])
+            column = torch.from_numpy(self.live.item[events[rows]] - 1).to(device).long()[:, None]
+            of_target = scores.gather(1, column.clamp(max=scores.shape[1] - 1))
+            is_ranked = (column < scores.shape[1]) & (of_target > -torch.inf)
+            ahead = scores.ge_(of_target).sum(1)
+            ranks[rows] = torch.where(is_ranked[:, 0], ahead, torch.inf).cpu().numpy()
         return ranks
 
+    def _leave_out(self, scores: Tensor, events: np.ndarray) -> None:
+        """Items that nobody has seen yet, the other targets of a page, and perhaps the history."""
+        live, visible, (_, width) = self.live, self.split.knowledge.visible, scores.shape
+        tensor = partial(to_tensor, device=scores.device)
+        is_unseen = np.arange(self.split.items, width) >= live.catalogue_size(events)[:, None]
+        scores[:, self.split.items :].masked_fill_(tensor(is_unseen), -torch.inf)
+
+        first, end = (visible.searchsorted(visible[events], side) for side in _SIDES)
+        row, item = np.arange(len(events)).repeat(end - first), live.item[ranges(first, end)]
+        is_other = item != live.item[events][row]
+        row, item = row[is_other], item[is_other]
+        if self.excludes_seen:
+            more_rows, history = live.histories(events)
+            row, item = np.append(row, more_rows), np.append(item, live.item[history])
+        scores.view(-1).index_fill_(0, tensor((row * width + item - 1)[item <= width]), -torch.inf)
+
     def predict_by_rival(self, rival: Rival, events: np.ndarray) -> np.ndarray:
-        def scores_of(rows: slice) -> Tensor:
-            scores = np.array(rival.predict(events[rows].copy()), np.float64, order="C")
-            wanted = (len(events[rows]), self.split.items)
-            if scores.shape != wanted:
+        def scores_of(rows: np.ndarray) -> Tensor:
+            scores = np.array(rival.predict(events[rows]), np.float64, order="C")
+            wanted = (len(rows), len(self.live.codes))
+            if scores.shape not in (wanted, (len(rows), self.split.items)):
                 raise ValueError(f"`predict` returns the shape {scores.shape}, not {wanted}")
             return torch.from_numpy(scores)
 
@@ -130,11 +191,11 @@ class NextItem(Task):
         return {metric.name: metric.measure(predictions)}
 
     def notes(self, origins: Sequence[Self]) -> list[str]:
-        kept = sum(len(task.targets("test")) for task in origins)
-        total = sum(task.split.size("test") for task in origins)
+        items = np.concatenate([task.split.item(task.targets("test")) for task in origins])
+        dropped = sum(task.split.size("test") for task in origins) - len(items)
         seen = "excluded" if self.excludes_seen else "ranked too, since users repeat items"
         return [
-            f"{kept:,} test targets among {self.split.items:,} items; {total - kept:,} "
-            f"({1 - kept / total:.0%}) dropped as unseen in training or without history. "
-            f"Seen items are {seen}."
+            f"{len(items):,} test targets among {len(self.live.codes):,} items, "
+            f"{(items == 0).mean():.0%} of them new since training; {dropped:,} more have no "
+            f"history. Seen items are {seen}."
         ]

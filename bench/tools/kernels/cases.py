@@ -127,12 +127,14 @@ def _generated(rows: int, length: int) -> tuple[Split, Windows]:
         offsets=np.arange(rows + 1) * per_user,
         user_bucket=np.zeros(rows, np.int16),
         item=rng.integers(ITEMS, size=rows * per_user),
-        time=20_000 * DAY + np.sort(rng.integers(200 * DAY, size=(rows, per_user))).ravel(),
+        time=20_000 * DAY + rng.integers(1, 8 * DAY, (rows, per_user)).cumsum(axis=1).ravel(),
         labels=rng.integers(2, size=(rows * per_user, 3), dtype=np.uint8),
         category=rng.integers(1, 20, rows * per_user),
     )
-    windows = Windows(log.offsets[:-1], np.full(rows, length), np.zeros(rows, np.int64))
-    return Split.of(log, "leave-one-out"), windows
+    starts = log.offsets[:-1]
+    return Split.of(log, "leave-one-out"), Windows(
+        starts, np.full(rows, length), starts, starts + length
+    )
 
 
 def attention_case(timing: Timing, make: MakeEncoding, device: torch.device) -> Case:
@@ -144,7 +146,7 @@ def attention_case(timing: Timing, make: MakeEncoding, device: torch.device) -> 
     settings = replace(paper, d_model=width, heads=heads, layers=1, max_length=length)
     encoding = make(dims_for(split, settings)).to(device)
     project = nn.ModuleList(nn.Linear(width, width) for _ in range(4)).to(device)
-    tokens = make_batch(split, windows, 0, False, device).key
+    tokens = make_batch(split, windows, 0, device).key
     x, grad = (torch.randn(rows, length, width, device=device) for _ in range(2))
     inputs = (x.requires_grad_(), *project.parameters(), *encoding.parameters())
     leaves = [tensor for tensor in inputs if tensor.requires_grad]
@@ -182,8 +184,11 @@ def step_case(timing: Timing, make: MakeEncoding, device: torch.device) -> Case:
     precision: Any = timing.dtype
     settings = replace(Settings.of_profile("paper"), precision=precision)
     trainer = Trainer(TASK_CLASSES[timing.task](split), make, settings, 0, device)
-    batch = trainer.batch(windows)
     trainer.model.train(timing.backward)
+    ahead = trainer.task.steps_ahead
+    batch = trainer.batch(
+        replace(windows, first_target=windows.start + ahead, end_target=windows.end_target + ahead)
+    )
 
     def run() -> Tensor:
         if timing.backward:

@@ -1,0 +1,41 @@
+"""EB-NeRD: what the readers of a Danish news site read. Most articles live for about a day."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from bench import Dataset, Download, register_dataset
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+HISTORIES = ("train/history.parquet", "validation/history.parquet")
+COLUMNS = {"user_id": "user", "article_id_fixed": "item", "impression_time_fixed": "time"}
+
+
+def views(files: Mapping[str, Path]) -> "pd.DataFrame":
+    """A row in both histories counts once. Read time is no label, since the next gap bounds it."""
+    import pandas as pd
+
+    tables = (pd.read_parquet(files[name], columns=list(COLUMNS)) for name in HISTORIES)
+    parts = (table.rename(columns=COLUMNS).explode(["item", "time"]) for table in tables)
+    numbered = (part.assign(copy=part.groupby(list(part)).cumcount()) for part in parts)
+    events = pd.concat(numbered).drop_duplicates().drop(columns="copy")
+    time = pd.to_datetime(events["time"], utc=True)
+    return events.assign(item=events["item"].astype(int), time=time)
+
+
+register_dataset(
+    Dataset(
+        "ebnerd-demo",
+        "EB-NeRD's demo set: articles read on a news site, with true time of day and no labels",
+        licence="for research only; see the publisher",
+        citation="Kruse et al. 2024, EB-NeRD",
+        download=Download("https://ebnerd-dataset.s3.eu-west-1.amazonaws.com/ebnerd_demo.zip"),
+        events=HISTORIES,
+        make=views,
+        self_contained=True,
+        settings={"timezone": "Europe/Copenhagen"},
+        counts=(348_013, 1_935, 5_349),
+    )
+)
