@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -101,9 +102,8 @@ def register_layout(name: str) -> Callable[[Layout], Layout]:
 
 def text_lines(path: Path) -> Iterator[str]:
     """The non-empty lines of a file, unpacked and decoded as any event file is."""
-    from bench.data.reading.streams import lines, open_text
+    from bench.data.reading.text import text_blocks
 
     with unpacked(path) as shards:
-        for shard in shards:
-            with open_text(shard.path) as stream:
-                yield from (line.rstrip("\n") for line in lines(stream, path) if line.strip())
+        for text in chain.from_iterable(map(text_blocks, shards.values())):
+            yield from filter(str.strip, text.split("\n"))

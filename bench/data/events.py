@@ -28,7 +28,9 @@ class EventLog:
     time: np.ndarray
     """int64 Unix seconds."""
     labels: np.ndarray
-    """`[events, labels]` uint8."""
+    """`[events, labels]` uint8, with 0 for one that is missing."""
+    labelled: np.ndarray | None = None
+    """Whether each of `labels` is given, where some are not."""
     category: np.ndarray | None = None
     """From 1; 0 where the event has none."""
     utc_offset: np.ndarray | None = None
@@ -60,6 +62,15 @@ class EventLog:
 
     def user_of(self, events: np.ndarray) -> np.ndarray:
         return np.searchsorted(self.offsets, events, side="right") - 1
+
+    @property
+    def is_labelled(self) -> np.ndarray:
+        return np.broadcast_to(True, self.labels.shape) if self.labelled is None else self.labelled
+
+    def labels_at(self, events: np.ndarray) -> np.ndarray:
+        """`[..., labels]` float32, with NaN for one that is missing."""
+        labels: np.ndarray = self.labels[events].astype(np.float32)
+        return labels if self.labelled is None else np.where(self.labelled[events], labels, np.nan)
 
     def local_time(self, events: np.ndarray) -> np.ndarray:
         local: np.ndarray = self.time[events]
@@ -146,8 +157,9 @@ class Vocabulary:
     categories: list[str]
     """The first is empty, and stands for none."""
     label_rules: dict[str, dict[str, Any]]
-    """For each label: the `column` that it is read from, and the values that count."""
-    timezone: str
+    """The fields of each label's `LabelRule`."""
+    reading: dict[str, Any]
+    """The `ReadOptions` that read more rows as these were read."""
 
     @classmethod
     def open(cls, folder: Path) -> "Vocabulary":

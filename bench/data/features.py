@@ -75,13 +75,12 @@ def refuse_leaks(
     features: list[Feature], values: np.ndarray, labels: dict[str, np.ndarray], trusted: str
 ) -> None:
     """Raises `InputError` if one column of a feature that is not `trusted` gives a label away."""
-    rows = np.random.default_rng(0).permutation(len(values))[:SAMPLE]
     ends = np.cumsum([feature.width for feature in features])
     names = [name.strip() for name in trusted.split(",") if name.strip()]
-    for feature, columns in zip(features, np.split(values[rows], ends[:-1], axis=1), strict=True):
+    for feature, columns in zip(features, np.split(values, ends[:-1], axis=1), strict=True):
         binned = [_bins(column, feature.kind == "category") for column in columns.T]
         for name, label in labels.items():
-            auc = max(_held_out_auc(bins, label[rows]) for bins in binned)
+            auc = max(_held_out_auc(bins, label) for bins in binned)
             if auc >= _PREDICTIVE_AUC and feature.name not in names:
                 confirmed = shlex.quote("trusted_features=" + ",".join([*names, feature.name]))
                 raise InputError(
@@ -118,6 +117,7 @@ def _bins(column: np.ndarray, is_category: bool) -> np.ndarray:
 
 def _held_out_auc(bins: np.ndarray, label: np.ndarray) -> float:
     """Of each bin's rate in one half of the rows, on the other half. Too few of a class give ½."""
+    bins, label = bins[~np.isnan(label)], label[~np.isnan(label)]
     if min(label[1::2].sum(), (1 - label[1::2]).sum()) < _FEWEST_OF_A_CLASS:
         return 0.5
     size = bins.max() + 1

@@ -26,12 +26,6 @@ _FORGOTTEN = 40.0
 """After so many timescales, an event's weight is below what float64 can add."""
 
 
-def overall_rates(labels: np.ndarray) -> np.ndarray:
-    """Each label's, smoothed so that a label with one class has finite odds."""
-    rates: np.ndarray = (labels.sum(axis=0) + 0.5) / (len(labels) + 1)
-    return rates
-
-
 def smoothed(positives: np.ndarray, count: np.ndarray, overall: np.ndarray) -> np.ndarray:
     return np.asarray((positives + PRIOR_EVENTS * overall) / (count + PRIOR_EVENTS))
 
@@ -160,20 +154,20 @@ class Live:
     @cached_property
     def item_rates(self) -> np.ndarray:
         """`[events, labels]`: the smoothed rate of each event's item, before its request."""
-        labels, by_item = self.split.log.labels, _Groups(self.item, self._order, self._known)
-        rates, counts = np.empty(labels.shape, np.float32), by_item.counts
-        for index, overall in enumerate(overall_rates(self.split.in_training(labels))):
-            rates[:, index] = smoothed(by_item.sums(labels[:, index]), counts, overall)
+        log, by_item = self.split.log, _Groups(self.item, self._order, self._known)
+        rates, counts = np.empty(log.labels.shape, np.float32), by_item.counts
+        for index, overall in enumerate(self.split.label_rates):
+            given = counts if log.labelled is None else by_item.sums(log.labelled[:, index])
+            rates[:, index] = smoothed(by_item.sums(log.labels[:, index]), given, overall)
         return rates
 
     def item_rates_at(self, time: int) -> np.ndarray:
         """`[1 + catalogue, labels]`, with an unknown item's first."""
-        labels, size = self.split.log.labels, len(self.codes) + 1
-        events = self._order[: self._times.searchsorted(time, "right")]
-        positives = np.zeros((size, labels.shape[1]))
-        np.add.at(positives, self.item[events], labels[events])
-        counts = np.bincount(self.item[events], minlength=size)[:, None]
-        return smoothed(positives, counts, overall_rates(self.split.in_training(labels)))
+        log, events = self.split.log, self._order[: self._times.searchsorted(time, "right")]
+        positives, given = np.zeros((2, len(self.codes) + 1, log.labels.shape[1]))
+        np.add.at(positives, self.item[events], log.labels[events])
+        np.add.at(given, self.item[events], log.is_labelled[events])
+        return smoothed(positives, given, self.split.label_rates)
 
     @cached_property
     def shares(self) -> np.ndarray:

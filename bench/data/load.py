@@ -14,7 +14,7 @@ from bench.data.dataset import DATASETS, LAYOUTS, Dataset, Files
 from bench.data.events import EventLog
 from bench.data.fetch import PLAIN_EVENTS, fetch
 from bench.data.options import ReadOptions, parse_columns
-from bench.data.shards import Shard, shards_at
+from bench.data.shards import shards_at
 from bench.errors import InputError, UnavailableError, describe, unknown
 from bench.plugins.deadline import SLOW, deadline
 from bench.plugins.identity import code_of
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
     from bench.data.reading.events import RawEvents
 
-PREPARATION_VERSION = 5
+PREPARATION_VERSION = 6
 """Goes up when the same file and options would give another log."""
 
 _HASH_CONTENT_BELOW = 64 << 20
@@ -61,12 +61,9 @@ def load(source: "str | Path | pd.DataFrame", options: ReadOptions, name: str = 
     raise unknown("data set or file", str(source), DATASETS.names())
 
 
-def _load_files(path: Path, shards: list[Shard], options: ReadOptions, name: str) -> Data:
+def _load_files(path: Path, shards: dict[str, Path], options: ReadOptions, name: str) -> Data:
     are_many = len(shards) > 1
-    key = [
-        (shard.name if are_many else shard.partitions, _identity(shard.path, are_many))
-        for shard in shards
-    ]
+    key = [(part, _identity(file, are_many)) for part, file in shards.items()]
     folder = _cached(key, lambda: _read(path, str(path), options), name, options)
     return Data(name, EventLog.open(folder), folder, _origin(str(path.resolve()), options))
 
@@ -95,7 +92,9 @@ def _prepared(raw: "RawEvents", name: str, options: ReadOptions) -> Path:
 
     log, vocabulary = prepare(raw, name, options)
     names = vars(vocabulary), [vars(feature) for feature in log.feature_columns]
-    folder = cache_folder() / "prepared" / digest(log.fingerprint, log.facts, names)
+    folder = (
+        cache_folder() / "prepared" / digest(PREPARATION_VERSION, log.fingerprint, log.facts, names)
+    )
     if not _is_whole(folder):
         log.save(folder, vocabulary)
     return folder
@@ -135,16 +134,16 @@ def _has_stand_in(dataset: Dataset, files: Files) -> bool:
 
 def _read(source: "Path | pd.DataFrame", name: str, options: ReadOptions) -> "RawEvents":
     from bench.data.reading.events import read_events
-    from bench.data.reading.opening import open_table
 
-    with open_table(source, options) as table:
-        return read_events(table, name, options)
+    return read_events(source, name, options)
 
 
 def _read_named(
     dataset: Dataset, files: Files, options: ReadOptions, code_files: set[str]
 ) -> "RawEvents":
-    from bench.data.reading.events import with_item_categories
+    import pyarrow as pa
+
+    from bench.data.reading.rows import Coded
 
     path = files.get(PLAIN_EVENTS) or next((files[name] for name in dataset.events), None)
     try:
@@ -176,7 +175,8 @@ def _read_named(
                 "with the publisher's file, or run this copy by its path."
             )
     if categories and "category" not in dict(options.columns):
-        raw.category = with_item_categories(raw.item, dict(categories))
+        of_items = [categories.get(item, "") for item in raw.item.texts.to_pylist()]
+        raw.category = Coded.of([Coded(raw.item.codes, pa.array(of_items, pa.string()))])
     elif categories is not None and raw.category is None:
         raw.notes.append("This copy has no file of item categories.")
     return raw

@@ -45,6 +45,7 @@ def _shuffled(split: Split, user: np.ndarray, rng: np.random.Generator) -> Split
         log,
         item=log.item[order],
         labels=log.labels[order],
+        labelled=None if log.labelled is None else log.labelled[order],
         category=None if log.category is None else log.category[order],
         oracle=None if log.oracle is None else log.oracle[order],
         features=None if log.features is None else log.features[order],

@@ -1,7 +1,7 @@
 """From rows to an event log: order, remove duplicates, take the k-core, derive labels."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -76,14 +76,12 @@ def prepare(raw: RawEvents, name: str, options: ReadOptions) -> tuple[EventLog, 
     time = raw.micros.take(rows)
     microsecond = _microseconds(time) if options.fractions == "keep" else None
     time //= MICRO
-    label_names, labels = _labels(raw, rows, name)
-    by_name = dict(zip(label_names, labels.T, strict=True))
+    label_names, labels, labelled = _labels(raw, rows, name)
     feature_columns = [column.feature for column in raw.features]
     features = None
     if raw.features:
         features = np.hstack([column.table[column.codes[rows]] for column in raw.features])
         notes.append(f"Features: {', '.join(f'{f.name} ({f.kind})' for f in feature_columns)}.")
-        refuse_leaks(feature_columns, features, by_name, options.trusted_features)
     facts: dict[str, Any] = {
         "rows": raw.rows,
         "events": len(rows),
@@ -103,6 +101,7 @@ def prepare(raw: RawEvents, name: str, options: ReadOptions) -> tuple[EventLog, 
         item=items,
         time=time,
         labels=labels,
+        labelled=None if labelled.all() else labelled,
         category=None if raw.category is None else _categories(raw.category, rows),
         utc_offset=None if raw.utc_offset is None else raw.utc_offset[rows],
         oracle=None if raw.oracle is None else raw.oracle[rows],
@@ -113,13 +112,18 @@ def prepare(raw: RawEvents, name: str, options: ReadOptions) -> tuple[EventLog, 
         feature_columns=feature_columns,
         facts=facts,
     )
-    facts["told_by_gap"] = label_told_by_gap(_first_gaps(log), by_name)
+    if log.features is not None:
+        sample = np.random.default_rng(0).permutation(len(log))[:SAMPLE]
+        by_name = dict(zip(label_names, log.labels_at(sample).T, strict=True))
+        refuse_leaks(feature_columns, log.features[sample], by_name, options.trusted_features)
+    first = np.arange(min(len(log), SAMPLE))
+    by_name = dict(zip(label_names, log.labels_at(first).T, strict=True))
+    facts["told_by_gap"] = label_told_by_gap(_gaps(log, first), by_name)
     return log, _vocabulary(raw, is_present, options)
 
 
-def _first_gaps(log: EventLog) -> np.ndarray:
-    """The seconds from each event of the first users to the next, with NaN between two users."""
-    events = np.arange(min(len(log), SAMPLE))
+def _gaps(log: EventLog, events: np.ndarray) -> np.ndarray:
+    """The seconds from each of these events to the next, with NaN between two users."""
     gaps = np.diff(log.time[events]) + np.diff(log.fraction(events))
     return np.where(np.diff(log.user_of(events)) == 0, gaps, np.nan)
 
@@ -131,11 +135,12 @@ def _microseconds(micros: np.ndarray) -> np.ndarray | None:
 
 def _vocabulary(raw: RawEvents, is_present: np.ndarray, options: ReadOptions) -> Vocabulary:
     categories = raw.category.texts.to_pylist() if raw.category else []
+    understood = {"columns": raw.columns, "date_order": raw.date_order}
     return Vocabulary(
         items=raw.item.texts.take(np.flatnonzero(is_present)).to_pylist(),
         categories=["", *filter(None, categories)],
-        label_rules={name: rule for signal in raw.signals for name, rule in signal.rules.items()},
-        timezone=options.timezone,
+        label_rules={name: vars(rule) for s in raw.signals for name, rule in s.rules.items()},
+        reading=vars(replace(options, query="")) | understood,
     )
 
 
@@ -190,8 +195,8 @@ def _remove_duplicates(raw: RawEvents, events: _Sorted, notes: list[str]) -> Non
     extras = [raw.utc_offset, raw.category.codes if raw.category else None]
     extras += [feature.codes for feature in raw.features]
     for values in [*(s.values for s in raw.signals), *(e for e in extras if e is not None)]:
-        largest = np.maximum.reduceat(values[copies], starts)
-        disagree |= largest != np.minimum.reduceat(values[copies], starts)
+        largest = np.fmax.reduceat(values[copies], starts)
+        disagree |= largest > np.fmin.reduceat(values[copies], starts)
         values[first_rows] = largest
     notes.append(f"Rows that repeat a user, item and time removed: {int(repeat.sum()):,}.")
     if disagree.any():
@@ -236,13 +241,18 @@ def _categories(category: Coded, rows: np.ndarray) -> np.ndarray:
     return numbered
 
 
-def _labels(raw: RawEvents, rows: np.ndarray, source: str) -> tuple[list[str], np.ndarray]:
-    names = [name for signal in raw.signals for name in signal.labels]
+def _labels(
+    raw: RawEvents, rows: np.ndarray, source: str
+) -> tuple[list[str], np.ndarray, np.ndarray]:
+    """Their names, their values, and whether each is given."""
+    names = [name for signal in raw.signals for name in signal.rules]
     if len(set(names)) < len(names):
         raise InputError(f"{source} has two labels of one name. Use --columns label=NUMBER.")
     labels = np.empty((len(rows), len(names)), np.uint8)
+    labelled = np.empty(labels.shape, bool)
     for signal in raw.signals:
         values = signal.values.take(rows)
-        for name, (low, high) in signal.labels.items():
-            labels[:, names.index(name)] = (values >= low) & (values <= high)
-    return names, labels
+        for name, rule in signal.rules.items():
+            labels[:, names.index(name)] = rule.holds(values)
+            labelled[:, names.index(name)] = ~np.isnan(values)
+    return names, labels, labelled

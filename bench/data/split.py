@@ -256,6 +256,14 @@ class Split:
         return first, int(self.log.time[ends[trained] - 1].max()) - first or DAY
 
     @cached_property
+    def label_rates(self) -> np.ndarray:
+        """Each label's in training, smoothed so that one with one class has finite odds."""
+        positives, given = (
+            self.in_training(a).sum(0) for a in (self.log.labels, self.log.is_labelled)
+        )
+        return np.asarray((positives + 0.5) / (given + 1))
+
+    @cached_property
     def training_events(self) -> TrainingEvents:
         starts, ends = self.bounds("train")
         return TrainingEvents(
@@ -263,6 +271,7 @@ class Split:
             item=self.item_numbers.astype(np.int32)[self.in_training(self.log.item)],
             time=self.in_training(self.log.time),
             labels=self.in_training(self.log.labels),
+            labelled=self.in_training(self.log.is_labelled),
         )
 
 

@@ -67,7 +67,10 @@ def user_spectrum(user: np.ndarray, time: np.ndarray, labels: np.ndarray) -> Spe
     power, weights = np.zeros(_PADDED // 2 + 1), []
     for values in signals[:3] if len(signals) else [None]:
         if values is not None:
-            values = values - (np.bincount(user, values) / np.bincount(user))[user]
+            given = np.bincount(user, ~np.isnan(values)).clip(min=1)
+            values = np.nan_to_num(
+                values - (np.bincount(user, np.nan_to_num(values)) / given)[user]
+            )
         series = np.zeros((user[-1] + 1, _BINS), np.float32)
         np.add.at(series, (user, age), 1 if values is None else values)
         # Roots and scaling keep one burst, or one busy user, from outweighing the rest.
@@ -102,12 +105,18 @@ class TrainingEvents:
     """int64 Unix seconds."""
     labels: np.ndarray
     """`[events, labels]`, 0 or 1; it has no columns where the data has no labels."""
+    labelled: np.ndarray | bool = True
+    """Whether each of `labels` is given. One that is missing is 0 there."""
 
     def copy(self) -> "TrainingEvents":
         """For a plug-in, which may then change its arrays without harm to later runs."""
-        return TrainingEvents(*map(np.copy, (self.user, self.item, self.time, self.labels)))
+        return TrainingEvents(
+            *map(np.copy, (self.user, self.item, self.time, self.labels, self.labelled))
+        )
 
     @cached_property
     def spectrum(self) -> Spectrum:
         """The users' periodograms, summed: of label residuals, or else of activity."""
-        return user_spectrum(self.user, self.time, self.labels)
+        return user_spectrum(
+            self.user, self.time, np.where(self.labelled, self.labels, np.float32("nan"))
+        )

@@ -205,11 +205,12 @@ def pooled(tasks: list[Task]) -> Task:
     log = last.split.log
     if all(task.split.log.labels is log.labels for task in tasks):
         return last
-    labels = log.labels.copy()
+    labels, labelled = log.labels.copy(), log.is_labelled.copy()
     oracle = None if log.oracle is None else log.oracle.copy()
     for task in tasks:
         events, origin_log = task.targets("test"), task.split.log
-        labels[events] = origin_log.labels[events]
+        labels[events], labelled[events] = origin_log.labels[events], origin_log.is_labelled[events]
         if oracle is not None and origin_log.oracle is not None:
             oracle[events] = origin_log.oracle[events]
-    return type(last)(replace(last.split, log=replace(log, labels=labels, oracle=oracle)))
+    log = replace(log, labels=labels, labelled=labelled, oracle=oracle)
+    return type(last)(replace(last.split, log=log))

@@ -162,7 +162,7 @@ def description_of(
         label_window=log.label_window / MICRO if task.shows_labels else 0.0,
         test_start=split.cuts[1] if split.cuts else None,
         stride=evaluation_stride(split, "test", task.steps_ahead, length),
-        timezone=vocabulary.timezone,
+        timezone=vocabulary.reading["timezone"],
         has_utc_offsets=log.utc_offset is not None,
         has_fractions=log.microsecond is not None,
         data=data,

@@ -153,7 +153,7 @@ class Reader:
         for index, (name, rule) in enumerate(self.rules.items() if len(rows) else ()):
             is_derived = name not in frame and rule["column"] in frame
             column = _column(frame, rule["column"] if is_derived else name).iloc[rows]
-            if is_derived and "equals" in rule:
+            if is_derived and rule.get("equals"):
                 labels[:, index] = _numbered(column, {rule["equals"]: 1})
                 continue
             values = _numbers(column)

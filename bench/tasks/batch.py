@@ -35,7 +35,7 @@ class Batch:
     item: Tensor
     """`[B, S]`, 0 for an item that training has not seen."""
     labels: Tensor
-    """`[B, S, labels]` float32."""
+    """`[B, S, labels]` float32, with NaN for one that is missing."""
     query: Tokens
     key: Tokens
     scored: Tensor
@@ -100,13 +100,16 @@ def make_batch(split: Split, windows: Windows, steps_ahead: int, device: torch.d
 
     visible, targets = split.knowledge.visible, ranges(windows.first_target, windows.end_target)
     row = np.arange(len(windows)).repeat(windows.end_target - windows.first_target)
+    if not steps_ahead and log.labelled is not None:
+        has_label = log.labelled[targets].any(axis=1)
+        targets, row = targets[has_label], row[has_label]
     step = (visible[targets] - 1 if steps_ahead else targets) - windows.start[row]
     has_pages = not steps_ahead and (visible[events] < events).any()
     # A window that starts within a page has nothing to show to the rest of that page.
     seen = (visible[events] - windows.start[:, None]).clip(min=0)
     return Batch(
         item=key.item,
-        labels=tensor(log.labels[events].astype(np.float32)),
+        labels=tensor(log.labels_at(events)),
         query=query,
         key=key,
         scored=tensor(row * length + step),

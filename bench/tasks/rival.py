@@ -34,6 +34,8 @@ class Events:
     """The time that a next-item prediction of each event may know."""
     labels: np.ndarray
     """`[events, labels]`, 0 or 1."""
+    labelled: np.ndarray
+    """Whether each of `labels` is given. One that is missing is 0 there."""
     first: np.ndarray
     visible: np.ndarray
     train: np.ndarray
@@ -84,6 +86,7 @@ class Events:
             local_time=log.local_time(every),
             request_time=log.time[last_seen if split.rule.hides_request_time else every],
             labels=log.labels[every],
+            labelled=log.is_labelled[every],
             first=first,
             visible=visible,
             train=split.events("train"),

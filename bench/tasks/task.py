@@ -9,7 +9,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from bench.clock import DAY, HOUR, MINUTE
-from bench.data.live import Live, overall_rates
+from bench.data.live import Live
 from bench.data.split import PARTS, Part, Split
 from bench.data.windows import Windows
 from bench.nn.attention import Attention
@@ -141,8 +141,7 @@ class Task(ABC):
     def blueprint(
         self, shape: Architecture, backbone: type[Backbone], encoding: Encoding
     ) -> Blueprint:
-        training = self.split.training_events
-        counts, rates = np.bincount(training.item)[1:], overall_rates(training.labels)
+        counts, rates = np.bincount(self.split.training_events.item)[1:], self.split.label_rates
         return Blueprint(shape, backbone, encoding, counts, rates, self.excludes_seen)
 
     @classmethod

@@ -55,7 +55,7 @@ def audit(split: Split) -> dict[str, Any]:
     if len(log) > SAMPLE_EVENTS:
         events = sample_events(log.offsets[:-1], log.offsets[1:], SAMPLE_USERS, SAMPLE_EVENTS)
     user = np.unique(log.user_of(events), return_inverse=True)[1]
-    time, local, labels = log.time[events], log.local_time(events), log.labels[events]
+    time, local, labels = log.time[events], log.local_time(events), log.labels_at(events)
     gaps = (np.diff(time) + np.diff(log.fraction(events)))[np.diff(user) == 0]
     step, span = resolution(time), log.facts["last_time"] - log.facts["first_time"]
     gap_counts = np.bincount(np.searchsorted(list(GAPS.values()), gaps), minlength=len(GAPS))
@@ -63,9 +63,10 @@ def audit(split: Split) -> dict[str, Any]:
     if log.label_names:
         spectra["labels"] = user_spectrum(user, time, labels)
 
+    rates = log.labels.sum(axis=0) / log.is_labelled.sum(axis=0).clip(min=1)
     findings: dict[str, Any] = {
         **log.facts,
-        "labels": {name: float(log.labels[:, i].mean()) for i, name in enumerate(log.label_names)},
+        "labels": dict(zip(log.label_names, rates.tolist(), strict=True)),
         "categories": max(0, split.categories - 1),
         "sampled_users": int(user[-1]) + 1,
         "resolution": "sub-second" if log.facts["sub_second"] else _RESOLUTIONS[step],
@@ -99,7 +100,8 @@ def _by_slot(slot: np.ndarray, slots: int, labels: np.ndarray, names: list[str])
     counts = np.bincount(slot, minlength=slots)
     rates = {}
     for name, label in zip(names, labels.T, strict=True):
-        totals = zip(np.bincount(slot, label, slots).tolist(), counts.tolist(), strict=True)
+        sums = (np.bincount(slot, values, slots).tolist() for values in (label == 1, label >= 0))
+        totals = zip(*sums, strict=True)
         rates[name] = [total / count if count else None for total, count in totals]
     return {"activity": (counts / len(slot)).tolist(), "label_rates": rates}
 
@@ -197,6 +199,10 @@ def own_rhythm(
     user: np.ndarray, local_time: np.ndarray, period: int, label: np.ndarray | None = None
 ) -> Rhythm | None:
     """Of activity, or of a label. None if too few users come back in later cycles."""
+    if label is not None:
+        user, local_time, label = (values[label >= 0] for values in (user, local_time, label))
+    if not len(user):
+        return None
     cycle = (local_time - FIRST_MONDAY) // period
     starts = np.flatnonzero(np.append(True, (np.diff(user) != 0) | (np.diff(cycle) != 0)))
     on_clock = np.exp(1j * phase(local_time, period))

@@ -10,7 +10,8 @@ import pandas as pd
 import pytest
 
 from bench import InputError
-from bench.data.reading import delimited, rows, streams
+from bench.data.reading import text
+from bench.data.shards import LIMITS
 from tests.logs import event_frame, read
 
 FRAME = event_frame(users=6, each=8).drop(columns="category")
@@ -24,10 +25,10 @@ def timed(values):
     return FRAME.assign(time=values).to_csv(index=False)
 
 
-def zipped(text):
+def zipped(content):
     stream = io.BytesIO()
     with zipfile.ZipFile(stream, "w") as archive:
-        archive.writestr("folder/events.csv", text)
+        archive.writestr("folder/events.csv", content)
     return stream.getvalue()
 
 
@@ -68,6 +69,8 @@ SAVED_AS = {
     "zip": zipped(CSV),
     "float seconds": timed(FRAME.time.astype(float)),
     "milliseconds": timed(FRAME.time * 10**3),
+    "two units": timed(FRAME.time * np.where(FRAME.index % 3, 1, 1000)),
+    "accents apart": CSV.replace("ë", "e\u0308", 3),
     "microseconds": timed(FRAME.time * 10**6),
     "nanoseconds": timed(FRAME.time * 10**9),
     "utc offsets": timed((DATES + pd.Timedelta("5h30m")).dt.strftime("%Y-%m-%dT%H:%M:%S+05:30")),
@@ -106,14 +109,14 @@ def test_a_clean_file_gives_its_events(saved):
 
 @pytest.mark.parametrize("form", SAVED_AS)
 def test_a_file_as_people_save_it_gives_the_same_events(saved, form):
-    minutes = {"utc offsets": {"utc_offset": 330}, "negative offsets": {"utc_offset": -480}}
-    wanted = read(FRAME.assign(**minutes.get(form, {})))
+    minutes = {"utc offsets": 330, "negative offsets": -480, "parquet with dates": 540}
+    wanted = read(FRAME.assign(utc_offset=minutes[form]) if form in minutes else FRAME)
     assert read(saved(SAVED_AS[form])).fingerprint == wanted.fingerprint
 
 
 @pytest.mark.parametrize("form", ["text over two lines", "empty rows", "crlf", "all quoted"])
 def test_block_boundaries_change_nothing(saved, form, monkeypatch):
-    monkeypatch.setattr(delimited, "_BLOCK", 61)
+    monkeypatch.setattr(text, "BLOCK", 401)
     assert read(saved(SAVED_AS[form] + "\n")).fingerprint == read(FRAME).fingerprint
 
 
@@ -129,12 +132,12 @@ def spoiled(column, value, frame=FRAME):
     [
         ("time", "", FRAME),
         ("time", "-1", FRAME.assign(time=FRAME.time * 1000)),
-        ("time", "1700000000000", FRAME),
+        ("time", "17000000000", FRAME),
         ("time", "soon", FRAME),
         ("time", "1.7E+09", FRAME),
         ("time", "0001-01-01 00:00:00", FRAME.assign(time=DATES)),
         ("time", "2023-02-30 10:00:00", FRAME.assign(time=DATES)),
-        ("rating", "n/a", FRAME),
+        ("rating", "good", FRAME),
         ("rating", "inf", FRAME),
         ("rating", "7", FRAME),
         ("user", "", FRAME),
@@ -168,7 +171,7 @@ def test_a_wrong_value_is_named_or_dropped_with_a_count(saved, column, value, fr
             "line 3: '1,2,3,4' does not have the 3 fields",
         ),
         ('user,item,time\n1,"2,1700000000\n', "line 2: a quotation mark"),
-        ("user,item,time\n1,2,13/01/2024\n1,3,01/13/2024\n", "month first, but '13/01/2024'"),
+        ("user,item,time\n1,2,13/01/2024\n1,3,01/13/2024\n", "line 3.*another order"),
         ("user,item,time\n1,2,2024-01-01T10:00Z\n1,3,2024-01-02 10:00\n", "line 3.*no UTC offset"),
         ('{"user": 1, "item": 2, "time": 1700000000}\n{"user"', "line 2.*not a JSON object"),
         ("user,item,time\n1,2,24/01/31 18:30\n", "could have day or year first"),
@@ -176,7 +179,7 @@ def test_a_wrong_value_is_named_or_dropped_with_a_count(saved, column, value, fr
         ("user,item,time,click\n1,2,1700000000,0\n1,3,1700000000,3\n", "label=click>=NUMBER"),
         ("user,item,time,rating\n1,2,1700000000,0.2\n", "label=rating>=NUMBER"),
         (gzip.compress(CSV.encode())[:-30], "cut short"),
-        (FRAME.to_parquet()[:-9], "not whole Parquet"),
+        (FRAME.to_parquet()[:-9], "cut short"),
         (bytes(range(256)), "not text"),
     ],
     ids=lambda value: value[:30] if isinstance(value, str) else "bytes",
@@ -250,11 +253,11 @@ def test_a_changed_file_is_never_served_from_the_cache(saved, monkeypatch):
 
 
 def test_limits_are_refused_by_name(saved, monkeypatch):
-    monkeypatch.setattr(rows, "MAX_ROWS", 10)
+    monkeypatch.setitem(LIMITS, "rows", (10, "10 rows", ""))
     with pytest.raises(InputError, match="over 10 rows"):
         read(saved(CSV + " "))
-    with pytest.raises(InputError, match="a line of over 16 MiB"):
-        read(saved("x" * (streams.MAX_LINE + 1)))
+    with pytest.raises(InputError, match="over 16 MiB in a line"):
+        read(saved("x" * (LIMITS["line"][0] + 1)))
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """Logs as companies keep them, and files that could be misread in silence."""
 
 import json
-import shlex
+import re
 import shutil
 import tarfile
 
@@ -11,7 +11,7 @@ import pytest
 
 from bench import InputError
 from bench.tools.audit import own_rhythm
-from tests.logs import START, event_frame, read
+from tests.logs import ROOT, START, event_frame, read
 
 FRAME = event_frame(users=6, each=8)[["user", "item", "time"]]
 FRAME["time"] -= FRAME.time % 60
@@ -26,11 +26,12 @@ def notes(log):
     return " ".join(log.facts["notes"])
 
 
-def as_the_refusal_says(source, columns=""):
-    with pytest.raises(InputError, match="--query") as refusal:
+def as_the_docs_say(source, shape, columns=""):
+    """It is refused, and then read with the query that the docs give for its shape."""
+    with pytest.raises(InputError, match=r"docs/data\.md"):
         read(source, columns)
-    _, query = shlex.split("--query" + str(refusal.value).rpartition("--query")[2])
-    return read(source, query=query)
+    page = (ROOT / "docs/data.md").read_text(encoding="utf-8")
+    return read(source, query=re.search(rf"\| {shape}.*`(SELECT .*)`", page)[1])
 
 
 @pytest.fixture
@@ -86,13 +87,13 @@ def test_a_workbook_is_read(tmp_path):
 
 
 NESTED = {
-    "objects": [
+    "objects within objects": [
         {"user": {"id": u, "age": n}, "target": {"item_id": i}, "time": t, "tags": ["a", "b"]}
         for n, (u, i, t) in enumerate(FRAME.to_numpy().tolist())
     ],
-    "parallel lists": FRAME.groupby("user").agg(list).reset_index().to_dict("records"),
-    "lists of events": [
-        {"user": user, "events": own[["item", "time"]].to_dict("records")}
+    "lists side by side": FRAME.groupby("user").agg(list).reset_index().to_dict("records"),
+    "a list of events": [
+        {"user": user, "history": own[["item", "time"]].to_dict("records")}
         for user, own in FRAME.groupby("user")
     ],
 }
@@ -100,16 +101,18 @@ NESTED = {
 
 @pytest.mark.parametrize("form", ["json", "parquet"])
 @pytest.mark.parametrize("shape", NESTED)
-def test_a_nested_log_is_refused_with_the_query_that_reads_it(shape, form, tmp_path):
+def test_a_nested_log_is_refused_and_the_docs_query_reads_it(shape, form, tmp_path):
     frame, path = pd.DataFrame(NESTED[shape]), tmp_path / "it's [1]"
     frame.to_parquet(path) if form == "parquet" else frame.to_json(
         path, orient="records", lines=True
     )
-    assert_is_the_log(as_the_refusal_says(path))
+    assert_is_the_log(as_the_docs_say(path, shape))
 
 
 def test_a_path_names_a_field_of_json(tmp_path):
-    (path := tmp_path / "log").write_text("\n".join(map(json.dumps, NESTED["objects"])))
+    (path := tmp_path / "log").write_text(
+        "\n".join(map(json.dumps, NESTED["objects within objects"]))
+    )
     assert_is_the_log(read(path, "user=user.id,item=target.item_id"))
 
 
@@ -128,14 +131,18 @@ CLOCKS = {
 def test_a_date_is_never_dropped_for_its_clock(clock, tmp_path):
     frame = FRAME.drop(columns="time").assign(day=DATES.dt.date, clock=CLOCKS[clock])
     frame.to_csv(path := tmp_path / "log", index=False)
-    assert_is_the_log(as_the_refusal_says(path, "time=day+clock"))
+    with pytest.raises(InputError, match="not a time of day"):
+        read(path, "time=day+clock")
+    if clock == "hhmm":
+        assert_is_the_log(as_the_docs_say(path, "a time of day", "time=day+clock"))
 
 
 def test_a_date_in_parts_is_joined_and_one_with_no_year_is_refused():
     parts = {name: getattr(DATES.dt, name) for name in ("year", "month", "day", "hour", "minute")}
     assert_is_the_log(read(FRAME.drop(columns="time").assign(**parts)))
-    log = as_the_refusal_says(FRAME.assign(time="0324"))
-    assert log.time[0] == pd.Timestamp("2024-03-24").timestamp()
+    for time in ("0324", "March 24", "18:30", "now"):
+        with pytest.raises(InputError, match=r"too small|known spelling"):
+            read(FRAME.assign(time=time))
 
 
 @pytest.mark.parametrize("form", ["csv", "json"])
@@ -192,29 +199,16 @@ def test_comment_lines_wide_rows_and_bare_hours(tmp_path):
     path.write_text("% bip unweighted\n% 48\n" + rows.replace(",", " "))
     assert_is_the_log(read(path, "user=1,item=2,time=3"))
     path.write_text("user,item,time,values\n" + rows.replace("\n", ",1,2,3\n"))
-    assert_is_the_log(log := read(path))
-    assert "2 unused fields beyond" in notes(log)
+    assert_is_the_log(read(path))
+    path.write_text("user,item,time,rating\n" + rows.replace("\n", ",4,5\n"))
+    with pytest.raises(InputError, match=r"line 2.*does not have the 4 fields"):
+        read(path)
     hours = DATES.dt.strftime("%Y-%m-%d %H").mask(FRAME.index == 5, "")
     wanted = FRAME.assign(time=FRAME.time // 3600 * 3600).drop(index=5)
     assert_is_the_log(read(FRAME.assign(time=hours), bad_rows="drop"), wanted)
     path.write_text("{'user': 'u', 'item': 'i', 'time': 1700000000}\n")
     with pytest.raises(InputError, match="Python literals"):
         read(path)
-
-
-@pytest.mark.parametrize("text", ["NA", "NULL", "\\N", "(not set)"])
-def test_a_placeholder_id_is_counted_and_can_be_dropped(text):
-    frame = pd.concat([FRAME, FRAME[:12].assign(user=text)])
-    assert f"'user' has the placeholder '{text}' in 12 rows" in notes(read(frame))
-    assert_is_the_log(read(frame, placeholder_ids="drop"))
-    assert "both 7 and 7.0" in notes(read(FRAME.assign(item=["7", "7.0"] * 24)))
-
-
-@pytest.mark.parametrize("time", [315_619_200, 4_070_995_200])
-def test_a_stray_time_is_named_and_can_be_dropped(time):
-    frame = pd.concat([FRAME, FRAME[:1].assign(time=time)])
-    assert f"row 49, column 'time': '{time}'" in notes(read(frame))
-    assert_is_the_log(read(frame, bad_rows="drop"))
 
 
 def test_many_zeros_are_not_rated_and_a_few_are_the_lowest_rating():
@@ -241,6 +235,9 @@ def test_event_types_become_labels():
     frame = FRAME.assign(kind=["VIEW", "VIEW", "VIEW", "LIKE"] * 12)
     log = read(frame, "label=kind=LIKE")
     assert (log.label_names, log.labels.mean()) == (["like"], 0.25)
+    offer = notes(read(frame.rename(columns={"kind": "eventType"})))
+    assert "'VIEW' (36), 'LIKE' (12)" in offer
+    assert "--columns label=eventType=LIKE" in offer
     for columns, words in (
         ("label=kind", "label=kind=LIKE"),
         ("label=kind=LIKED", "LIKE, VIEW"),
@@ -256,7 +253,8 @@ def test_a_session_is_the_user_only_where_nothing_else_could_be():
     )
     assert read(frame).users == 6
     assert read(frame.drop(columns="personId")).users == 48
-    assert "'pid' is the person" in notes(read(frame.rename(columns={"personId": "pid"})))
+    with pytest.raises(InputError, match="the session, or one of 'pid'"):
+        read(frame.rename(columns={"personId": "pid"}))
 
 
 def test_a_few_long_histories_give_no_correlation_above_one():
@@ -266,12 +264,3 @@ def test_a_few_long_histories_give_no_correlation_above_one():
     time = START // 86400 * 86400 + np.concatenate([regular, np.sort(scattered).ravel()])
     user = np.concatenate([np.zeros(200, int), 1 + np.arange(400).repeat(24)])
     assert 0.9 < own_rhythm(user, time, 86400).agreement <= 1
-
-
-def test_a_query_keeps_ids_as_text_and_shards_to_one_layout(shards, tmp_path):
-    frame = FRAME.assign(item=["1.1", "1.10", "12e3", "12000"] * 12)
-    frame.to_csv(tmp_path / "ids.csv", index=False)
-    assert_is_the_log(read(tmp_path / "ids.csv", query="FROM events"), frame)
-    FRAME.assign(rating=5).to_csv(shards / "c.csv", index=False)
-    with pytest.raises(InputError, match=r"c\.csv has the columns"):
-        read(shards, query="FROM events")

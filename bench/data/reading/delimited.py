@@ -1,197 +1,155 @@
 """Text with one event per line and a separator between fields."""
 
 import csv
-import io
 import re
-from collections.abc import Iterable, Iterator
-from itertools import chain, islice, tee
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
+from statistics import mode
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from bench.data.dataset import LAYOUTS
 from bench.data.options import Columns
 from bench.data.reading.columns import header_score
-from bench.data.reading.dates import parse_dates
-from bench.data.reading.rows import as_text
-from bench.data.reading.streams import MAX_LINE, lines, open_text, read_line
-from bench.data.reading.table import Block, Problems, Table, text_block
+from bench.data.reading.table import Block, Problems, distinct
+from bench.data.shards import LIMITS, within
 from bench.errors import InputError
 
 _SEPARATORS = ("::", "\t", ",", ";", "|", " ")
-_UNIT_SEPARATOR = "\x1f"  # stands in for "::", since parsers take one character
-_HEADER_WITHIN = 50
-_BLOCK = 16 << 20
-
-csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
+_HEADER_LINES, _HEADER_CHARACTERS = 50, 1 << 17
 
 
-class DelimitedTable(Table):
-    def __init__(self, path: Path, columns: Columns) -> None:
-        self.path = path
-        with open_text(path) as stream:
-            head = list(islice(lines(stream, path), _HEADER_WITHIN))
-        filled = [index for index, line in enumerate(head) if line.strip()]
+class Delimited:
+    def __init__(
+        self, texts: Callable[[], Iterable[str]], source: str, columns: Columns, problems: Problems
+    ) -> None:
+        """`texts` gives the file in blocks of whole lines, each time that it is called."""
+        self.texts, self.source, self.problems = texts, source, problems
+        head = next(iter(texts()), "")[:_HEADER_CHARACTERS].split("\n")[:_HEADER_LINES]
+        filled = {number: line for number, line in enumerate(head) if line.strip()}
         if not filled:
-            raise InputError(f"{path} is empty. Export the events again.")
+            raise InputError(f"{source} is empty. Export the events again.")
+        self.written, first = _first_line(filled, columns)
+        self.separator = _plain(self.written, self.written) or " "
+        rows = _rows([line for number, line in filled.items() if number >= first], self.written)
+        within("columns", len(rows[0]), source)
+        if titles := list(filled).index(first):
+            problems.note(f"Title or comment lines skipped: {titles}.")
+        names, self.skip = [name.strip() for name in rows[0]], first + 1
+        has_value = any(re.match(r"[-+]?\d[\d.,]*$|.*\d[-/:]\d", name) for name in names)
+        if has_value and header_score(names, columns) < 2:
+            known = filter(None, (layout(rows) for _, layout in LAYOUTS.items()))
+            names, self.skip = next(known, [str(n + 1) for n in range(len(names))]), first
+            problems.note(f"No header: the columns are taken as {', '.join(names)}.")
+        # Rows may end in a separator, or in fields with no name; or the header alone may.
+        named = max((number for number, name in enumerate(names, 1) if name), default=1)
+        self.width = max(named, mode(map(len, [*rows[1:], rows[0]])))
+        self.names = distinct(names[: self.width])
+        self.runs_on = any("".join(row[len(names) :]).strip() for row in rows)
 
-        self.titles = self.unnamed = 0
-        self.has_header = True
-        self._find_header(head, filled, columns)
-        first_rows = [_split(line, self.separator) for line in head[self.skip :] if line.strip()]
-        self.example = dict(zip(self.names, first_rows[0] if first_rows else (), strict=False))
-        widths = {len(row) for row in first_rows}
-        if len(first_rows) > 1 and len(widths) == 1 and first_rows[0][-1].strip():
-            self.unnamed = max(0, widths.pop() - len(self.names))
-
-    def _find_header(self, head: list[str], filled: list[int], columns: Columns) -> None:
-        scored = (
-            (header_score(_split(head[index], separator), columns), separator != " ", -index, -rank)
-            for index in filled
-            for rank, separator in enumerate(_SEPARATORS)
-        )
-        score, _, index, rank = max(scored)
-        if score >= 2:
-            self.separator, self.skip = _SEPARATORS[-rank], 1 - index
-            self.names = _split(head[-index], self.separator)
-            self.titles = sum(each < -index for each in filled)
-            return
-
-        is_comment = [re.match(r"[%#]+\s", head[index]) is not None for index in filled]
-        self.titles = 0 if all(is_comment) else is_comment.index(False)
-        filled = filled[self.titles :]
-        first = head[filled[0]]
-        commonest = max(_SEPARATORS[:-1], key=first.count)
-        self.separator = commonest if commonest in first else " "
-        self.names = _split(first, self.separator)
-        self.skip = filled[0] + 1
-        has_number = any(re.fullmatch(r"[-+]?\d[\d.,:]*", cell.strip()) for cell in self.names)
-        if has_number or parse_dates(as_text(pa.array(self.names))).valid.any():
-            self.has_header, self.skip = False, filled[0] if self.titles else 0
-            self.names = _headerless_names([_split(head[i], self.separator) for i in filled])
-
-    def blocks(self, wanted: list[int], problems: Problems) -> Iterator[Block]:
-        if self.titles:
-            problems.note(f"Title or comment lines skipped: {self.titles}.")
-        if not self.has_header:
-            problems.note(f"No header: the columns are taken as {', '.join(self.names)}.")
-        # The last name may cover a list. If it is in use, its value may have been cut in two.
-        if wanted[-1] >= len(self.names) - 1:
-            self.unnamed = 0
-        if self.unnamed:
-            problems.note(f"Every row has {self.unnamed} unused fields beyond the header's.")
-        with open_text(self.path) as stream:
-            for _ in range(self.skip):
-                read_line(stream, self.path)
-            done = self.skip
-            while text := stream.read(_BLOCK):
-                text += read_line(stream, self.path)
-                count = text.count("\n") + (not text.endswith("\n"))
-                if columns := self._parse_quickly(text, count, wanted):
-                    block = Block(columns, range(done + 1, done + count + 1))
-                else:
-                    # A quoted field may run on past this block, so the parser may read further.
-                    source = chain(io.StringIO(text), lines(stream, self.path))
-                    block, count = self._parse_carefully(source, count, done, wanted, problems)
-                done += count
-                yield block
-
-    def _parse_quickly(self, text: str, count: int, wanted: list[int]) -> list[pa.Array] | None:
-        """Arrow's parser, for a block in which every line is one well-formed row."""
-        separator = self.separator
-        if separator == "::":
-            text, separator = text.replace("::", _UNIT_SEPARATOR), _UNIT_SEPARATOR
-        elif '"' in text and (text.count('"') % 2 or f'{separator} "' in text):
-            return None
-        names = [str(index) for index in range(len(self.names) + self.unnamed)]
-        try:
-            table = pyarrow.csv.read_csv(
-                pa.BufferReader(text.encode()),
-                pyarrow.csv.ReadOptions(
-                    column_names=names, block_size=8 * _BLOCK, use_threads=False
-                ),
-                pyarrow.csv.ParseOptions(
-                    delimiter=separator, quote_char=self.separator != "::" and '"'
-                ),
-                pyarrow.csv.ConvertOptions(
-                    column_types=dict.fromkeys(names, pa.string()),
-                    include_columns=[names[index] for index in wanted],
-                ),
+    def blocks(self, wanted: list[str]) -> Iterator[Block]:
+        if self.runs_on and self.names[-1] in wanted:  # that field may have been cut in two
+            self.width = len(self.names)
+        texts, done, rest = iter(self.texts()), self.skip, ""
+        for text in chain([next(texts).split("\n", self.skip)[-1]], texts, [""]):
+            is_last = not text or len(rest) > LIMITS["line"][0]
+            block, used, rest = self._parse(
+                rest + _plain(text, self.written), wanted, done, is_last
             )
-        except pa.ArrowInvalid:
-            return None
-        return [column.combine_chunks() for column in table] if len(table) == count else None
+            done += used
+            yield block
 
-    def _parse_carefully(
-        self, source: Iterable[str], count: int, done: int, wanted: list[int], problems: Problems
-    ) -> tuple[Block, int]:
-        width = len(self.names) + self.unnamed
-        named = max((i + 1 for i, name in enumerate(self.names) if name.strip()), default=0)
-        least = width if self.unnamed else max(named, wanted[-1] + 1)
-        rows, numbers, last_line = [], [], done
-        for line, last_line, cells in self._records(source, count, done, width):  # noqa: B007
-            if not "".join(cells).strip():
-                problems.empty_rows += 1
-            elif len(cells) < least or "".join(cells[width:]).strip():
-                reason = f"does not have the {width} fields of the other lines"
-                fix = "quote fields that hold the separator"
-                problems.reject(f"line {line}", self.separator.join(cells), reason, fix)
-            else:
-                rows.append([cells[index] for index in wanted])
-                numbers.append(line)
-        return text_block(rows, numbers, len(wanted)), last_line - done
-
-    def _records(
-        self, source: Iterable[str], count: int, done: int, width: int
-    ) -> Iterator[tuple[int, int, list[str]]]:
-        """Each with its first and last line. Tab-separated files are often written with no quoting,
-        so there a mark that would swallow whole rows is just a letter."""
-        source, as_written = tee(source)
-        reader = _reader(source, self.separator, strict=True)
-        while (before := reader.line_num) < count:
-            line, fault = done + before + 1, ""
-            try:
-                cells = next(reader)
-            except csv.Error as error:
-                cells, fault = [], str(error)
-            taken = list(islice(as_written, reader.line_num - before))
-            filled = [each for each in taken if each.strip()]
-            are_rows = (fault or len(filled) > 1) and all(
-                each.count(self.separator) == width - 1 for each in filled
-            )
-            if are_rows and self.separator == "\t":
-                for number, text in enumerate(taken, start=line):
-                    yield number, number, list(map(_unquoted, text.rstrip("\n").split("\t")))
-            elif fault or (are_rows and len(filled) > 2):
+    def _parse(
+        self, text: str, wanted: list[str], done: int, is_last: bool, quotes: bool = True
+    ) -> tuple[Block, int, str]:
+        """The block, how many lines it has used, and a row whose quoted field runs on."""
+        count, places = text.count("\n"), {name: str(self.names.index(name)) for name in wanted}
+        within("cells", count * self.width, self.source)
+        quotes &= self.written != "::" and '"' in text
+        # The last row is the empty one that is added here, unless a quotation mark is still open.
+        table, misfits = self._read_csv(text + "\n", quotes, [] if quotes else [*places.values()])
+        fits = np.ones(len(table) + len(misfits), bool)
+        fits[list(misfits)] = False
+        starts, rest = np.arange(len(fits)), ""
+        if len(fits) <= count:
+            lines, spans = text.split("\n"), np.ones(len(fits), int)
+            spans[fits] += sum(np.asarray(pc.count_substring(cells, "\n")) for cells in table)
+            spans[~fits] += np.array([row.count("\n") for row in misfits.values()], int)
+            starts = spans.cumsum() - spans
+            rest, long = "\n".join(lines[starts[-1] :]), np.flatnonzero(spans[:-1] > 1)
+            faults = [row for row in long if self._are_rows(lines[starts[row] : starts[row + 1]])]
+            faults += [np.int64(-1)] if rest and is_last else []
+            if faults and self.separator == "\t":  # many such files are written with no quoting
+                return self._parse(text, wanted, done, is_last, quotes=False)
+            if faults:
                 raise InputError(
-                    f"{self.path}, line {line}: a quotation mark is not closed or not doubled "
-                    f"({fault or 'it swallows whole rows'}). "
-                    'Write a quotation mark inside a field as "".'
+                    f"{self.source}, line {done + 1 + starts[faults[0]]}: a quotation mark is not "
+                    'closed or not doubled. Write one inside a field as "".'
                 )
-            else:
-                yield line, done + reader.line_num, cells
+        misfits.pop(len(fits) - 1, None)
+        bad = [row for row, line in misfits.items() if line.strip(f' \t"{self.separator}')]
+        self.problems.empty_rows += len(misfits) - len(bad)
+        if bad:
+            place, line = f"line {done + 1 + starts[bad[0]]}", misfits[bad[0]]
+            reason = f"does not have the {len(self.names)} fields of the header"
+            fix = "quote fields that hold the separator"
+            self.problems.reject(place, line, reason, fix, len(bad), count + 1)
+        numbers = (done + 1 + starts[:-1])[fits[:-1]]
+        columns = {name: table[at].combine_chunks()[: len(numbers)] for name, at in places.items()}
+        for name in columns if not quotes and '"' in text else ():
+            columns[name] = pc.replace_substring_regex(columns[name], '^"(.*)"$', r"\1")
+        in_a_row = range(done + 1, done + 1 + count) if len(numbers) == count else numbers.data
+        return Block(columns, in_a_row, "line"), int(starts[-1]), rest
+
+    def _are_rows(self, lines: list[str]) -> bool:
+        """Whether one quoted field has swallowed rows."""
+        counts = [line.count(self.separator) for line in lines if line.strip()]
+        return set(counts) == {self.width - 1} and len(counts) > 1 + (self.separator != "\t")
+
+    def _read_csv(
+        self, text: str, quotes: bool, kept: list[str]
+    ) -> tuple[pa.Table, dict[int, str]]:
+        """Text columns named by their numbers, and by place the rows that have another width."""
+        names, data, misfits = list(map(str, range(self.width))), text.encode(), {}
+
+        def set_aside(row: pyarrow.csv.InvalidRow) -> str:
+            misfits[row.number - 1] = row.text
+            return "skip"
+
+        read = pyarrow.csv.ReadOptions(use_threads=False, block_size=len(data), column_names=names)
+        parse = pyarrow.csv.ParseOptions(delimiter=self.separator, quote_char=quotes and '"')
+        parse.ignore_empty_lines, parse.invalid_row_handler = False, set_aside
+        types = dict.fromkeys(names, pa.string())
+        convert = pyarrow.csv.ConvertOptions(column_types=types, include_columns=kept)
+        return pyarrow.csv.read_csv(pa.BufferReader(data), read, parse, convert), misfits
 
 
-def _unquoted(cell: str) -> str:
-    return cell[1:-1].replace('""', '"') if re.fullmatch(r'"([^"]|"")*"', cell) else cell
-
-
-def _reader(source: Iterable[str], separator: str, strict: bool) -> Any:
+def _plain(text: str, separator: str) -> str:
+    """With a separator of one character, and no space between it and a quotation mark."""
+    if separator == " ":
+        return re.sub(r"(?m)^ +| +(?= |$)", "", text)
     if separator == "::":
-        source = (line.replace("::", _UNIT_SEPARATOR) for line in source)
-        return csv.reader(source, delimiter=_UNIT_SEPARATOR, quoting=csv.QUOTE_NONE)
-    return csv.reader(source, delimiter=separator, skipinitialspace=True, strict=strict)
+        return text.replace("::", "\x1f")
+    return text.replace(f'{separator} "', f'{separator}"') if '"' in text else text
 
 
-def _split(line: str, separator: str) -> list[str]:
-    return list(next(_reader([line.rstrip("\n")], separator, strict=False), []))
+def _rows(lines: list[str], separator: str) -> list[list[str]]:
+    delimiter = _plain(separator, separator) or " "
+    return list(csv.reader((_plain(line, separator) for line in lines), delimiter=delimiter))
 
 
-def _headerless_names(rows: list[list[str]]) -> list[str]:
-    """From a registered layout, else the columns' numbers."""
-    for name in LAYOUTS.names():
-        if names := LAYOUTS.get(name)(rows):
-            return names
-    return [str(number) for number in range(1, len(rows[0]) + 1)]
+def _first_line(lines: dict[int, str], columns: Columns) -> tuple[str, int]:
+    """The separator, and the line that names most roles, or else the first that is no comment."""
+    score, _, number, rank = max(
+        (header_score(_rows([line], separator)[0], columns), separator != " ", -number, -rank)
+        for number, line in lines.items()
+        for rank, separator in enumerate(_SEPARATORS)
+    )
+    if score >= 2:
+        return _SEPARATORS[-rank], -number
+    first = next((at for at, line in lines.items() if not re.match(r"[%#]+\s", line)), min(lines))
+    commonest = max(_SEPARATORS[:-1], key=lines[first].count)
+    return commonest if commonest in lines[first] else " ", first

@@ -1,24 +1,31 @@
-"""Reading a file or a DataFrame into checked columns, in the file's order."""
+"""Reading files or a DataFrame into checked columns, in the file's order."""
 
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import partial
+from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
+import pandas as pd
 import pyarrow.compute as pc
 
 from bench.clock import MICRO
-from bench.data.options import ReadOptions
-from bench.data.reading.columns import Roles, assign_roles, describe_roles, is_usual
+from bench.data.options import Columns, ReadOptions
+from bench.data.reading.columns import REQUIRED, Roles, assign_roles, listed, plain
 from bench.data.reading.features import FeatureColumn, read_feature
+from bench.data.reading.formats import files_table, frame_table
 from bench.data.reading.ids import read_ids
-from bench.data.reading.labels import Signal, numbers, read_signal
-from bench.data.reading.query import flattening
+from bench.data.reading.labels import MOST_TYPES, Signal, numbers, offer_types, read_signal
+from bench.data.reading.query import queried
 from bench.data.reading.rows import Coded, Rows
 from bench.data.reading.table import Problems, Table
-from bench.data.reading.times import TimeColumn, utc_offsets
-from bench.data.reading.views import followed_within, label_views
+from bench.data.reading.times import TimeColumn, compact
+from bench.data.reading.views import label_views
+from bench.data.shards import unpacked
 from bench.errors import InputError
+
+_TYPES = r"(event|action|interaction|behaviou?r|activity)(type|name|kind)?|type|kind"
 
 
 @dataclass
@@ -35,94 +42,88 @@ class RawEvents:
     notes: list[str]
     features: list[FeatureColumn]
     label_times: np.ndarray | None
+    columns: Columns
+    """As they were understood, and with `date_order` all that is needed to read more rows so."""
+    date_order: str
     oracle: np.ndarray | None = None
 
 
-def read_events(table: Table, name: str, options: ReadOptions) -> RawEvents:
-    problems = Problems(name, drop=options.bad_rows == "drop")
-    roles = _roles_of(table, name, options)
-    single = roles.single
-    problems.note(describe_roles(table.names, roles))
-    for doubt in roles.doubts:
-        problems.warn(doubt)
-    rows = Rows(table, roles.wanted, set(roles.time), set(roles.features), problems)
-    unparsed = problems.dropped.total()
-    time = TimeColumn(rows, roles.time, is_named="time" in dict(options.columns))
+@contextmanager
+def open_table(
+    source: Path | pd.DataFrame, options: ReadOptions, problems: Problems
+) -> Iterator[Table]:
+    with ExitStack() as stack:
+        if isinstance(source, pd.DataFrame):
+            table = frame_table(source)
+        else:
+            table = files_table(stack.enter_context(unpacked(source)), options.columns, problems)
+        yield queried(table, options.query, problems) if options.query else table
 
-    empty = time.blank()
-    for coded in rows.coded.values():
-        empty &= coded.where(pc.equal(coded.texts, ""))
-    problems.empty_rows += int(empty.sum())
-    rows.keep &= ~empty
-    if empty.all():
-        raise InputError(f"{name} has no events, only empty rows. Export it again.")
 
-    user, item = (read_ids(rows, single[role], options) for role in ("user", "item"))
-    if not rows.keep.any():
-        raise InputError(f"{name} has a placeholder id in every row. Choose other --columns.")
-    stated = "utc_offset" in single and not options.timezone
-    offset = _stated_offsets(rows, single["utc_offset"]) if stated else None
-    micros, written_offset = time.parse(options, offset)
+def read_events(source: Path | pd.DataFrame, name: str, options: ReadOptions) -> RawEvents:
+    problems, given = Problems(name, drop=options.bad_rows == "drop"), dict(options.columns)
+    with open_table(source, options, problems) as table:
+        roles = assign_roles(table.names, options, name)
+        unused = [column for column in table.names if column not in roles.besides_time + roles.time]
+        problems.note(f"Columns: {', '.join(map('='.join, roles.columns))}.")
+        if named := list(filter(plain, unused)):
+            problems.note(f"Not used: {listed(named)}.")
+        has_label = roles.labels or "label" in given
+        types = [
+            column for column in unused if not has_label and re.fullmatch(_TYPES, plain(column))
+        ]
+        rows = Rows(table, roles.besides_time + roles.time + types, roles.time, problems, compact)
+    unparsed, time = problems.dropped.total(), TimeColumn(rows, roles.time, "time" in given)
+    filled = skip_empty_rows(rows, time)
+    user, item = (read_ids(rows, roles.single[r], options.placeholder_ids) for r in REQUIRED[:2])
+    micros, offset = time.parse(options, None if options.timezone else stated_offsets(rows, roles))
     window = round(options.label_window * MICRO)
     label_times = np.array([window, micros.max(where=rows.keep, initial=0)]) if window else None
-
+    signals = [read_signal(rows, label, options, len(roles.labels) == 1) for label in roles.labels]
     if roles.view:
-        followed = partial(followed_within, user, item, micros, window)
-        signals = label_views(rows, roles, options, followed)
-    else:
-        alone = len(roles.labels) == 1
-        signals = [read_signal(rows, label, options, alone) for label in roles.labels]
-    features = [read_feature(rows, *each) for each in roles.features.items()]
-    if options.timezone:
-        offset = utc_offsets(np.where(rows.keep, micros, 0), options.timezone)
+        is_view = (read_signal(rows, roles.view, options, True).values == 1) & rows.keep
+        problems.note(f"Rows that only label the views: {(rows.keep & ~is_view).sum():,}.")
+        pair = np.where(rows.keep, user.codes.astype(np.int64) * len(item.texts) + item.codes, -1)
+        signals, rows.keep = label_views(signals, is_view, pair, micros, window), is_view
+    for column in types:
+        if 1 < len(rows.coded[column].texts) <= MOST_TYPES:
+            problems.note(f"No label was found. {offer_types(column, rows.coded[column])}")
     return RawEvents(
         user=user,
         item=item,
         micros=micros,
         signals=signals,
-        category=rows.coded[single["category"]] if "category" in single else None,
-        utc_offset=written_offset if offset is None else offset,
+        category=rows.coded[roles.single["category"]] if "category" in roles.single else None,
+        utc_offset=offset,
+        features=[read_feature(rows, *column) for column in roles.features.items()],
         keep=rows.keep,
-        rows=int((~empty).sum()) + unparsed,
+        rows=filled + unparsed,
         notes=problems.notes(),
-        features=features,
         label_times=label_times,
+        columns=roles.columns,
+        date_order=time.date_order,
     )
 
 
-def _roles_of(table: Table, name: str, options: ReadOptions) -> Roles:
-    """Where rows are nested, a refusal shows the query that would read them."""
-    try:
-        roles = assign_roles(table.names, options.columns, name, table.example)
-        for index in (roles.single["user"], roles.single["item"], *roles.time):
-            value = table.example.get(table.names[index])
-            if isinstance(value, dict | list):
-                what = "objects" if isinstance(value, dict) else "lists"
-                raise InputError(f"{name}: the column {table.names[index]!r} holds {what}.")
-    except InputError as error:
-        named = {column for _, column in options.columns}
-        per_event = [each for each in table.names if is_usual(each) or each in named]
-        if options.query or not (option := flattening(table.example, per_event)):
-            raise
-        raise InputError(f"{error} One flat row per event is needed, as from {option}") from error
-    if roles.view and not options.label_window:
-        raise InputError(
-            "view= needs the seconds within which a label follows, as in --set label_window=1800."
-        )
-    return roles
+def skip_empty_rows(rows: Rows, time: TimeColumn) -> int:
+    """Returns how many others there are."""
+    empty = time.blank()
+    for coded in rows.coded.values() if empty.any() else ():
+        empty &= coded.where(pc.equal(coded.texts, ""))
+    if empty.all():
+        raise InputError(f"{rows.problems.source} has only empty rows. Export it again.")
+    rows.problems.empty_rows += int(empty.sum())
+    rows.keep &= ~empty
+    return int(rows.keep.sum())
 
 
-def _stated_offsets(rows: Rows, column: int) -> np.ndarray:
+def stated_offsets(rows: Rows, roles: Roles) -> np.ndarray | None:
+    """Seconds east of UTC, if a column has them."""
+    if (column := roles.single.get("utc_offset")) is None:
+        return None
     coded = rows.coded[column]
-    minutes = numbers(coded)
+    minutes = numbers(coded) * roles.offset_sign
     is_offset = (np.abs(minutes) <= 14 * 60) & (minutes % 15 == 0)
     fix = "ignore the column with --columns utc_offset=none"
     rows.reject(~is_offset, column, coded.text, "is not a UTC offset in minutes", fix)
     return (np.where(rows.keep, minutes, 0) * 60).astype(np.int32)
-
-
-def with_item_categories(item: Coded, categories: dict[str, str]) -> Coded:
-    """Each row's category, from a table by item id."""
-    of_items = [categories.get(text, "") for text in item.texts.to_pylist()]
-    names, codes = np.unique(of_items, return_inverse=True)
-    return Coded(item.where(codes.astype(np.int32)), pa.array(names.tolist(), pa.string()))

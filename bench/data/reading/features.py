@@ -7,10 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bench.data.features import Feature
+from bench.data.reading.labels import MISSING
 from bench.data.reading.rows import Rows
 
 _NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
-_MISSING = r"(?i)^(|na|nan|null|none|\\n)$"
 _STRAY_SHARE = 0.05
 
 
@@ -23,11 +23,11 @@ class FeatureColumn:
     """Each row's line of `table`."""
 
 
-def read_feature(rows: Rows, column: int, as_category: bool) -> FeatureColumn:
-    coded, name = rows.coded[column], rows.name(column)
+def read_feature(rows: Rows, name: str, as_category: bool) -> FeatureColumn:
+    coded = rows.coded[name]
     texts = coded.texts if as_category else pc.replace_substring(coded.texts, '"', "")
     texts = pc.replace_substring_regex(texts, r"^([-+]?\d+),(\d+)$", r"\1.\2")  # a decimal comma
-    missing = np.asarray(pc.match_substring_regex(texts, _MISSING))
+    missing = np.asarray(pc.match_substring_regex(texts, MISSING))
     parts = pc.split_pattern_regex(pc.utf8_trim(texts, "[]() "), r"\s*[,;|\s]\s*")
     numeric = np.asarray(
         pc.match_substring_regex(texts, rf"^[\[(]?\s*{_NUMBER}(\s*[,;|\s]\s*{_NUMBER})*\s*[\])]?$")
@@ -39,11 +39,11 @@ def read_feature(rows: Rows, column: int, as_category: bool) -> FeatureColumn:
         return FeatureColumn(feature, numbers.astype(np.float32)[:, None], coded.codes)
 
     fix = f"read it as a category with --columns feature={name}:category"
-    rows.reject(coded.where(~numeric & ~missing), column, coded.text, "is not a number", fix)
+    rows.reject(coded.where(~numeric & ~missing), name, coded.text, "is not a number", fix)
     lengths = np.asarray(pc.list_value_length(parts))
     width = int(np.bincount(coded.where(lengths)[filled], minlength=2)[1:].argmax()) + 1
     odd = coded.where(numeric & (lengths != width))
-    rows.reject(odd, column, coded.text, f"does not hold {width} number(s), as the others do", fix)
+    rows.reject(odd, name, coded.text, f"does not hold {width} number(s), as the others do", fix)
     whole = numeric & (lengths == width)
     table = np.full((len(texts), width), np.nan, np.float32)
     table[whole] = np.asarray(parts.filter(whole).flatten().cast(pa.float32())).reshape(-1, width)

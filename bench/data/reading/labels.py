@@ -1,144 +1,153 @@
-"""From rating and yes/no columns to binary labels."""
+"""From rating and yes/no columns to binary labels. NaN stands for a label that is missing."""
 
 import math
 import re
 import shlex
-import sys
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 
-from bench.data.options import ReadOptions
-from bench.data.reading.columns import LabelColumn
+from bench.data.options import ANY_NUMBER, LabelRule, ReadOptions
 from bench.data.reading.rows import Coded, Rows
 from bench.errors import InputError, unknown
 
+MISSING = r"(?i)^(|#?n/?a|nan|null|none|\\n)$"
+MOST_TYPES = 50
 _WORDS = {"true": 1.0, "yes": 1.0, "y": 1.0, "t": 1.0, "false": 0.0, "no": 0.0, "n": 0.0, "f": 0.0}
 _DISLIKED_AND_LIKED = {5: (2, 4), 10: (4, 8)}
-_MOST_TYPES, _ENOUGH_RATINGS, _ABOVE_ZERO = 50, 20, 1e-6
+_ENOUGH_RATINGS = 20
 _STRAY_SHARE = 0.05
 """Up to this share of values may lie beyond a scale and be errors rather than a wider scale."""
 
 
 @dataclass(frozen=True)
 class Signal:
-    """One column's numbers, and the labels that they give: 1 where low ≤ number ≤ high."""
+    """One column's numbers, and the rules of the labels that they give."""
 
-    column: str
     values: np.ndarray
-    labels: dict[str, tuple[float, float]]
-    equals: str | None = None
-    """The event type that is a 1, where the column holds types."""
-
-    @property
-    def rules(self) -> dict[str, dict[str, Any]]:
-        """For `Vocabulary`. JSON has no infinity."""
-        if self.equals is not None:
-            return {name: {"column": self.column, "equals": self.equals} for name in self.labels}
-        return {
-            name: {"column": self.column, "low": low, "high": min(high, sys.float_info.max)}
-            for name, (low, high) in self.labels.items()
-        }
+    rules: dict[str, LabelRule]
 
 
-def read_signal(rows: Rows, column: LabelColumn, options: ReadOptions, alone: bool) -> Signal:
+def read_signal(rows: Rows, asked: LabelRule, options: ReadOptions, alone: bool) -> Signal:
     """`alone` says that this is the only label column, so that its labels need no prefix."""
-    coded, heading = rows.coded[column.index], rows.name(column.index)
+    heading = asked.column
     name = re.sub(r":(float|token)$", "", heading).casefold()
-    if column.value is not None:
-        is_it = of_type(rows, column).astype(np.float32)
-        return Signal(heading, is_it, {column.value.casefold(): (1, 1)}, column.value)
-    values = numbers(coded)
-    if not np.isfinite(values[rows.keep]).any() and 1 < len(coded.texts) <= _MOST_TYPES:
-        types = coded.texts.to_pylist()
-        raise InputError(
-            f"{rows.problems.source}: the column {heading!r} holds the types "
-            f"{', '.join(map(repr, types))}. Choose one for each label, as in --columns "
-            f"{shlex.quote(f'label={heading}={types[np.bincount(coded.codes).argmin()]}')}."
+    if asked.equals:
+        if not of_type(coded := rows.coded[heading], asked.equals).any():
+            types = coded.texts[:MOST_TYPES].to_pylist()
+            raise unknown(f"value of the column {heading!r}:", asked.equals, types)
+        rules = {asked.equals.casefold(): asked}
+    elif asked.high == ANY_NUMBER:
+        rules = {f"{name}>={asked.low:g}": asked}
+    else:
+        rules = _rules_of(rows, heading, name, options, alone)
+    values = label_values(rows, heading, next(iter(rules.values())))
+    if missing := (np.isnan(values) & rows.keep).sum():
+        rows.problems.note(
+            f"Rows with no {heading!r}, which are history and no target: {missing:,}."
         )
+    return Signal(values, rules)
+
+
+def label_values(rows: Rows, column: str, rule: LabelRule) -> np.ndarray:
+    """The numbers that a rule cuts. A row with one that is off its scale is a bad row."""
+    coded, cut = rows.coded[column], _cut(rule.column)
+    if rule.equals is not None:
+        return of_type(coded, rule.equals).astype(np.float32)
+    values = numbers(coded)
+    is_given = ~coded.where(coded.matches(MISSING))
     without = "do without labels with --columns label=none"
-    rows.reject(~np.isfinite(values), column.index, coded.text, "is not a number", without)
-    if column.threshold is not None:
-        bounds = {f"{name}>={column.threshold:g}": (column.threshold, math.inf)}
-        return Signal(heading, values, bounds)
+    rows.reject(is_given & np.isnan(values), column, coded.text, "is not a number", without)
+    if rule.high == 1:
+        rows.reject(
+            is_given & (values != 0) & (values != 1), column, coded.text, "is neither 0 nor 1", cut
+        )
+    elif rule.top:
+        is_off = (values < 0) | (values > rule.top)
+        fix = "use --set rating_scale=10" if (np.abs(values[is_off] - 5) <= 5).all() else cut
+        rows.reject(is_off, column, coded.text, f"is not a rating from 0 to {rule.top}", fix)
+    if rule.zero_is_unrated:
+        values[values == 0] = np.nan
+    return values
+
+
+def _rules_of(
+    rows: Rows, heading: str, name: str, options: ReadOptions, alone: bool
+) -> dict[str, LabelRule]:
+    """Whether a column is yes and no, or ratings, and on which scale."""
+    coded, source = rows.coded[heading], rows.problems.source
+    values = numbers(coded)[rows.keep]
+    given, is_auto = values[~np.isnan(values)], options.rating_scale == "auto"
+    if not len(given) and not coded.matches(MISSING).all() and 1 < len(coded.texts) <= MOST_TYPES:
+        raise InputError(f"{source}: {offer_types(heading, coded)}")
+    if len(given) < len(values) and (given == 1).all() and not options.label_window:
+        ones = f"If a blank means no, use --columns 'label={heading}={coded.texts[-1]}'; else"
+        what = f"only blanks and yeses. {ones}" if len(given) else "no number. Choose another, or"
+        raise InputError(f"{source}: the column {heading!r} has {what} use --columns label=none.")
 
     def mostly(fits: np.ndarray) -> bool:
-        return bool((~fits & rows.keep).sum() <= _STRAY_SHARE * rows.keep.sum())
+        return bool((~fits).sum() <= _STRAY_SHARE * len(given))
 
-    cut = f"give a threshold with --columns 'label={heading}>=NUMBER'"
-    binary = (values == 0) | (values == 1)
     # Counts and shares are no stars: those have a rating's name or start above 0, and exceed 1.
-    kept = values[rows.keep]
-    named = re.search("rat(e|ing)|star|overall", name) and kept.max() > 1
-    stars = not mostly(binary) and (named or (kept.min() > 0 and kept.max() >= 4))
-    if (options.rating_scale == "auto" and not stars) or binary[rows.keep].all():
-        rows.reject(~binary, column.index, coded.text, "is neither 0 nor 1", cut)
-        return Signal(heading, values, {name: (1, 1)})
-
-    if options.rating_scale == "auto" and _may_be_codes(name, kept, bool(named)):
+    binary, highest = (given == 0) | (given == 1), given.max(initial=0)
+    named = bool(re.search("rat(e|ing)|star|overall", name)) and highest > 1
+    if binary.all() or (
+        is_auto and (mostly(binary) or not (named or (given.min() > 0 and highest >= 4)))
+    ):
+        return {name: LabelRule(heading)}
+    if named:
+        is_odd = highest <= 3 and len(given) >= _ENOUGH_RATINGS
+    else:
+        is_odd = highest < 5 or re.search("type|action|behavio|event|code", name) is not None
+    if is_auto and is_odd and not (given % 1).any():
         raise InputError(
-            f"{rows.problems.source}: the values of {heading!r}, {kept.min():g} to "
-            f"{kept.max():g}, may be codes and not stars. For codes, {cut}, or one code with "
-            f"'label={heading}={kept.max():g}'. "
-            "For stars, use --set rating_scale=5 or 10."
+            f"{source}: the values of {heading!r}, {given.min():g} to {highest:g}, may be codes "
+            f"and not stars. For codes, {_cut(heading)}, or one code with "
+            f"'label={heading}={highest:g}'. For stars, use --set rating_scale=5 or 10."
         )
-    if options.rating_scale != "auto":
-        top = int(options.rating_scale)
-    else:
-        top = 5 if mostly(values <= 5) else 10
-    outside = (values < 0) | (values > top)
-    reason = f"is not a rating from 0 to {top}"
-    fix = "use --set rating_scale=10 for ten points" if values.max() <= 10 else cut
-    rows.reject(outside, column.index, coded.text, reason, fix if top == 5 else cut)
-    disliked, liked = _DISLIKED_AND_LIKED[top]
+    top = (5 if mostly(given <= 5) else 10) if is_auto else int(options.rating_scale)
+    low, high = _DISLIKED_AND_LIKED[top]
     rows.problems.note(
-        f"Ratings are out of {top}: liked is {liked} or more, loved {top}, "
-        f"disliked {disliked} or less."
+        f"Ratings are out of {top}: liked is {high} or more, loved {top}, disliked {low} or less."
     )
-    lowest = _lowest(rows, values, options)
-    bounds = {"liked": (liked, top), "loved": (top, top), "disliked": (lowest, disliked)}
-    return Signal(heading, values, {k if alone else f"{name}_{k}": bounds[k] for k in bounds})
-
-
-def of_type(rows: Rows, column: LabelColumn) -> np.ndarray:
-    coded = rows.coded[column.index]
-    types = coded.texts.to_pylist()
-    if column.value not in types:
-        kind = f"value of the column {rows.name(column.index)!r}:"
-        raise unknown(kind, column.value or "", types[:_MOST_TYPES])
-    is_it: np.ndarray = coded.codes == types.index(column.value)
-    return is_it
-
-
-def _may_be_codes(name: str, values: np.ndarray, is_named_rating: bool) -> bool:
-    """Whole numbers that never reach the top of a scale, or that are called a type."""
-    top = values.max()
-    if is_named_rating:
-        is_odd = top <= 3 and len(values) >= _ENOUGH_RATINGS
-    else:
-        is_odd = top < 5 or re.search("type|action|behavio|event|code", name) is not None
-    return bool(is_odd and not (values % 1).any())
-
-
-def _lowest(rows: Rows, values: np.ndarray, options: ReadOptions) -> float:
-    """Where ratings begin. Many zeros mean "not rated", and a few are the lowest rating."""
-    zeros = int(((values == 0) & rows.keep).sum())
-    is_many = zeros > _STRAY_SHARE * rows.keep.sum()
-    is_unrated = is_many if options.rating_zero == "auto" else options.rating_zero == "unrated"
-    if zeros:
-        reading = "not rated, with no label" if is_unrated else "the lowest rating"
-        other = "lowest" if is_unrated else "unrated"
+    # Many zeros mean "not rated", and a few are the lowest rating.
+    is_unrated = {"auto": not mostly(given != 0), "unrated": True}.get(options.rating_zero, False)
+    if zeros := (given == 0).sum():
+        reading, other = ("not rated", "lowest") if is_unrated else ("the lowest rating", "unrated")
         rows.problems.note(
             f"Ratings of 0: {zeros:,}, read as {reading}. Else use --set rating_zero={other}."
         )
-    return _ABOVE_ZERO if is_unrated else 0
+    bounds = {"liked": (high, top), "loved": (top, top), "disliked": (0, low)}
+    return {
+        label if alone else f"{name}_{label}": LabelRule(heading, *ends, top, is_unrated)
+        for label, ends in bounds.items()
+    }
+
+
+def _cut(heading: str) -> str:
+    return f"give a threshold with --columns 'label={heading}>=NUMBER'"
+
+
+def offer_types(heading: str, coded: Coded) -> str:
+    """What a column of event types holds, with the option that makes a label of the rarest."""
+    counts = dict(zip(coded.texts.to_pylist(), np.bincount(coded.codes).tolist(), strict=True))
+    types = sorted(filter(None, counts), key=counts.__getitem__, reverse=True)
+    held = ", ".join(f"{kind!r} ({counts[kind]:,})" for kind in types)
+    label, view = f"label={heading}={types[-1]}", f"view={heading}={types[0]}"
+    return (
+        f"The column {heading!r} holds {held}. To predict one, use --columns {shlex.quote(label)}; "
+        f"for one that follows a view, add {shlex.quote(view)} and --set label_window=SECONDS."
+    )
+
+
+def of_type(coded: Coded, value: str) -> np.ndarray:
+    return coded.where(pc.equal(pc.utf8_lower(coded.texts), value.lower()))
 
 
 def numbers(coded: Coded) -> np.ndarray:
     """Each row's number as float32, or NaN."""
-    parsed: np.ndarray = np.array([_number(t) for t in coded.texts.to_pylist()], np.float32)
-    return coded.where(parsed)
+    return coded.where(np.array([_number(text) for text in coded.texts.to_pylist()], np.float32))
 
 
 def _number(text: str) -> float:
@@ -148,4 +157,4 @@ def _number(text: str) -> float:
         number = _WORDS.get(text.lower()) if text.isalpha() else float(text.replace(",", "."))
     except ValueError:
         return math.nan
-    return number if number is not None and abs(number) < 1e38 else math.nan
+    return number if number is not None and abs(number) < ANY_NUMBER else math.nan

@@ -83,7 +83,7 @@ class ResidualEngagementModel(LabelModel):
         item = batch.item * self.has_embedding[batch.item]
         item = hide_items(item, HIDDEN_ITEM_SHARE) if self.training else item
         x = self.items(item) + run_layers([self.count_input], batch.counted - self.centre)
-        actions = run_layers([self.actions], 2 * (batch.labels - offset.sigmoid()))
+        actions = run_layers([self.actions], 2 * (batch.labels - offset.sigmoid()).nan_to_num())
 
         attention = self.attention(batch)
         state = self.backbone(self.encoding.embed(x, batch.query, batch.key), attention, actions)

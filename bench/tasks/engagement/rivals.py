@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import logit
 
 from bench.clock import DAY, FIRST_MONDAY, HOUR, WEEK, phase
-from bench.data.live import overall_rates, smoothed
+from bench.data.live import smoothed
 from bench.tasks.engagement.histories import PAIR_PRIOR, USER_PRIOR, Histories
 from bench.tasks.rival import Events, Rival, register_rival
 
@@ -24,10 +24,14 @@ class SmoothedRates(Rival):
     task = "engagement"
 
     def predict(self, targets: np.ndarray) -> np.ndarray:
-        events, overall = self.events, overall_rates(self.events.labels[self.events.train])
+        events, overall = self.events, self.events.live.split.label_rates
         first, visible = events.first[targets], events.visible[targets]
-        before = np.pad(events.labels.cumsum(axis=0, dtype=np.int32), ((1, 0), (0, 0)))
-        of_user = smoothed(before[visible] - before[first], (visible - first)[:, None], overall)
+        both = events.labels, events.labelled
+        totals = (
+            np.pad(values.cumsum(axis=0, dtype=np.int32), ((1, 0), (0, 0))) for values in both
+        )
+        positives, given = (before[visible] - before[first] for before in totals)
+        of_user = smoothed(positives, given, overall)
         return np.asarray(logit(events.item_rate[targets]) + logit(of_user) - logit(overall))
 
 
@@ -40,14 +44,15 @@ class Trees(Rival):
 
     def __init__(self, events: Events) -> None:
         super().__init__(events)
-        self.overall = overall_rates(events.labels[events.train])
+        self.overall = events.live.split.label_rates
         train, valid = self._sample(events.train), self._sample(events.valid)
         x, x_valid = self.features(train), self.features(valid)
         self.varies = np.nanmax(x, axis=0, initial=-np.inf) > -np.inf  # it is not all NaN
-        self.models = [
-            _fit(x[:, self.varies], label[train], x_valid[:, self.varies], label[valid])
-            for label in events.labels.T
-        ]
+        x, x_valid = x[:, self.varies], x_valid[:, self.varies]
+        self.models = []
+        for label, given in zip(events.labels.T, events.labelled.T, strict=True):
+            y, y_valid = label[train[given[train]]], label[valid[given[valid]]]
+            self.models.append(_fit(x[given[train]], y, x_valid[given[valid]], y_valid))
 
     def _sample(self, targets: np.ndarray) -> np.ndarray:
         every = 1 + len(targets) // MAX_FITTED_EVENTS
@@ -69,8 +74,8 @@ class Trees(Rival):
         """`[targets, features]`, for targets in ascending order."""
         histories = Histories(self.events, targets)
         rows, user, pair = histories.rows, histories.of_user, histories.of_pair
-        labels = self.events.labels[rows].astype(np.float64)
         rate = self.events.item_rate[rows]
+        labels = np.where(self.events.labelled[rows], self.events.labels[rows], rate)
         centred, own_rate = labels - rate, rate[histories.targets]
         columns = [
             own_rate,
@@ -113,10 +118,10 @@ class TreesWithClock(Trees):
 
 
 def _fit(x: np.ndarray, y: np.ndarray, x_valid: np.ndarray, y_valid: np.ndarray) -> Any:
-    """None for a label that training has in one class only."""
+    """None for a label that training has in one class only, or validation not at all."""
     from sklearn.ensemble import HistGradientBoostingClassifier
 
-    if y.min() == y.max():
+    if len(np.unique(y)) < 2 or not len(y_valid):
         return None
     model = HistGradientBoostingClassifier(
         learning_rate=0.05,

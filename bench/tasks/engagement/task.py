@@ -59,7 +59,9 @@ class LabelModel(Model):
 
     def loss(self, batch: Batch) -> Tensor:
         logits, labels = self(batch), batch.at_targets(batch.labels)
-        total = nn.functional.binary_cross_entropy_with_logits(logits, labels, reduction="sum")
+        total = nn.functional.binary_cross_entropy_with_logits(
+            logits, labels.nan_to_num(), weight=1 - labels.isnan().float(), reduction="sum"
+        )
         return total / labels.shape[1]
 
 
@@ -84,7 +86,7 @@ class EngagementModel(LabelModel):
         shape = self.backbone.shape
         item = hide_items(batch.item, UNKNOWN_ITEM_RATE) if self.training else batch.item
         attention = self.attention(batch)
-        actions = run_layers([self.actions], 2 * (batch.labels - self.rates))
+        actions = run_layers([self.actions], 2 * (batch.labels - self.rates).nan_to_num())
         x = self.encoding.embed(self.items(item), batch.query, batch.key)
         state = self.backbone(x, attention, actions)
         q = k = run_layers([self.similarity], state)
@@ -112,18 +114,18 @@ class Engagement(Task):
         )
 
     def obstacle(self) -> str | None:
-        labels = self.split.log.labels
-        if not labels.shape[1]:
+        log = self.split.log
+        if not log.label_names:
             return "it has no rating or label column (name one with --columns label=NAME)"
         if empty := super().obstacle():
             return empty
-        valid = labels[self.targets("valid")]
-        if (valid == valid[0]).all():
+        if not any(map(_has_both_classes, log.labels_at(self.targets("valid")).T)):
             return "every label has one class in the validation part"
         return None
 
     def targets(self, part: Part) -> np.ndarray:
-        return self.split.events(part)
+        events, labelled = self.split.events(part), self.split.log.labelled
+        return events if labelled is None else events[labelled[events].any(axis=1)]
 
     def with_counts(self, batch: Batch, windows: Windows, training: bool) -> Batch:
         counted = self._counted[events_of(windows)]
@@ -134,9 +136,8 @@ class Engagement(Task):
         events = Events.of(self.live, self.targets("valid"), excludes_seen=False)
         histories, rate = Histories(events, np.arange(len(events.item))), events.item_rate
         both = histories.of_user, histories.of_pair
-        return count_features(
-            rate, *((runs.count, runs.sum(events.labels - rate)) for runs in both)
-        )
+        excess = (events.labels - rate) * events.labelled
+        return count_features(rate, *((runs.count, runs.sum(excess)) for runs in both))
 
     def predict(self, model: Model, batch: Batch) -> np.ndarray:
         logits: np.ndarray = model(batch).cpu().numpy()
@@ -154,8 +155,10 @@ class Engagement(Task):
     ) -> dict[str, Measure | None]:
         require_finite(predictions)
         log = self.split.log
-        columns = zip(log.label_names, log.labels[events].T, predictions.T, strict=True)
-        per_label = {f"{metric.name}_{name}": metric.measure(*pair) for name, *pair in columns}
+        columns = zip(log.label_names, log.labels_at(events).T, predictions.T, strict=True)
+        per_label = {
+            f"{metric.name}_{name}": _where_given(metric, *pair) for name, *pair in columns
+        }
         defined = [measure for measure in per_label.values() if measure]
         return {metric.name: mean_of(defined) if defined else None} | per_label
 
@@ -174,6 +177,21 @@ class Engagement(Task):
         return [f"{len(events):,} test targets, {unseen:,} with an item unseen in training."] + [
             f"The label {name!r} has one class in the test part, so its metrics are undefined "
             "and left out of the means."
-            for name, values in zip(log.label_names, log.labels[events].T, strict=True)
-            if values.min() == values.max()
+            for name, values in zip(log.label_names, log.labels_at(events).T, strict=True)
+            if not _has_both_classes(values)
         ]
+
+
+def _has_both_classes(labels: np.ndarray) -> bool:
+    return bool((labels == 0).any() and (labels == 1).any())
+
+
+def _where_given(metric: Metric, labels: np.ndarray, logits: np.ndarray) -> Measure | None:
+    """A target that lacks this label has no influence on it."""
+    given, influence = ~np.isnan(labels), np.zeros(len(labels))
+    if not given.any() or not (
+        measure := metric.measure(labels[given].astype(np.uint8), logits[given])
+    ):
+        return None
+    influence[given] = measure.influence
+    return Measure(measure.value, influence)

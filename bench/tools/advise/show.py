@@ -138,8 +138,7 @@ def warnings_of(advice: Advice) -> list[str]:
         warnings.append(f"Runs failed: {', '.join(failed)}.")
     if audit.get("resolution") == "day" or audit.get("within_a_minute_share", 0) > BURSTY:
         warnings.append(audit["conclusion"])
-    notes = (note for note in audit.get("notes", ()) if note.startswith("Warning: "))
-    return warnings + [note.removeprefix("Warning: ") for note in notes]
+    return warnings
 
 
 def advice_line(advice: Advice) -> dict[str, Any]:
