@@ -9,6 +9,8 @@ from bench.api import (
     on_offer as on_offer,
     paper as paper,
     probe as probe,
+    recommend as recommend,
+    refresh as refresh,
     report as report,
     run as run,
     tune as tune,

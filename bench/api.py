@@ -34,7 +34,9 @@ from bench.results.tracking.store import external_uri
 from bench.runner.options import Options, Overrides, options_from, split_names
 from bench.runner.request import encodings_for, load_code, settings_for
 from bench.runner.screening import made_up_dims
+from bench.serving.commands import refresh_counts, write_lists
 from bench.serving.export import export_model
+from bench.serving.model import Moment, Observed
 from bench.terminal import say
 from bench.tools.audit import audit_of, audit_picture, audit_table
 from bench.tools.capacity import CAPACITY_COLUMNS, capacity_lines, capacity_table, measure_capacity
@@ -136,12 +138,42 @@ def export(
     onnx: bool = False,
     **keywords: Unpack[Keywords],
 ) -> Path:
-    """Train one model, and write it to the new folder `to`, which is returned."""
+    """Measure one model, train it on the whole log, and return its new folder `to`."""
     options, show = _parsed(keywords, datasets=datasets, encodings=encodings, tasks=tasks)
     folder = Path(to).expanduser()
     show(export_model(options, folder, onnx))
     say(f"Load it with bench.load_model({str(to)!r}).")
     return folder
+
+
+def refresh(model: str | Path, datasets: Datasets = (), **keywords: Unpack[Keywords]) -> Observed:
+    """Bring an exported model's live counts up to a log's end. Returns what it has counted."""
+    options, show = _parsed(keywords, datasets=datasets)
+    load_code(options)
+    observed, until = refresh_counts(Path(model).expanduser(), options)
+    waiting = f" {observed.waiting:,} wait for their labels." if observed.waiting else ""
+    show(
+        f"Counted {observed.counted:,} events, with {observed.new_items:,} new items, and skipped "
+        f"{observed.skipped:,} earlier ones.{waiting} The counts are complete up to {until}."
+    )
+    return observed
+
+
+def recommend(
+    model: str | Path,
+    datasets: Datasets = (),
+    *,
+    to: str | Path,
+    k: int = 10,
+    at: Moment | None = None,
+    **keywords: Unpack[Keywords],
+) -> pd.DataFrame:
+    """Write every user's list to a CSV or Parquet file. Returns the lists."""
+    options, show = _parsed(keywords, datasets=datasets)
+    load_code(options)
+    lists = write_lists(Path(model).expanduser(), options, Path(to).expanduser(), k, at)
+    show(f"Wrote the lists of {lists['user'].nunique():,} users to {to}.")
+    return lists
 
 
 def probe(

@@ -12,14 +12,16 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-import platformdirs
-
 PARTIAL = ".partial"
 
 
 def cache_folder() -> Path:
     if chosen := os.environ.get("BENCH_CACHE"):
         return Path(chosen).expanduser().absolute()
+    try:
+        import platformdirs
+    except ImportError:  # an encoding in another model needs only torch and NumPy
+        return Path.home() / ".cache/clockwise"
     return platformdirs.user_cache_path("clockwise")
 
 

@@ -1,5 +1,6 @@
-"""`recommend` for a history of 50, beside its bare forward pass: python -m benchmarks.serving"""
+"""Many requests at once, beside one at a time: python -m benchmarks.serving"""
 
+import json
 import statistics
 import tempfile
 import time
@@ -11,37 +12,56 @@ import pandas as pd
 import torch
 
 import bench
+from bench.data.load import rows_of
 
-ROUNDS = 300
+ROUNDS, CANDIDATES = 5, 1000
 
 
-def seconds(action: Callable[[], object]) -> float:
-    started = time.perf_counter()
-    action()
-    return time.perf_counter() - started
+def milliseconds(*actions: Callable[[], object], rounds: int = ROUNDS) -> list[float]:
+    """Medians over rounds in which the actions take turns."""
+
+    def timed(action: Callable[[], object]) -> float:
+        started = time.perf_counter()
+        action()
+        return 1000 * (time.perf_counter() - started)
+
+    times = [list(map(timed, actions)) for _ in range(rounds)]
+    return [round(statistics.median(column), 1) for column in zip(*times, strict=True)]
+
+
+def exported(encoding: str, task: str) -> bench.ExportedModel:
+    with tempfile.TemporaryDirectory() as folder:
+        to, settings = Path(folder, "model"), {"epochs": 1}
+        bench.export("ml-100k", encoding, task, to=to, out=folder, settings=settings, rivals="none")
+        return bench.load_model(to)
+
+
+def measure(encoding: str, events: pd.DataFrame) -> dict[str, object]:
+    ranker, predictor = exported(encoding, "next-item"), exported(encoding, "engagement")
+    histories, now = [rows for _, rows in events.groupby("user")], events["time"].max() + 60
+    loop, at_once = milliseconds(
+        lambda: [ranker.recommend(history, now) for history in histories],
+        lambda: ranker.recommend_all(events, now),
+    )
+    one, many = milliseconds(
+        lambda: predictor.predict(histories[0], [1], now),
+        lambda: predictor.predict(histories[0], np.arange(1, CANDIDATES + 1), now),
+        rounds=20 * ROUNDS,
+    )
+    ranking = {"users": len(histories), "loop_ms": loop, "recommend_all_ms": at_once}
+    return {"encoding": encoding, **ranking, "one_candidate_ms": one, "all_candidates_ms": many}
 
 
 def main() -> None:
     torch.set_num_threads(1)
-    for encoding in ("rope", "fade-rope"):
-        with tempfile.TemporaryDirectory() as folder:
-            to, settings = Path(folder, "model"), {"epochs": 1}
-            bench.export("ml-100k", encoding, "next-item", to=to, out=folder, settings=settings)
-            print(f"{encoding}: {compare(bench.load_model(to))}")
-
-
-def compare(model: bench.ExportedModel) -> str:
-    start = model.encoding.dims.time_origin
-    history = pd.DataFrame({"item": np.arange(1, 51), "time": start + 600 * np.arange(50)})
-    now = start + bench.DAY
-    inputs = model.inputs(history, now)
-    bare = torch.inference_mode()(lambda: model.network(inputs))
-    rounds = [
-        (seconds(lambda: model.recommend(history, now)), seconds(bare)) for _ in range(ROUNDS)
-    ]
-    whole = statistics.median(first for first, _ in rounds)
-    ratio = statistics.median(first / second for first, second in rounds)
-    return f"recommend takes {1000 * whole:.1f} ms, {ratio:.2f}x its forward pass"
+    path = rows_of("ml-100k")
+    assert isinstance(path, Path)
+    rows = [line.split("\t") for line in bench.text_lines(path) if line[0].isdigit()]
+    events = (
+        pd.DataFrame(rows, columns=["user", "item", "rating", "time"]).astype(float).astype(int)
+    )
+    for encoding in ("rope", "siren-rope", "fade-rope-gap"):
+        print(json.dumps(measure(encoding, events)), flush=True)
 
 
 if __name__ == "__main__":

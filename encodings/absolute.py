@@ -51,6 +51,6 @@ class Learned(Encoding):
         self.table = nn.Parameter(torch.randn(dims.max_length, dims.model) * initial_std)
 
     def embed(self, x: Tensor, query: Tokens, key: Tokens) -> Tensor:
-        if x.shape[1] > len(self.table):
+        if x.shape[1] > len(self.table) and key.position.max() >= len(self.table):
             raise NotApplicable(f"its table has {len(self.table)} positions, not {x.shape[1]}")
         return x + nn.functional.embedding(key.order, self.table)

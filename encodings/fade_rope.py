@@ -1,5 +1,6 @@
 """Ours. A rotation keeps lengths, so it carries rhythm well and forgetting badly; a decay does
-the opposite. This encoding has both.
+the opposite. This encoding has both. Its nearest prior art is FuXi-Linear's temporal channel
+(arXiv:2602.23671), which mixes values by a damped wave of the time gap.
 """
 
 import math

@@ -77,7 +77,7 @@ class TiSASRec(Shaw):
         return torch.where(smallest == never, 1, smallest)
 
     def relation(self, query: Tokens, key: Tokens) -> Tensor:
-        if key.time.shape[1] > self.dims.max_length:
+        if key.time.shape[1] > self.dims.max_length <= key.position.max():
             raise NotApplicable(f"its table has {self.dims.max_length} positions")
         return query.elapsed(key) // self.unit(query, key)
 

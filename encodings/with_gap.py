@@ -27,7 +27,8 @@ class GapTerm(nn.Module):
         if query.one_ahead:
             gap = query.if_timed(key.if_timed(query.time - key.time))
         else:
-            gap = key.if_timed(key.time - torch.cat([key.time[:, :1], key.time[:, :-1]], dim=1))
+            before = (key.position - key.position[:, :1] - 1).clamp(0, key.time.shape[1] - 1)
+            gap = key.if_timed(key.time - key.time.gather(1, before))
         place = (gap.clamp(min=0).float().log1p() / LONGEST).clamp(max=1) * (KNOTS - 1)
         knots = torch.arange(KNOTS, device=place.device)
         hats = (1 - (place[..., None] - knots).abs()).clamp(min=0)  # [B, S, KNOTS]

@@ -31,12 +31,14 @@ def listening(port):
 
 
 @contextmanager
-def started(module, *arguments, log=subprocess.DEVNULL, cwd=None, **environment):
+def started(
+    module, *arguments, log=subprocess.DEVNULL, cwd=None, python=sys.executable, **environment
+):
     # A shell's background job ignores Ctrl-C, and children would inherit that.
     if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.default_int_handler)
     process = subprocess.Popen(
-        [sys.executable, "-m", module, *map(str, arguments)],
+        [python, "-m", module, *map(str, arguments)],
         stdout=log,
         stderr=log,
         cwd=cwd,

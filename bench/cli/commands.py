@@ -114,13 +114,32 @@ def advise(data: tuple[str, ...] = (), datasets: tuple[str, ...] = (), **given: 
 @commands.command()
 @click.option("--to", required=True, metavar="DIR", help="A new folder.")
 @click.option("--onnx", is_flag=True, help="Add model.onnx.")
-@shared_options("datasets", "encodings", "tasks", "out", "profile", "device", *_READING)
+@shared_options("datasets", "encodings", "tasks", "rivals", "out", "profile", "device", *_READING)
 def export(**given: Any) -> None:
-    """Train one model, and write it to a folder that stands alone.
+    """Measure one model, train it on the whole log, and write a folder that stands alone.
 
     It uses the winner of an earlier `tune` into --out, if there is one.
     """
     bench.export(**given)
+
+
+@commands.command()
+@click.argument("model")
+@shared_options("datasets", *_READING)
+def refresh(**given: Any) -> None:
+    """Bring an exported MODEL's live counts up to a log's end, with no training."""
+    bench.refresh(**given)
+
+
+@commands.command()
+@click.argument("model")
+@click.option("--to", required=True, metavar="FILE", help="A .csv or .parquet file.")
+@click.option("--k", type=click.IntRange(1), metavar="N", help="Items per user. Default: 10.")
+@click.option("--at", metavar="TIME", help="Default: a second after the log's last event.")
+@shared_options("datasets", *_READING)
+def recommend(**given: Any) -> None:
+    """Write the list that an exported MODEL gives each user of a log."""
+    bench.recommend(**given)
 
 
 @commands.command()

@@ -20,7 +20,7 @@ TIMESCALES = np.array([HOUR, DAY, 30 * DAY]) * float(MICRO)
 """In a trend, an event fades as exp(−Δt/τ), for each of these τ."""
 EXPERTS = len(TIMESCALES) + 1
 """The trends, and then the user's own history."""
-_QUIET = 0.01
+QUIET = 0.01
 """Added to a trend's total, so that one with nothing left but rounding error gives no shares."""
 _FORGOTTEN = 40.0
 """After so many timescales, an event's weight is below what float64 can add."""
@@ -36,7 +36,7 @@ def faded(elapsed: np.ndarray) -> np.ndarray:
 
 
 def trend_shares(of_item: np.ndarray, of_all: np.ndarray) -> np.ndarray:
-    return np.asarray(of_item.clip(min=0) / (of_all.clip(min=0) + _QUIET))
+    return np.asarray(of_item.clip(min=0) / (of_all.clip(min=0) + QUIET))
 
 
 class _Groups:
@@ -161,14 +161,6 @@ class Live:
             rates[:, index] = smoothed(by_item.sums(log.labels[:, index]), given, overall)
         return rates
 
-    def item_rates_at(self, time: int) -> np.ndarray:
-        """`[1 + catalogue, labels]`, with an unknown item's first."""
-        log, events = self.split.log, self._order[: self._times.searchsorted(time, "right")]
-        positives, given = np.zeros((2, len(self.codes) + 1, log.labels.shape[1]))
-        np.add.at(positives, self.item[events], log.labels[events])
-        np.add.at(given, self.item[events], log.is_labelled[events])
-        return smoothed(positives, given, self.split.label_rates)
-
     @cached_property
     def shares(self) -> np.ndarray:
         """`[events, EXPERTS]`: what `scores` gives each event's own item, by each expert alone."""
@@ -203,7 +195,7 @@ class Live:
     def scores(self, events: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """`[events, catalogue]`: the experts' shares of each item, under `[events, EXPERTS]`."""
         log, cutoff = self.split.log, self.knowledge.cutoff[events]
-        per_count = weights[:, :-1] / (self._trend_totals[:, events].T.clip(min=0) + _QUIET)
+        per_count = weights[:, :-1] / (self._trend_totals[:, events].T.clip(min=0) + QUIET)
         scores = np.empty((len(events), len(self.codes)))
         for row in cutoff.argsort():
             scores[row] = per_count[row] @ self.trend_at(cutoff[row]).counts

@@ -51,9 +51,24 @@ def load(source: "str | Path | pd.DataFrame", options: ReadOptions, name: str = 
         return _load_frame(source, options, name)
     if isinstance(source, str) and source in DATASETS.names():
         return _load_named(DATASETS.get(source), options)
+    path, shards = _files_at(source)
+    return _load_files(path, shards, options, name or path.resolve().name)
+
+
+def rows_of(source: "str | Path | pd.DataFrame") -> "Path | pd.DataFrame":
+    """What `load` reads for a name, a path or a DataFrame."""
+    if not isinstance(source, str | Path):
+        return source
+    if isinstance(source, str) and source in DATASETS.names():
+        dataset = DATASETS.get(source)
+        return _rows_named(dataset, fetch(dataset) if dataset.events else {})
+    return _files_at(source)[0]
+
+
+def _files_at(source: str | Path) -> tuple[Path, dict[str, Path]]:
     path = Path(source).expanduser()
     if source and (shards := shards_at(path)):
-        return _load_files(path, shards, options, name or path.resolve().name)
+        return path, shards
     if source and path.exists():
         raise InputError(f"{source} holds no file with events. Check the path.")
     if "*" in str(source) or path.suffix or len(path.parts) > 1:
@@ -132,10 +147,16 @@ def _has_stand_in(dataset: Dataset, files: Files) -> bool:
     return PLAIN_EVENTS in files and PLAIN_EVENTS not in dataset.events
 
 
-def _read(source: "Path | pd.DataFrame", name: str, options: ReadOptions) -> "RawEvents":
-    from bench.data.reading.events import read_events
+def _rows_named(dataset: Dataset, files: Files) -> "Path | pd.DataFrame":
+    if _has_stand_in(dataset, files):
+        return files[PLAIN_EVENTS]
+    return dataset.make(files) if dataset.make else files[dataset.events[0]]
 
-    return read_events(source, name, options)
+
+def _read(source: "Path | pd.DataFrame", name: str, options: ReadOptions) -> "RawEvents":
+    from bench.data.reading.events import Choices, read_events
+
+    return read_events(source, name, options, Choices())
 
 
 def _read_named(
@@ -148,8 +169,7 @@ def _read_named(
     path = files.get(PLAIN_EVENTS) or next((files[name] for name in dataset.events), None)
     try:
         with deadline(SLOW, code_files):
-            make = None if _has_stand_in(dataset, files) else dataset.make
-            frame = make(files) if make else None
+            rows = _rows_named(dataset, files)
             categories = dataset.categories(files) if dataset.categories else None
     except InputError:
         raise
@@ -158,13 +178,9 @@ def _read_named(
             f"{dataset.name} could not be built ({describe(error)}). "
             "Check its files and its plug-in."
         ) from error
-    if frame is not None:
-        raw = _read(frame, dataset.name, options)
-        if dataset.synthetic and "oracle" in frame and not options.query:
-            raw.oracle = frame["oracle"].to_numpy(np.float32)
-    else:
-        assert path
-        raw = _read(path, str(path), options)
+    raw = _read(rows, str(rows) if isinstance(rows, Path) else dataset.name, options)
+    if dataset.synthetic and not isinstance(rows, Path) and "oracle" in rows and not options.query:
+        raw.oracle = rows["oracle"].to_numpy(np.float32)
 
     found = (raw.rows, len(raw.user.texts), len(raw.item.texts))
     counts = zip(("rows", "users", "items"), found, dataset.counts, strict=True)

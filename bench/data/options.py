@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 ROLES = ("user", "item", "time", "label", "category", "utc_offset", "feature", "view")
 REPEATABLE = ("label", "feature")
 NO_COLUMN = "none"
+WITHHELD = "withheld"
+"""Stands for a query in what is stored, since only one that a command names may run."""
 ANY_NUMBER = 1e38
 """As a label's upper bound, since JSON has no infinity."""
 

@@ -9,7 +9,7 @@ import numpy as np
 from bench.clock import MICRO
 from bench.data.events import USER_BUCKETS, EventLog, Vocabulary
 from bench.data.features import SAMPLE, label_told_by_gap, refuse_leaks
-from bench.data.options import ReadOptions
+from bench.data.options import WITHHELD, ReadOptions
 from bench.data.reading.events import RawEvents
 from bench.data.reading.rows import Coded
 from bench.errors import InputError
@@ -65,9 +65,7 @@ def prepare(raw: RawEvents, name: str, options: ReadOptions) -> tuple[EventLog, 
     events.order_ties(tied, events.rows[tied])
     ascending = _ascending_share(raw.item, events.item[tied], events.moment[tied])
     if options.ties == "shuffle":
-        pair = _mix(user_hash)[events.user[tied]] + _hash_ids(raw.item)[events.item[tied]]
-        events.order_ties(tied, _mix(pair) >> np.uint64(30))
-        del pair
+        _shuffle_ties(raw, events, tied)
 
     rows, per_user = events.rows, np.bincount(events.user, minlength=len(user_hash))
     present = per_user > 0
@@ -76,7 +74,7 @@ def prepare(raw: RawEvents, name: str, options: ReadOptions) -> tuple[EventLog, 
     time = raw.micros.take(rows)
     microsecond = _microseconds(time) if options.fractions == "keep" else None
     time //= MICRO
-    label_names, labels, labelled = _labels(raw, rows, name)
+    label_names, labels, labelled = labels_of(raw, rows, name)
     feature_columns = [column.feature for column in raw.features]
     features = None
     if raw.features:
@@ -122,6 +120,22 @@ def prepare(raw: RawEvents, name: str, options: ReadOptions) -> tuple[EventLog, 
     return log, _vocabulary(raw, is_present, options)
 
 
+def rows_in_order(raw: RawEvents, shuffles_ties: bool) -> np.ndarray:
+    """The row of each event, as `prepare` merges and orders them."""
+    events = _sort_by_user_and_time(raw)
+    _remove_duplicates(raw, events, notes=[])
+    tied = events.ties()
+    events.order_ties(tied, events.rows[tied])
+    if shuffles_ties and len(tied):
+        _shuffle_ties(raw, events, tied)
+    return events.rows
+
+
+def _shuffle_ties(raw: RawEvents, events: _Sorted, tied: np.ndarray) -> None:
+    pair = _mix(_hash_ids(raw.user))[events.user[tied]] + _hash_ids(raw.item)[events.item[tied]]
+    events.order_ties(tied, _mix(pair) >> np.uint64(30))
+
+
 def _gaps(log: EventLog, events: np.ndarray) -> np.ndarray:
     """The seconds from each of these events to the next, with NaN between two users."""
     gaps = np.diff(log.time[events]) + np.diff(log.fraction(events))
@@ -139,8 +153,8 @@ def _vocabulary(raw: RawEvents, is_present: np.ndarray, options: ReadOptions) ->
     return Vocabulary(
         items=raw.item.texts.take(np.flatnonzero(is_present)).to_pylist(),
         categories=["", *filter(None, categories)],
-        label_rules={name: vars(rule) for s in raw.signals for name, rule in s.rules.items()},
-        reading=vars(replace(options, query="")) | understood,
+        label_rules={name: vars(rule) for name, rule in raw.rules.items()},
+        reading=vars(replace(options, query=options.query and WITHHELD)) | understood,
     )
 
 
@@ -241,7 +255,7 @@ def _categories(category: Coded, rows: np.ndarray) -> np.ndarray:
     return numbered
 
 
-def _labels(
+def labels_of(
     raw: RawEvents, rows: np.ndarray, source: str
 ) -> tuple[list[str], np.ndarray, np.ndarray]:
     """Their names, their values, and whether each is given."""

@@ -12,7 +12,7 @@ import numpy as np
 from bench.clock import DAY, MICRO
 from bench.data.events import EventLog
 from bench.data.features import Scaling, fit_scalings, scaled
-from bench.data.knowledge import Knowledge, Rule, visible_ends
+from bench.data.knowledge import NEVER, Knowledge, Rule, visible_ends
 from bench.errors import InputError
 from bench.grouping import ranges
 from bench.nn.training_events import TrainingEvents
@@ -112,6 +112,12 @@ class Split:
         return cls(log, kind, train_end, valid_end, ends, cuts=times)
 
     @classmethod
+    def whole(cls, log: EventLog) -> "Split":
+        """All of it for training."""
+        ends, never = log.offsets[1:], NEVER // MICRO
+        return cls(log, "time", ends, ends, ends, cuts=(never, never))
+
+    @classmethod
     def rolling(cls, log: EventLog, origins: int, horizon: float) -> "list[Split]":
         """One per origin, oldest first. No event is a target of two."""
         times = rolling_cuts(log, origins, horizon)
@@ -131,7 +137,7 @@ class Split:
             return self
         starts, end = log.offsets[:-1], int(log.label_times[1])
         micros, user = log.micros, log.user
-        limits: list[np.ndarray | int] = [cut * MICRO for cut in self.cuts]
+        limits: list[np.ndarray | int] = [min(cut * MICRO, end + 1) for cut in self.cuts]
         if not self.cuts:  # leave-one-out: a part ends where its user's next one begins
             for later in (self.train_end, self.valid_end):
                 begins = micros[later.clip(max=len(log) - 1)]

@@ -66,9 +66,11 @@ def evaluation_stride(split: Split, part: Part, steps_ahead: int, size: int) -> 
     return max(1, min(usual, size // 2))
 
 
-def window_start(step: int, first_scored: int, stride: int, size: int) -> int:
-    """Of the evaluation window that scores one step of one history."""
-    return max(0, step - (step - first_scored) % stride + stride - size)
+def window_start(
+    step: np.ndarray, first_scored: np.ndarray, stride: np.ndarray | int, size: int
+) -> np.ndarray:
+    """Of the evaluation window that scores one step of each history."""
+    return np.asarray(np.maximum(0, step - (step - first_scored) % stride + stride - size))
 
 
 def _scored_steps(split: Split, part: Part, steps_ahead: int) -> tuple[np.ndarray, np.ndarray]:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad, scaled_dot_product_attention, silu
 
+from bench.errors import InputError
 from bench.nn.encoding import BiasForm, DeclaredBias, Encoding, Layer, is_declared
 from bench.nn.fused import attention as fused
 from bench.nn.native import chosen_kernels
@@ -22,6 +23,9 @@ class Attention:
     Each query sees a prefix of the keys: up to its own step, or with `strict` up to the one
     before. `visible`, `[B, S]`, shortens the prefixes further. A query that sees none gets zeros.
     Each method takes `[B, S, H, D]`, and as `x` the input that they were projected from.
+
+    With a key cache, `query` and `q` are the last few steps of `key`, and `k` is not yet rotated.
+    If no query sees beyond the first so many `keys`, saying so saves work.
     """
 
     def __init__(
@@ -33,38 +37,59 @@ class Attention:
         scale: float = 0.0,
         visible: Tensor | None = None,
         item: Tensor | None = None,
+        keys: int = 0,
     ) -> None:
-        self.encoding = encoding
-        self.query, self.key = query, key
-        self.strict = strict
+        self.encoding, self.strict, self.item = encoding, strict, item
         self.scale = (scale or encoding.dims.head**-0.5) * encoding.logit_scale
-        self.item = item
-        device = key.time.device
-        with torch.autocast(device.type, enabled=False):
-            query_angles, key_angles = encoding.both_angles(query, key)
-            self.bias = encoding.bias(query, key)
-        self.rotate_keys = None if key_angles is None else Rotation.by(key_angles)
-        self.rotate_queries = self.rotate_keys
-        if query_angles is not key_angles:
-            self.rotate_queries = None if query_angles is None else Rotation.by(query_angles)
-
         self.edits_logits = encoding.overrides("logits") or encoding.overrides("layer_logits")
         self.edits_values = encoding.overrides("values") or encoding.overrides("layer_values")
         self.by_content = self.edits_logits or self.edits_values
         self.is_declared = is_declared(encoding)
         only_declares = self.is_declared and not encoding.overrides("layer_logits")
         self.fits_kernel = not self.edits_values and (only_declares or not self.edits_logits)
-        self.fused = self.bias is None and self.fits_kernel
+
+        device, length = key.time.device, key.time.shape[1]
+        self._lengths, self.cached = (query.time.shape[1], length), length - query.time.shape[1]
+        self._whole = query, key = query.after(key) if self.cached else query, key
+        is_causal = visible is None
+        if visible is None:
+            visible = torch.arange(length, device=device)[None] + int(not strict)
+        elif self.cached:
+            visible = pad(visible, (self.cached, 0))
+        with torch.autocast(device.type, enabled=False):
+            query_angles, key_angles = encoding.both_angles(query, key)
+        # Other hooks may count on a query for every key, so they are shown them all.
+        takes_any_shape = self.fits_kernel and not encoding.overrides("layer_qk")
+        self._first = self.cached if takes_any_shape and not encoding.overrides("bias") else 0
+        self._keys = keys if takes_any_shape else 0
+        if self._first:
+            query, visible = query[:, self._first :], visible[:, self._first :]
+            query_angles = None if query_angles is None else query_angles[:, self._first :]
+        if self._keys:
+            key, key_angles = key[:, :keys], None if key_angles is None else key_angles[:, :keys]
+        self.query, self.key, self.visible = query, key, visible
+        with torch.autocast(device.type, enabled=False):
+            self.bias = encoding.bias(query, key)
+        self.rotate_keys = None if key_angles is None else Rotation.by(key_angles)
+        self.rotate_queries = self.rotate_keys
+        if query_angles is not key_angles:
+            self.rotate_queries = None if query_angles is None else Rotation.by(query_angles)
+
+        self.fused = self.bias is None and self.fits_kernel and not (self._first or self._keys)
         """Whether attention can do without any S × S tensor."""
-        self._needs_no_mask = self.bias is None and not self.by_content and visible is None
+        self._needs_no_mask = self.fused and not self.by_content and is_causal
         self.steps = torch.arange(key.time.shape[1], device=device)
-        self.visible = (self.steps + int(not strict))[None] if visible is None else visible
         self.is_blind = self.visible == 0
         """`[B or 1, S]`: the queries that see no key."""
         self._hidden: Tensor | None = None
         self._mask: Tensor | None = None
         self._relations: list[Any] = []
         self._window = fused.Window(query, key, self.visible, item, self.bias, self.scale)
+
+    def embed(self, x: Tensor) -> Tensor:
+        """The queries' input with the encoding's term, which may depend on the cached events."""
+        padded = pad(x, (0, 0, self.cached, 0)) if self.cached else x
+        return self.encoding.embed(padded, *self._whole)[:, self.cached :]
 
     @property
     def relations(self) -> Any:
@@ -95,8 +120,8 @@ class Attention:
         """`[B, 1, S, S]`, 1 where query and key have one item. Unseen items only share an id."""
         if self.item is None:
             return self.steps.new_zeros((1, 1, 1, 1), dtype=torch.float32)
-        known = torch.where(self.item > 0, self.item, -1)
-        return (self.item[:, None, :, None] == known[:, None, None, :]).float()
+        known = torch.where(self.item > 0, self.item, -1)[:, : self._keys or None]
+        return (self.item[:, None, self._first :, None] == known[:, None, None, :]).float()
 
     def rotated(self, q: Tensor, k: Tensor) -> tuple[Tensor, Tensor]:
         if self.rotate_keys and self.rotate_queries is self.rotate_keys:
@@ -111,13 +136,17 @@ class Attention:
 
         `bonus`, `[H]`, is added for the keys of the query's own item.
         """
-        return self._logits(self._encoded(layer, q, k, torch.zeros_like(k), x), bonus)
+        logits = self._logits(self._encoded(layer, q, k, torch.zeros_like(k), x), bonus)
+        return logits[:, :, self.cached :] if self.cached > self._first else logits
 
     def __call__(
         self, layer: int, q: Tensor, k: Tensor, v: Tensor, x: Tensor | None = None
     ) -> Tensor:
         """Softmax attention, `[B, S, H, D]`."""
-        encoded = self._encoded(layer, q, k, v, x)
+        return self._of_new_steps(self._softmax(self._encoded(layer, q, k, v, x)))
+
+    def _softmax(self, encoded: Layer) -> Tensor:
+        q, v = encoded.q, encoded.v
         if (out := self._by_kernel(encoded)) is not None:
             return out
         if self._needs_no_mask:
@@ -145,17 +174,22 @@ class Attention:
         """
         encoded = self._encoded(layer, q, k, v, x)
         if (out := self._by_kernel(encoded, nothing, bonus)) is not None:
-            return out
+            return self._of_new_steps(out)
         logits = self._logits(encoded, bonus)
         last = nothing[:, None, None].expand(*logits.shape[:-1], 1)
-        return self._mix(encoded, torch.cat([logits, last], dim=-1).softmax(-1), valueless=1)
+        weights = torch.cat([logits, last], dim=-1).softmax(-1)
+        return self._of_new_steps(self._mix(encoded, weights, valueless=1))
 
     def pointwise(
         self, layer: int, q: Tensor, k: Tensor, v: Tensor, x: Tensor | None = None
     ) -> Tensor:
         """With each key weighted by the SiLU of its own logit, and no softmax."""
         encoded = self._encoded(layer, q, k, v, x)
-        return self._mix(encoded, silu(self._logits(encoded).masked_fill(self.hidden, 0.0)))
+        weights = silu(self._logits(encoded).masked_fill(self.hidden, 0.0))
+        return self._of_new_steps(self._mix(encoded, weights))
+
+    def _of_new_steps(self, out: Tensor) -> Tensor:
+        return out[:, self.cached :] if self.cached > self._first else out
 
     def _form(self, layer: int) -> BiasForm | None:
         return cast(DeclaredBias, self.encoding).bias_form(layer) if self.is_declared else None
@@ -195,6 +229,16 @@ class Attention:
 
     def _encoded(self, index: int, q: Tensor, k: Tensor, v: Tensor, x: Tensor | None) -> Layer:
         """The pass, with the queries and keys that are to be multiplied."""
+        if (q.shape[1], k.shape[1]) != self._lengths:
+            raise InputError(
+                f"q and k have {q.shape[1]} and {k.shape[1]} steps, but their tokens have "
+                f"{self._lengths[0]} and {self._lengths[1]}. Give each step its token."
+            )
+        if self.cached > self._first:
+            q = pad(q, (0, 0, 0, 0, self.cached, 0))
+            x = x if x is not None and x.shape[1] == k.shape[1] else None
+        if self._keys:
+            k, v = k[:, : self._keys], v[:, : self._keys]
         layer = Layer(index, q, k, v, self.query, self.key, None, self.visible, x)
         if self.encoding.overrides("layer_qk"):
             q, k = self._hook(self.encoding.layer_qk, layer)
@@ -235,7 +279,9 @@ class Attention:
         if not self.strict:
             return self._causal(q, k, v)
         if q.shape[1] == 1:
-            return (q + k + v) * 0  # zeros that keep every parameter in the graph
+            return (
+                v + (q + k).sum(-1, keepdim=True)
+            ) * 0  # zeros that keep every parameter in the graph
         # Shifting the queries by one step keeps the mask-free kernel.
         return pad(self._causal(q[:, 1:], k[:, :-1], v[:, :-1]), (0, 0, 0, 0, 1, 0))
 

@@ -33,7 +33,9 @@ class Layer:
     def x(self) -> Tensor:
         """`[B, S, model]`: the normalised input from which `q` and `k` were projected."""
         if self.state is None:
-            raise NotApplicable("it reads a layer's input, and the backbone passes attention no x")
+            raise NotApplicable(
+                "it reads a layer's input, and attention was given no x of every key"
+            )
         return self.state
 
     @property

@@ -91,15 +91,17 @@ class Tokens:
         start: int | ArrayLike | Tensor = 0,
         category: ArrayLike | Tensor | None = None,
         missing: ArrayLike | Tensor | None = None,
-        utc_offset: ArrayLike | Tensor = 0,
+        utc_offset: ArrayLike | Tensor | None = None,
         item: ArrayLike | Tensor | None = None,
         features: ArrayLike | Tensor | None = None,
+        one_ahead: bool = False,
     ) -> Tokens:
         """Tokens for `[B, S]` or `[S]` timestamps, on the device of `times`.
 
         Times are integer or float64 Unix seconds, or datetimes. NaN, NaT and events marked in
         `missing` have no timestamp. Positions count from `start`, one number or one per row, for
-        use with a key cache. `utc_offset`, in seconds east, puts the phases in local time.
+        use with a key cache. `utc_offset`, in seconds east, puts the phases in local time; by
+        default it is that of the datetimes' zone, if they have one.
         """
         seconds, fraction, absent = seconds_of(times)
         device, (rows, length) = seconds.device, seconds.shape
@@ -116,6 +118,7 @@ class Tokens:
             return torch.zeros_like(seconds) if values is None else as_rows(values, device).long()
 
         first = start if isinstance(start, int | torch.SymInt) else numbers(start).reshape(-1, 1)
+        utc_offset = _zone_offsets(times) if utc_offset is None else utc_offset
         offset = utc_offset if isinstance(utc_offset, int) else numbers(utc_offset)
         if features is None:
             features = fraction.new_zeros(rows, length, dims.features)
@@ -129,6 +132,7 @@ class Tokens:
             item=numbers(item),
             features=features if features.dim() == 3 else features[None],
             fraction=fraction,
+            one_ahead=one_ahead,
         )
 
     def _per_event(self) -> dict[str, Tensor]:
@@ -142,7 +146,25 @@ class Tokens:
     def __getitem__(self, index: slice | tuple[slice, slice]) -> Tokens:
         """A part of the rows and events, as in `tokens[:, :10]`."""
         parts: dict[str, Any] = {name: tensor[index] for name, tensor in self._per_event().items()}
-        return Tokens(**parts)
+        return Tokens(**parts, one_ahead=self.one_ahead)
+
+    def after(self, key: Tokens) -> Tokens:
+        """These queries, which are the last steps of `key`, with one for each earlier step too."""
+        cached = key.time.shape[1] - self.time.shape[1]
+        if cached < 0 or not (is_captured() or (self.position == key.position[:, cached:]).all()):
+            raise InputError(
+                "The queries must be the last steps of the keys. Make their tokens with `start`, "
+                "or as in tokens[:, -1:]."
+            )
+        joined: dict[str, Any] = {}
+        for name in key._per_event().keys() | self._per_event().keys():
+            shift = int(self.one_ahead and name in ("time", "clock", "fraction", "timed"))
+            of_key, of_query = (tokens._or_all_timed(name) for tokens in (key, self))
+            joined[name] = torch.cat([of_key[:, shift : cached + shift], of_query], dim=1)
+        return Tokens(**joined, one_ahead=self.one_ahead)
+
+    def _or_all_timed(self, name: str) -> Tensor:
+        return self._per_event().get(name, torch.ones_like(self.time, dtype=torch.bool))
 
     @property
     def order(self) -> Tensor:
@@ -221,6 +243,15 @@ def seconds_of(times: ArrayLike | Tensor) -> tuple[Tensor, Tensor, Tensor | None
     if values.is_floating_point() or values.dtype == torch.bool:
         raise _inexact(values.dtype)
     return values.long(), torch.zeros_like(values, dtype=torch.float32), None
+
+
+def _zone_offsets(times: Any) -> np.ndarray | int:
+    """Seconds east of UTC, for a pandas column or index with a zone."""
+    if getattr(getattr(times, "dtype", None), "tz", None) is None:
+        return 0
+    local = getattr(times, "dt", times).tz_localize(None)
+    ahead = np.asarray(local, "datetime64[s]") - np.asarray(times, "datetime64[s]")
+    return np.where(np.isnat(ahead), 0, ahead.astype(np.int64))
 
 
 def require_seconds(seconds: Tensor) -> None:

@@ -13,6 +13,7 @@ import torch
 
 from bench.data.events import EventLog
 from bench.data.placebo import with_placebo
+from bench.data.split import Split
 from bench.errors import NotApplicable, describe
 from bench.nn.encoding import Option, count_parameters
 from bench.nn.native import build_kernels
@@ -72,7 +73,7 @@ def run_job(
         files = {module.file for module in job.modules}
         with torch_state(spec.settings.threads), deadline(SLOW * time_allowance(tasks[0]), files):
             if spec.is_rival:
-                record = _run_rival(record, tasks)
+                record = run_rival(record, tasks)
             else:
                 record = _train(record, job, tasks, torch.device(device), on_epoch)
     except NotApplicable as reason:
@@ -103,7 +104,7 @@ def _scored(record: RunRecord, tasks: list[Task], predictions: list[np.ndarray])
     return replace(record, **vars(scores))
 
 
-def _run_rival(record: RunRecord, tasks: list[Task]) -> RunRecord:
+def run_rival(record: RunRecord, tasks: list[Task]) -> RunRecord:
     cls = RIVALS.get(record.spec.method)
     validations, predictions = [], []
     for task in tasks:
@@ -193,10 +194,13 @@ TASK_CLASSES: dict[str, type[Task]] = {task.name: task for task in (Engagement, 
 
 
 def origin_tasks(log: EventLog, task: str, settings: Settings) -> list[Task]:
+    return [task_on(split, task, settings) for split in settings.splits_of(log)]
+
+
+def task_on(split: Split, task: str, settings: Settings) -> Task:
     cls = TASK_CLASSES[task]
     clock = settings.time_is == "end", settings.query_time == "request"
-    splits = (cls.hiding(split, *clock) for split in settings.splits_of(log))
-    return [cls(with_placebo(split, settings.placebo)) for split in splits]
+    return cls(with_placebo(cls.hiding(split, *clock), settings.placebo))
 
 
 def pooled(tasks: list[Task]) -> Task:

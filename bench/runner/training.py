@@ -261,24 +261,33 @@ class Trainer:
         return not self.ran_out_of_patience and self.progress.epoch - self.progress.best_epoch <= 1
 
     def fit(
-        self, checkpoint: Path | None = None, on_epoch: Callable[[int], None] | None = None
+        self,
+        checkpoint: Path | None = None,
+        on_epoch: Callable[[int], None] | None = None,
+        epochs: int = 0,
     ) -> None:
-        """Train until validation stops improving, and leave the model at its best epoch."""
+        """Train until validation stops improving, and leave the model at its best epoch.
+
+        With `epochs`, train for so many, and validate nothing.
+        """
         if checkpoint and checkpoint.exists():
             self._resume(checkpoint)
-        saved_at = time.monotonic()
-        while self.progress.epoch < self.settings.epochs and not self.ran_out_of_patience:
+        saved_at, progress = time.monotonic(), self.progress
+        while progress.epoch < (epochs or self.settings.epochs) and not self.ran_out_of_patience:
             loss, mean_weights = self.train_epoch()
             with self.using(mean_weights):
-                self._validate(loss)
+                if epochs or self._validate(loss):
+                    progress.best_epoch = progress.epoch
+                    progress.best_state = copy.deepcopy(self.model.state_dict())
             if checkpoint and time.monotonic() - saved_at >= CHECKPOINT_SECONDS:
                 self.save(checkpoint)
                 saved_at = time.monotonic()
             if on_epoch:
-                on_epoch(self.progress.epoch)
-        self.model.load_state_dict(self.progress.best_state)
+                on_epoch(progress.epoch)
+        self.model.load_state_dict(progress.best_state)
 
-    def _validate(self, training_loss: float) -> None:
+    def _validate(self, training_loss: float) -> bool:
+        """Whether this is the best result so far."""
         progress, primary = self.progress, self.task.metrics[0]
         measures = self.task.measure(*self.predict("valid"))
         values = {f"valid_{name}": measure.value for name, measure in measures.items() if measure}
@@ -291,9 +300,11 @@ class Trainer:
             curve += [None] * (progress.epoch - 1 - len(curve))
             curve.append(value if math.isfinite(value) else None)
         value = values[f"valid_{primary.name}"]
-        if not progress.best_epoch or as_loss(value - progress.best, primary.lower_is_better) < 0:
-            progress.best, progress.best_epoch = value, progress.epoch
-            progress.best_state = copy.deepcopy(self.model.state_dict())
+        is_best = (
+            not progress.best_epoch or as_loss(value - progress.best, primary.lower_is_better) < 0
+        )
+        progress.best = value if is_best else progress.best
+        return is_best
 
     def save(self, path: Path) -> None:
         state = {"model": self.model.state_dict(), "optimiser": self.optimiser.state_dict()}

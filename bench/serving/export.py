@@ -1,5 +1,8 @@
-"""`export`: train one run again, and write its model to a folder that stands alone."""
+"""`export`: measure one run, train it again on the whole log, and write its folder."""
 
+import glob
+import shutil
+from contextlib import suppress
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -11,32 +14,34 @@ from torch import Tensor
 
 import bench
 from bench.clock import MICRO
-from bench.data.events import Vocabulary
+from bench.data.events import EventLog, Vocabulary
 from bench.data.features import Feature, Scaling
-from bench.data.knowledge import NEVER
-from bench.data.live import EXPERTS
+from bench.data.live import EXPERTS, PRIOR_EVENTS
 from bench.data.split import Split
 from bench.data.windows import evaluation_stride
 from bench.errors import InputError, NotApplicable
 from bench.nn.torch_state import torch_state
 from bench.plugins.deadline import SLOW, deadline
+from bench.records.records import RunRecord
 from bench.records.setup import RunSpec, SetUp
 from bench.records.store import Store
-from bench.results.render.table import Table, assignments, escape_markdown, number
 from bench.results.tracking.store import import_mlflow
-from bench.runner.environment import devices_for
-from bench.runner.job import origin_tasks, train_and_test
+from bench.runner.environment import devices_for, repeatably
+from bench.runner.job import checkpoints_of, origin_tasks, run_rival, task_on, train_and_test
 from bench.runner.options import Options
 from bench.runner.plan import Run, adapted, plan
 from bench.runner.resolve import resolve
-from bench.runner.screening import Unsound
+from bench.runner.screening import Unsound, screen_trained
 from bench.runner.training import Trainer, time_allowance
-from bench.serving.folder import Description, Vocabularies, write_folder
+from bench.serving.card import model_card
+from bench.serving.counts import Counts, Stream
+from bench.serving.folder import COUNTS, Description, Vocabularies, write_folder
 from bench.serving.mlflow_model import write_mlflow_model
 from bench.serving.model import ExportedModel
 from bench.serving.network import require_onnx, write_onnx
-from bench.storage import atomic_folder, cache_folder, has_files
+from bench.storage import PARTIAL, atomic_folder, cache_folder, has_files, partial_name
 from bench.tasks.metric import Diverged
+from bench.tasks.rival import rivals_for
 from bench.tasks.task import Task
 from bench.terminal import say
 
@@ -56,25 +61,40 @@ def export_model(options: Options, to: Path, onnx: bool) -> str:
         for kind, code in codes.items()
         if code.users_modules or not code.portable
     }
-    checkpoint = cache_folder() / "exports" / f"{spec.model_key}.pt"
+    checkpoints = checkpoints_of(cache_folder() / "exports" / f"{spec.model_key}.pt", 2)
     files = {file for code in codes.values() for file in code.files}
     task = origin_tasks(table.data.log, spec.task, spec.settings)[-1]
-    with atomic_folder(to) as folder:  # first, so that a bad place costs no training
-        with torch_state(spec.settings.threads), deadline(SLOW * time_allowance(task), files):
-            trainer, predictions = _trained(spec, task, options.device, checkpoint)
-        about = _about_data(run, setup)
-        description = description_of(trainer, predictions, spec, vocabulary, about, plugins)
-        vocabularies = vocabularies_of(trainer, vocabulary, description.counted_until)
-        weights, card = trainer.model.state_dict(), model_card(description)
-        write_mlflow_model(import_mlflow(), folder)
+    _make_room(to)
+    with torch_state(spec.settings.threads), deadline(SLOW * time_allowance(task), files):
+        metrics, measured, trainer = _trained(spec, task, table.data.log, options, checkpoints)
+    about = _about_data(run, setup)
+    description = description_of(trainer, task, spec, vocabulary, about, plugins, metrics, measured)
+    vocabularies, counts = vocabularies_of(trainer, vocabulary), counts_of(trainer, table.data.log)
+    weights, card = trainer.model.state_dict(), model_card(description)
+    with atomic_folder(to) as folder:
+        modules = [module for code in codes.values() for module in code.users_modules]
+        write_mlflow_model(import_mlflow(), folder, description, list(vocabularies.labels), modules)
         write_folder(folder, description, vocabularies, weights)
+        (folder / COUNTS).write_bytes(counts.to_bytes())
         (folder / "README.md").write_text(card, encoding="utf-8")
         if onnx:
-            network = ExportedModel(description, vocabularies, weights).network
+            network = ExportedModel(description, vocabularies, weights, counts).network
             traced_on, tried_on = _example(trainer, 3, 5), _example(trainer, 2, 8)
             write_onnx(network, traced_on, tried_on, folder / "model.onnx")
-    checkpoint.unlink(missing_ok=True)
+    for checkpoint in checkpoints:
+        checkpoint.unlink(missing_ok=True)
     return card
+
+
+def _make_room(to: Path) -> None:
+    """Clears what a killed export has left, and finds a bad place before it costs a training."""
+    to = to.resolve()
+    for parent in (to, to.parent):
+        for leftover in parent.glob(f".{glob.escape(to.name)}.*{PARTIAL}"):
+            shutil.rmtree(leftover, ignore_errors=True)
+    trial = partial_name(to / to.name if to.is_dir() else to)
+    trial.mkdir(parents=True)
+    trial.rmdir()
 
 
 def _the_run(options: Options) -> tuple[Run, SetUp]:
@@ -96,13 +116,36 @@ def _the_run(options: Options) -> tuple[Run, SetUp]:
 
 
 def _trained(
-    spec: RunSpec, task: Task, device: str, checkpoint: Path
-) -> tuple[Trainer, np.ndarray]:
-    where = torch.device(devices_for(device)[0])
+    spec: RunSpec, task: Task, log: EventLog, options: Options, checkpoints: list[Path]
+) -> tuple[dict[str, float | None], dict[str, Any], Trainer]:
+    """The test metrics on the split, `Description.measured`, and a model of the whole log."""
+    device, targets = torch.device(devices_for(options.device)[0]), task.targets("test")
+
+    def on_epoch(epoch: int) -> None:
+        say(f"Epoch {epoch}.")
+
+    def on_the_whole_log() -> Trainer:
+        trainer = Trainer.of(spec, task_on(Split.whole(log), spec.task, spec.settings), device)
+        trainer.fit(checkpoints[1], on_epoch, epochs)
+        screen_trained(trainer.model.encoding, spec.settings.max_length)
+        return trainer
+
     try:
-        return train_and_test(spec, task, where, checkpoint, lambda epoch: say(f"Epoch {epoch}."))
+        tested, predictions = train_and_test(spec, task, device, checkpoints[0], on_epoch, True)
+        epochs = tested.progress.best_epoch
+        say(f"Validation chose {epochs} epochs. Training again, on the whole log.")
+        trainer = repeatably(on_the_whole_log, device)
     except (NotApplicable, Diverged, Unsound) as reason:
         raise InputError(f"{spec.method} is not exported: {str(reason).rstrip('.')}.") from reason
+    rivals = {}
+    for name in rivals_for(spec.task):
+        if options.rivals is None or name in options.rivals:
+            say(f"Measuring the rival {name}.")
+            with suppress(NotApplicable):
+                record = run_rival(RunRecord(replace(spec, method=name, is_rival=True)), [task])
+                rivals[name] = record.metrics[task.metrics[0].name]
+    measured = {"targets": len(targets), "epochs": epochs, "rivals": rivals}
+    return task.score(targets, predictions).metrics, measured, trainer
 
 
 def _about_data(run: Run, setup: SetUp) -> dict[str, Any]:
@@ -112,7 +155,7 @@ def _about_data(run: Run, setup: SetUp) -> dict[str, Any]:
         "fingerprint": setup.data.fingerprint,
         "synthetic": data.synthetic,
         "events": len(data.log),
-        "last_day": f"{datetime.fromtimestamp(setup.data.last_time, UTC):%Y-%m-%d}",
+        "last_time": f"{datetime.fromtimestamp(setup.data.last_time, UTC):%Y-%m-%d %H:%M:%S} UTC",
         "licence": data.dataset.licence if data.dataset else "",
         "setup": setup.name,
     }
@@ -143,13 +186,16 @@ def _example(trainer: Trainer, rows: int, length: int) -> dict[str, Tensor]:
 
 def description_of(
     trainer: Trainer,
-    predictions: np.ndarray,
+    task: Task,
     spec: RunSpec,
     vocabulary: Vocabulary,
     data: dict[str, Any],
     plugins: dict[str, str],
+    metrics: dict[str, float | None],
+    measured: dict[str, Any],
 ) -> Description:
-    task, settings = trainer.task, spec.settings
+    """`task` is the one that was measured."""
+    settings = spec.settings
     split, log, length = task.split, task.split.log, settings.test_length or settings.max_length
     return Description(
         task=spec.task,
@@ -162,46 +208,51 @@ def description_of(
         label_window=log.label_window / MICRO if task.shows_labels else 0.0,
         test_start=split.cuts[1] if split.cuts else None,
         stride=evaluation_stride(split, "test", task.steps_ahead, length),
-        timezone=vocabulary.reading["timezone"],
+        reading=vocabulary.reading,
         has_utc_offsets=log.utc_offset is not None,
         has_fractions=log.microsecond is not None,
         data=data,
-        metrics=task.score(task.targets("test"), predictions).metrics,
+        metrics=metrics,
         clockwise=bench.__version__,
         hides="nothing" if split.rule.shows_earlier_rows else "a second",
-        counted_until=_last_moment(split),
+        measured=measured,
     )
 
 
-def _last_moment(split: Split) -> int:
-    """Up to which the log's events, and their labels, are complete."""
-    log, counted_at = split.log, split.knowledge.counted_at
-    if split.closed_ends and log.label_times is not None:
-        return int(log.label_times[1]) - log.label_window
-    return int(counted_at[counted_at < NEVER].max())
-
-
-def vocabularies_of(trainer: Trainer, vocabulary: Vocabulary, time: int) -> Vocabularies:
-    """With the live counts as they stood at `time`, for a model that reads them."""
-    live, split, reads_counts = trainer.task.live, trainer.task.split, trainer.model.reads_counts
-    size = len(live.codes) if reads_counts else split.items
+def _item_categories(trainer: Trainer) -> np.ndarray:
+    """Of the catalogue, from 1."""
+    live, split = trainer.task.live, trainer.task.split
     categories = np.zeros(len(live.codes) + 1, np.int64)
-    for events in (np.arange(len(split.log)), split.events("train")):  # training's are written last
-        categories[live.item[events]] = split.category(events)
-    has_trends = reads_counts and not trainer.task.shows_labels
+    categories[live.item] = split.category(np.arange(len(split.log)))
+    return categories
+
+
+def vocabularies_of(trainer: Trainer, vocabulary: Vocabulary) -> Vocabularies:
+    live, split = trainer.task.live, trainer.task.split
     known = sorted(np.flatnonzero(split.category_numbers), key=split.category_numbers.item)
     features, scalings = _with_known_values(split.log.feature_columns, split.scalings)
     return Vocabularies(
-        items=[vocabulary.items[code] for code in live.codes[:size]],
-        item_categories=categories[1 : size + 1].tolist(),
+        items=[vocabulary.items[code] for code in live.codes[: split.items]],
+        item_categories=_item_categories(trainer)[1 : split.items + 1].tolist(),
         item_counts=np.bincount(split.training_events.item)[1:].tolist(),
-        item_rates=live.item_rates_at(time)[: size + 1].tolist(),
+        label_rates=split.label_rates.tolist(),
         categories=[vocabulary.categories[code] for code in known],
         labels={name: vocabulary.label_rules[name] for name in split.log.label_names},
         features=list(map(asdict, features)),
         scalings=list(map(asdict, scalings)),
-        trends=live.trend_at(time).counts.tolist() if has_trends else [],
     )
+
+
+def counts_of(trainer: Trainer, log: EventLog) -> Counts:
+    """Of the training events, which are all of the log but those with a label still open."""
+    task, split = trainer.task, trainer.task.split
+    events, rates = split.events("train"), split.label_rates
+    prior = PRIOR_EVENTS * np.append(rates, np.ones(len(rates)))[None]
+    counts = Counts.none(split.items, prior, has_trends=not task.shows_labels)
+    labels = np.nan_to_num(log.labels_at(events), nan=-1)[:, : len(rates) * task.shows_labels]
+    stream = Stream(task.live.item[events], log.micros[events], labels.astype(np.int8))
+    counts.add(stream, int(stream.micros.max()), split.items, set())
+    return counts
 
 
 def _with_known_values(
@@ -216,33 +267,3 @@ def _with_known_values(
         kept.append(feature)
         column += feature.width
     return kept, scalings
-
-
-_CALLS = {
-    "next-item": "recommend(history, at=now, k=10)",
-    "engagement": "predict(history, items, at=now)",
-}
-
-
-def model_card(description: Description) -> str:
-    data, settings = description.data, description.settings
-    facts = {
-        "task": description.task,
-        "encoding": f"{description.encoding} {assignments(description.options, '', ' ')}".strip(),
-        "backbone": settings["backbone"],
-        "set-up": data["setup"],
-        "data": data["name"] + " (synthetic)" * data["synthetic"],
-        "data version": f"{data['fingerprint']}, {data['events']:,} events to {data['last_day']}",
-        "data licence": data["licence"],
-        "Clockwise": description.clockwise,
-    }
-    for name, value in description.metrics.items():
-        facts[f"test {name}"] = number(value) or "undefined"
-    table = Table("", ["fact", "value"], [[name, value] for name, value in facts.items() if value])
-    return (
-        f"# Model card\n\n{table.grid(escape_markdown)}\n\n"
-        "The metrics are this one seed's. The weights are from the log's training part alone. "
-        "They were measured with counts that were live at each request; any counts in this folder "
-        "stand at the log's end, and later items are unknown.\n\n"
-        f"```python\nbench.load_model(folder).{_CALLS[description.task]}\n```\n"
-    )

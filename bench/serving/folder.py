@@ -7,12 +7,16 @@ from pathlib import Path
 from typing import Any, Literal
 
 import safetensors.torch
+from safetensors import SafetensorError
 from torch import Tensor
 
 from bench.errors import InputError, describe
+from bench.serving.counts import Counts
 from bench.serving.migration import migrate
 
-EXPORT_FORMAT = 3
+EXPORT_FORMAT = 2
+COUNTS = "counts.safetensors"
+"""The one file that changes, so that it can be replaced in one step."""
 _DESCRIPTION, _VOCABULARIES, _WEIGHTS = "model.json", "vocabularies.json", "model.safetensors"
 
 
@@ -30,17 +34,18 @@ class Description:
     test_start: int | None
     """With `stride`, it says where the benchmark cut a long history into windows."""
     stride: int
-    timezone: str
+    reading: dict[str, Any]
+    """The `ReadOptions` under which the log was read, with what they left open filled in."""
     has_utc_offsets: bool
     has_fractions: bool
     data: dict[str, Any]
     metrics: dict[str, float | None]
     clockwise: str
     hides: Literal["a second", "the same second", "nothing"]
-    """Which of the history's last events a request does not see. Only an earlier format has the
+    """Which of the history's last events a request does not see. Only format 1 has the
     second of these, and `nothing` is also for `ties=file`."""
-    counted_until: int = 0
-    """The time of the live counts, in microseconds."""
+    measured: dict[str, Any]
+    """For the card: the test's `targets`, the `epochs` that validation chose, and the `rivals`."""
 
 
 @dataclass(frozen=True)
@@ -48,18 +53,14 @@ class Vocabularies:
     """Item i and category i are numbered i + 1; 0 is for an unknown one."""
 
     items: list[str]
-    """Those of training, and then any newer ones that the live counts have."""
+    """Those of training."""
     item_categories: list[int]
     item_counts: list[int]
-    """In training."""
-    item_rates: list[list[float]]
-    """Of each label, with the unknown item's first."""
+    label_rates: list[float]
     categories: list[str]
     labels: dict[str, dict[str, Any]]
     features: list[dict[str, Any]]
     scalings: list[dict[str, Any]]
-    trends: list[list[float]]
-    """`Trend.counts`, for a model that mixes them in."""
 
 
 def write_folder(
@@ -77,7 +78,7 @@ def write_folder(
         (folder / name).write_bytes(content)
 
 
-def read_folder(folder: Path) -> tuple[Description, Vocabularies, dict[str, Tensor]]:
+def read_folder(folder: Path) -> tuple[Description, Vocabularies, dict[str, Tensor], Counts]:
     if not (folder / _DESCRIPTION).is_file():
         raise InputError(f"{folder} has no {_DESCRIPTION}. Give the folder that `export` wrote.")
     try:
@@ -93,12 +94,13 @@ def read_folder(folder: Path) -> tuple[Description, Vocabularies, dict[str, Tens
             json.loads(files[_VOCABULARIES]),
             safetensors.torch.load(files[_WEIGHTS]),
         )
-        if version < EXPORT_FORMAT:
-            migrate(version, body, vocabularies, weights)
-        return Description(**body), Vocabularies(**vocabularies), weights
+        counts = migrate(body, vocabularies, weights) if version == 1 else None
+        if not counts or (folder / COUNTS).exists():
+            counts = Counts.from_bytes((folder / COUNTS).read_bytes())
+        return Description(**body), Vocabularies(**vocabularies), weights, counts
     except InputError:
         raise
-    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, SafetensorError) as error:
         raise damaged(folder, error) from error
 
 

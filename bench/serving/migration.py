@@ -1,13 +1,17 @@
-"""Reading the exports of earlier formats into today's model, so that they answer as they did."""
+"""Reading an export of format 1 into today's model, so that it answers as it did."""
 
+from datetime import UTC, datetime
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from bench.data.live import EXPERTS, TIMESCALES
+from bench.clock import DAY, MICRO
+from bench.data.live import EXPERTS, PRIOR_EVENTS
 from bench.records.setup import without_retired
+from bench.serving.counts import Counts
 from bench.tasks.backbones import BACKBONES
 from bench.tasks.next_item.task import NextItem
 
@@ -15,19 +19,25 @@ _NO_SHARE = -1e4
 
 
 def migrate(
-    version: int, body: dict[str, Any], vocabularies: dict[str, Any], weights: dict[str, Tensor]
-) -> None:
+    body: dict[str, Any], vocabularies: dict[str, Any], weights: dict[str, Tensor]
+) -> Counts:
     """In place. Item rates stay as they were stored, and the mixture's new experts get no share."""
-    if version == 1:
-        body["settings"], retired = without_retired(body["settings"])
-        body["sees_tied_labels"] = "tied_labels" in dict(retired)
-        body["plugins"] = dict.fromkeys(body["plugins"], "")  # its hashes compare with none
-    sees_all = body.pop("sees_tied_labels") or body["task"] == "next-item"
-    body["hides"] = "nothing" if sees_all else "the same second"
-    vocabularies["trends"] = [[0.0] * len(vocabularies["items"]) for _ in TIMESCALES]
+    body["settings"], retired = without_retired(body["settings"])
+    body["plugins"] = dict.fromkeys(body["plugins"], "")  # its hashes compare with none
+    is_ranking, body["measured"] = body["task"] == NextItem.name, {}
+    body["hides"] = "nothing" if is_ranking or "tied_labels" in dict(retired) else "the same second"
+    unit = "s" if body["dims"]["time_origin"] < 365 * DAY else "auto"
+    body["reading"] = {"timezone": body.pop("timezone"), "ties": "file", "time_unit": unit}
     backbone = dict(BACKBONES.items()).get(body["settings"]["backbone"])
-    if body["task"] == NextItem.name and backbone and NextItem.model_class(backbone).reads_counts:
+    if is_ranking and backbone and NextItem.model_class(backbone).reads_counts:
         weights |= _as_mixture(weights, body["settings"]["heads"])
+
+    rates = np.array(vocabularies.pop("item_rates"))
+    vocabularies["label_rates"] = rates[0].tolist()
+    given = np.broadcast_to(PRIOR_EVENTS + np.c_[[0, *vocabularies["item_counts"]]], rates.shape)
+    last_day = datetime.fromisoformat(body["data"]["last_day"]).replace(tzinfo=UTC)
+    until = (int(last_day.timestamp()) + DAY) * MICRO - 1
+    return Counts.none(len(rates) - 1, np.hstack([rates * given, given]), is_ranking, until)
 
 
 def _as_mixture(weights: dict[str, Tensor], heads: int) -> dict[str, Tensor]:

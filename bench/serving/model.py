@@ -1,11 +1,12 @@
 """`load_model`: an exported model that answers requests in the log's own ids."""
 
-import re
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+import time
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,8 +14,7 @@ import torch
 from torch import Tensor
 
 from bench.clock import DAY, MICRO
-from bench.data.live import faded, trend_shares
-from bench.data.windows import window_start
+from bench.data.live import EXPERTS
 from bench.errors import InputError
 from bench.nn.encoding import Encoding
 from bench.nn.tokens import Dims
@@ -24,19 +24,33 @@ from bench.plugins.loading import load_plugins
 from bench.records.setup import Settings
 from bench.runner.job import TASK_CLASSES
 from bench.runner.training import architecture
-from bench.serving.folder import Description, Vocabularies, damaged, read_folder
+from bench.serving.catalogue import Ids
+from bench.serving.counts import Counts, Stream
+from bench.serving.engagement import Showing
+from bench.serving.folder import COUNTS, Description, Vocabularies, damaged, read_folder
 from bench.serving.network import Network
-from bench.serving.request import Content, History, Reader
+from bench.serving.ranking import Ranking, best_columns
+from bench.serving.request import Events, Reader, as_frame
+from bench.serving.windows import Requests
+from bench.storage import atomic
 from bench.tasks.backbones import BACKBONES
-from bench.tasks.engagement.task import count_features
-from bench.tasks.next_item.task import NextItemModel
 from bench.tasks.task import Blueprint
 from bench.terminal import say
 
 Moment = int | float | str | datetime | np.datetime64
 Items = Iterable[object] | pd.DataFrame
 
-_ROWS_AT_ONCE = 256
+
+@dataclass(frozen=True)
+class Observed:
+    """What became of some events."""
+
+    counted: int
+    skipped: int
+    """Those from before the counts were complete, which are in them already."""
+    waiting: int
+    """Those whose labels are not final yet. Pass them again with the rows that follow."""
+    new_items: int
 
 
 def load_model(
@@ -45,10 +59,10 @@ def load_model(
     """Open what `export` wrote. A plug-in's encoding or backbone needs its file in `plugins`."""
     folder = Path(folder).expanduser()
     load_plugins([plugins] if isinstance(plugins, str | Path) else plugins)
-    description, vocabularies, weights = read_folder(folder)
+    description, vocabularies, weights, counts = read_folder(folder)
     try:
         _require_plugins(description, folder)
-        return ExportedModel(description, vocabularies, weights)
+        return ExportedModel(description, vocabularies, weights, counts)
     except InputError:
         raise
     except (RuntimeError, TypeError, KeyError, ValueError, AttributeError) as error:
@@ -70,23 +84,36 @@ def _require_plugins(description: Description, folder: Path) -> None:
             say(f"The code of {name} differs from that which trained {folder}.")
 
 
+@contextmanager
+def _in_float32() -> Iterator[None]:
+    """Whatever default the caller's program has set."""
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float32)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(before)
+
+
 class ExportedModel:
     """`recommend` is for a next-item model, and `predict` for an engagement one."""
 
+    @_in_float32()
     def __init__(
-        self, description: Description, vocabularies: Vocabularies, weights: dict[str, Tensor]
+        self,
+        description: Description,
+        vocabularies: Vocabularies,
+        weights: dict[str, Tensor],
+        counts: Counts,
     ) -> None:
-        self._description = description
-        self._settings = settings = Settings(**description.settings)
-        self._reader = Reader(description, vocabularies)
-        self._ids = np.array(vocabularies.items, object)
-        are_whole = all(re.fullmatch(r"0|[1-9][0-9]{0,17}", name) for name in self._ids)
-        self._whole_ids = self._ids.astype(np.int64) if are_whole else None
-        self._counts = np.array(vocabularies.item_counts)
-        self._rates = np.array(vocabularies.item_rates)
-        self._trends = np.array(vocabularies.trends)
-        self._task = TASK_CLASSES[description.task]
-        trained_on = self._counts, self._rates[0], description.excludes_seen
+        self._description, self._counts = description, counts
+        self.reader = Reader(description, vocabularies)
+        self._learn_items(counts.new_items, counts.new_categories)
+        settings, self._popularity = (
+            Settings(**description.settings),
+            np.array(vocabularies.item_counts),
+        )
+        trained_on = self._popularity, np.array(vocabularies.label_rates), description.excludes_seen
         with torch.random.fork_rng(devices=[]):
             dims = Dims(**description.dims)
             encoding = ENCODINGS.get(description.encoding)(dims, **description.options)
@@ -95,7 +122,7 @@ class ExportedModel:
             if "neighbour_items" in weights:
                 table = weights["neighbour_items"].numpy(), weights["neighbour_weights"].numpy()
                 blueprint = replace(blueprint, neighbours=table)
-            model = self._task.build(blueprint)
+            model = TASK_CLASSES[description.task].build(blueprint)
         model.load_state_dict(weights)
         self._length = settings.test_length or settings.max_length
         if self._length > settings.max_length:
@@ -111,51 +138,114 @@ class ExportedModel:
     def encoding(self) -> Encoding:
         return self.network.model.encoding
 
-    def recommend(self, history: pd.DataFrame, at: Moment, k: int = 10) -> pd.DataFrame:
-        """The `k` likeliest next items with their probabilities; by popularity, with no history."""
-        self._require("next-item", "predict")
-        if not isinstance(k, int | np.integer) or k < 1:
-            raise InputError(f"k is {k!r}, but must be a whole number, 1 or more.")
-        frame = _as_frame(history)
-        past = self._reader.history(frame, at)
-        seen, model = past.content.item, self.network.model
-        assert isinstance(model, NextItemModel)
-        with torch.inference_mode():
-            if self._visible(past)[-1]:
-                raw = self.network(self._next_item_inputs(past))[0]
-                scores, shares = raw.numpy().copy(), model.as_probabilities(raw).numpy()
-            else:
-                scores, shares = self._counts.astype(float), self._counts / self._counts.sum()
-        if self._description.excludes_seen:
-            scores[seen[(seen > 0) & (seen <= len(scores))] - 1] = -np.inf
-        top = np.argpartition(-scores, min(k, len(scores)) - 1)[:k]
-        top = top[np.lexsort((top, -scores[top]))]
-        top = top[scores[top] > -np.inf]
-        has_text = len(frame) and isinstance(frame["item"].iloc[0], str)
-        ids = self._ids if has_text or self._whole_ids is None else self._whole_ids
-        return pd.DataFrame({"item": ids[top], "score": shares[top]})
+    @property
+    def counted_until(self) -> pd.Timestamp:
+        """The time up to which the live counts are complete."""
+        return pd.Timestamp(self._counts.until, unit="us", tz="UTC")
 
+    def recommend(
+        self,
+        history: pd.DataFrame,
+        at: Moment,
+        k: int = 10,
+        items: Items | None = None,
+        exclude: Items | None = None,
+    ) -> pd.DataFrame:
+        """The `k` likeliest next items with their probabilities: of `items`, less `exclude`."""
+        self._require("next-item", "predict")
+        return self._lists(self._request(history, at), k, items, exclude)[["item", "score"]]
+
+    def recommend_all(
+        self, events: pd.DataFrame, at: Moment, k: int = 10, items: Items | None = None
+    ) -> pd.DataFrame:
+        """`user`, `rank`, `item` and `score` for every user, from their events up to `at`."""
+        return self.lists(self.reader.log(as_frame(events, "`events`"), False), at, k, items)
+
+    def lists(self, events: Events, at: Moment, k: int, items: Items | None = None) -> pd.DataFrame:
+        """`recommend_all`, for events that have been read."""
+        self._require("next-item", "predict")
+        moment = self._moment(at)
+        past = events[events.micros <= moment.micros[0]]
+        return self._lists(self._requests(past, moment), k, items, None)
+
+    @_in_float32()
+    @torch.inference_mode()
     def predict(self, history: pd.DataFrame, items: Items, at: Moment) -> pd.DataFrame:
         """For each of `items`, shown at `at`, the probability of each label."""
         self._require("engagement", "recommend")
-        shown, labels = _as_items(items), list(self._reader.rules)
-        inputs = self.inputs(history, at, shown)
-        parts = [np.zeros((0, len(labels)), np.float32)]
-        with torch.inference_mode():
-            for start in range(0, len(shown), _ROWS_AT_ONCE):
-                rows = slice(start, start + _ROWS_AT_ONCE)
-                parts.append(self.network({name: inputs[name][rows] for name in inputs}).numpy())
-        answer = pd.DataFrame(np.concatenate(parts), columns=labels)
-        answer.insert(0, "item", shown["item"].to_numpy(), allow_duplicates=True)
+        requests, labels = self._request(history, at), list(self.reader.rules)
+        shown = self.reader.shown(items, "items", with_features=True)
+        if not shown.ids:
+            return pd.DataFrame(columns=["item", *labels])
+        showing = Showing(self.network, self._counts, requests, shown, self._length)
+        answer = pd.DataFrame(showing.probabilities().numpy(), columns=labels)
+        ids = Ids(shown.ids.texts.to_pylist()).spelled(
+            shown.ids.codes + 1, shown.are_text.get("item")
+        )
+        answer.insert(0, "item", ids, allow_duplicates=True)
         return answer
 
     def inputs(self, history: pd.DataFrame, at: Moment, items: Items = ()) -> dict[str, Tensor]:
         """A request as `network` and `model.onnx` take it."""
-        frame = _as_frame(history)
-        past = self._reader.history(frame, at)
-        if self.task == "next-item":
-            return self._next_item_inputs(past)
-        return self._engagement_inputs(frame, past, self._reader.content(_as_items(items)))
+        requests = self._request(history, at)
+        if self.task == "engagement":
+            shown = self.reader.shown(items, "items", with_features=True)
+            showing = Showing(self.network, self._counts, requests, shown, self._length)
+            return showing.apart(showing.items)
+        ranking = Ranking(self.network, self._counts, requests, self._length)
+        inputs, _ = ranking.inputs()
+        if self.network.model.reads_counts:
+            alone = torch.eye(EXPERTS, dtype=torch.float32)[:, None]
+            inputs["live"] = torch.stack(list(map(ranking.live_scores, alone)), dim=1)
+        return inputs
+
+    def observe(self, events: pd.DataFrame) -> Observed:
+        """Add any users' new events to the live counts. `save_counts` keeps them."""
+        return self.count(self.reader.log(as_frame(events, "`events`"), for_counts=True))
+
+    def count(self, events: Events) -> Observed:
+        """`observe`, for events that have been read."""
+        if not events.ids:
+            return Observed(0, 0, 0, 0)
+        counts, micros, texts = self._counts, events.micros, events.ids.texts
+        if micros.max() > max((time.time() + DAY) * MICRO, counts.until + 365 * DAY * MICRO):
+            last = pd.Timestamp(micros.max(), unit="us")
+            raise InputError(f"An event at {last} lies in the future. Correct it, or leave it out.")
+
+        def keys(moment: int) -> list[tuple[str, str]]:
+            at = events[micros == moment]
+            assert at.ids
+            users = (events.users[user] for user in at.user)
+            return list(zip(users, texts.take(at.ids.codes).to_pylist(), strict=True))
+
+        until = max(counts.until, events.labels_until or int(micros.max()))
+        is_new = counts.are_new(micros, iter(keys(counts.until)))
+        new = events[is_new & (micros <= until)]
+        assert new.ids
+        codes, first, place = np.unique(new.ids.codes[new.item == 0], True, True)
+        arrivals, categories = (
+            texts.take(codes).to_pylist(),
+            new.category[new.item == 0][first].tolist(),
+        )
+        new.item[new.item == 0] = len(self.reader.items) + 1 + place
+        self._learn_items(arrivals, categories)
+        counts.new_items += arrivals
+        counts.new_categories += categories
+        labels = np.nan_to_num(new.labels, nan=-1).astype(np.int8)
+        stream = Stream(new.item.astype(np.int32), new.micros, labels)
+        counts.add(stream, until, len(self.reader.items), set(keys(until)))
+        return Observed(len(new), int((~is_new).sum()), int(is_new.sum()) - len(new), len(arrivals))
+
+    def save_counts(self, folder: str | Path) -> None:
+        """Replace the live counts in this model's folder, in one step."""
+        with atomic(Path(folder).expanduser() / COUNTS) as stream:
+            stream.write(self._counts.to_bytes())
+
+    def _learn_items(self, ids: list[str], categories: list[int]) -> None:
+        self.reader.items.extend(ids)
+        self.reader.item_categories = np.append(
+            self.reader.item_categories, np.array(categories, int)
+        )
 
     def _require(self, task: str, other: str) -> None:
         if self.task != task:
@@ -164,115 +254,61 @@ class ExportedModel:
                 f"or export with --tasks {task}."
             )
 
-    def _visible(self, past: History) -> np.ndarray:
-        """How many of the history's events each one sees, and last the request."""
-        micros, hides = past.micros, self._description.hides
-        if window := round(self._description.label_window * MICRO):
-            delay = max(window + 1, MICRO if hides == "a second" else 0)
-            return np.asarray(micros.searchsorted(micros - delay, "right"))
-        if hides == "nothing":
-            return np.arange(len(micros))
-        latest = micros - MICRO if hides == "a second" else micros - micros % MICRO - 1
-        return np.asarray(micros.searchsorted(latest, "right"))
+    def _moment(self, at: Moment) -> Events:
+        moment = self.reader.moment(at)
+        if not len(moment):
+            raise InputError("`at` is missing. Give the request's time.")
+        return moment
 
-    def _start(self, past: History) -> int:
-        """Where the benchmark's window for this request would begin."""
-        description, seconds, visible = self._description, past.micros // MICRO, self._visible(past)
-        steps = visible - 1 if self._task.steps_ahead else np.arange(len(seconds))
-        if description.test_start is None:  # leave-one-out tests the last page
-            first = (
-                len(seconds) - 1
-                if description.hides == "nothing"
-                else seconds.searchsorted(seconds[-1])
+    def _request(self, history: pd.DataFrame, at: Moment) -> Requests:
+        events, moment = self.reader.history(history), self._moment(at)
+        if len(events) and events.micros[-1] > moment.micros[0]:
+            last = pd.Timestamp(events.micros[-1], unit="us", tz="UTC")
+            raise InputError(
+                f"The history has an event later than `at`, at {last}. Leave it out, or give a "
+                "later `at`."
             )
-        elif seconds[-1] >= description.test_start:
-            first = seconds.searchsorted(description.test_start)
-        else:
-            return window_start(steps[-1], steps[-1], 1, self._length)
-        return window_start(steps[-1], max(0, steps[first]), description.stride, self._length)
+        return self._requests(events, moment)
 
-    def _next_item_inputs(self, past: History) -> dict[str, Tensor]:
-        start, end = self._start(past), self._visible(past)[-1]
-        arrays = {name: column[start:end] for name, column in vars(past.content).items()}
-        arrays |= _times(past.micros, past.utc_offset, np.append(np.arange(start, end), -1))
-        if self.network.model.reads_counts:
-            arrays["live"] = self._live_shares(past, end)
-        return _tensors({name: array[None] for name, array in arrays.items()})
-
-    def _live_shares(self, past: History, visible: int) -> np.ndarray:
-        """`[EXPERTS, items]`. The trends stand as they were stored, less this user's part."""
-        item, ages = past.content.item, self._description.counted_until - past.micros[:-1]
-        size, is_counted = len(self._ids) + 1, (ages >= 0) & (item > 0)
-        of_user = [np.bincount(item[is_counted], row, size)[1:] for row in faded(ages[is_counted])]
-        trends = (self._trends - of_user).clip(min=0)
-        own = np.bincount(item[:visible], minlength=size)[1:] / max(1, visible)
-        shares = trend_shares(trends, trends.sum(axis=1, keepdims=True))
-        return np.vstack([shares, own], dtype=np.float32)
-
-    def _engagement_inputs(
-        self, frame: pd.DataFrame, past: History, shown: Content
-    ) -> dict[str, Tensor]:
-        start, size, rows = self._start(past), len(past.order), len(shown.item)
-        visible, micros = self._visible(past), past.micros
-        if self._settings.time_is == "end":
-            micros = np.where(visible > 0, micros[visible - 1], micros - micros % (DAY * MICRO))
-        labels = np.zeros((size + 1, self._rates.shape[1]), np.float32)
-        labels[: visible[-1]] = self._reader.labels(frame, past.order[: visible[-1]])
-
-        def joined(earlier: np.ndarray, last: np.ndarray) -> np.ndarray:
-            repeated = np.broadcast_to(earlier, (rows, *earlier.shape))
-            return np.concatenate([repeated, last[:, None]], 1)
-
-        shared = _times(micros, past.utc_offset, np.arange(start, size + 1))
-        shared |= {"labels": labels[start:], "visible": (visible[start:] - start).clip(0)}
-        arrays = {name: np.broadcast_to(row, (rows, *row.shape)) for name, row in shared.items()}
-        for name, array in vars(past.content).items():
-            arrays[name] = joined(array[start:], getattr(shown, name))
-        if self.network.model.reads_counts:
-            item = past.content.item
-            excess = labels[:size] - self._rates[item]
-            arrays["counted"] = joined(
-                self._counted(item[start:], visible[start:-1], item, excess),
-                self._counted(shown.item, visible[-1:].repeat(rows), item, excess),
+    def _requests(self, events: Events, moment: Events) -> Requests:
+        if len(events) and events.ids and not events.item.any():
+            warnings.warn(
+                f"No item of the history is known to the model, such as {events.ids.text(0)!r}. "
+                f"Its own ids are like {self.reader.items.texts[0]!r}; `observe` adds new ones.",
+                stacklevel=4,
             )
-        return _tensors(arrays)
+        return Requests(self._description, events, moment)
 
-    def _counted(
-        self, shown: np.ndarray, visible: np.ndarray, item: np.ndarray, excess: np.ndarray
-    ) -> np.ndarray:
-        """For events of the items `shown`, each of which sees so many of the history's."""
-        size, before = len(item) + 1, np.zeros((1, excess.shape[1]))
-        totals = np.vstack([before, excess.cumsum(0)])
-        order = item.argsort(kind="stable")
-        keys, pair_totals = item[order] * size + order, np.vstack([before, excess[order].cumsum(0)])
-        first, end = (keys.searchsorted(shown * size + seen) for seen in (0, visible * (shown > 0)))
-        of_pair = (end - first)[:, None], pair_totals[end] - pair_totals[first]
-        return count_features(self._rates[shown], (visible[:, None], totals[visible]), of_pair)
-
-
-def _times(micros: np.ndarray, utc_offset: np.ndarray, steps: np.ndarray) -> dict[str, np.ndarray]:
-    seconds, rest = np.divmod(micros[steps], MICRO)
-    fraction = (rest / MICRO).astype(np.float32)
-    return {"time": seconds, "fraction": fraction, "utc_offset": utc_offset[steps]}
-
-
-def _tensors(arrays: dict[str, np.ndarray]) -> dict[str, Tensor]:
-    """A model with no features has no such input."""
-    kept = (name for name, array in arrays.items() if name != "features" or array.shape[-1])
-    return {name: torch.from_numpy(np.array(arrays[name], order="C")) for name in kept}
-
-
-def _as_frame(rows: Any) -> pd.DataFrame:
-    try:
-        return rows if isinstance(rows, pd.DataFrame) else pd.DataFrame(rows)
-    except (ValueError, TypeError) as error:
-        raise InputError("A history is a DataFrame with `item` and `time` columns.") from error
-
-
-def _as_items(items: Items) -> pd.DataFrame:
-    if isinstance(items, pd.DataFrame):
-        if "item" not in items:
-            raise InputError("`items` is a list of ids, or a DataFrame with an `item` column.")
-        return items
-    is_one = isinstance(items, str) or not isinstance(items, Iterable)
-    return pd.DataFrame({"item": [items] if is_one else list(items)})
+    @_in_float32()
+    @torch.inference_mode()
+    def _lists(
+        self, requests: Requests, k: int, items: Items | None, exclude: Items | None
+    ) -> pd.DataFrame:
+        if isinstance(k, bool) or not isinstance(k, int | np.integer) or k < 1:
+            raise InputError(f"k is {k!r}, but must be a whole number, 1 or more.")
+        ids, are_text = self.reader.items, requests.events.are_text
+        is_offered = np.full(len(ids) + 1, items is None)
+        for name, listed in (("items", items), ("exclude", exclude)):
+            if listed is not None:
+                shown = self.reader.shown(listed, name)
+                is_offered[shown.item] = name == "items"
+                are_text = {**shown.are_text, **are_text}
+                if name == "items" and shown.ids and not shown.item.all():
+                    example = shown.ids.text(int(shown.item.argmin()))
+                    message = f"{(shown.item == 0).sum():,} of `items`, such as {example!r}, are"
+                    warnings.warn(f"{message} unknown, and are left out.", stacklevel=5)
+        offered, parts = np.flatnonzero(is_offered[1:]), [(np.zeros(0, int),) * 4]
+        for first, ranking in Ranking(self.network, self._counts, requests, self._length).batches():
+            scores, events = ranking.probabilities(self._popularity), ranking.requests.events
+            if self._description.excludes_seen:
+                scores[events.user[events.item > 0], events.item[events.item > 0] - 1] = -np.inf
+            scores = scores if len(offered) == len(ids) else scores[:, offered]
+            top = best_columns(scores, k)
+            row, rank = np.nonzero(np.take_along_axis(scores, top, 1) > -np.inf)
+            parts.append(
+                (first + row, rank + 1, offered[top[row, rank]] + 1, scores[row, top[row, rank]])
+            )
+        user, rank, item, score = map(np.concatenate, zip(*parts, strict=True))
+        users = Ids(requests.events.users).spelled(user + 1, are_text.get("user"))
+        item = ids.spelled(item, are_text.get("item"))
+        return pd.DataFrame({"user": users, "rank": rank, "item": item, "score": score})

@@ -5,6 +5,7 @@ import logging
 import warnings
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -29,6 +30,16 @@ class Network(nn.Module):
 
     def forward(self, inputs: dict[str, Tensor]) -> Tensor:
         """`[B, items]` scores at next-item, and `[B, labels]` probabilities at engagement."""
+        batch = self.batch(inputs, lambda _, shares: (shares[..., None] * inputs["live"]).sum(1))
+        if isinstance(self.model, NextItemModel):
+            return self.model.scorer(batch)(slice(None))
+        logits: Tensor = self.model(batch)
+        return logits.sigmoid()
+
+    def batch(
+        self, inputs: dict[str, Tensor], live_scores: Any = None, lengths: Tensor | None = None
+    ) -> Batch:
+        """Each row's last step is scored. `live_scores` is as `Experts.scores`."""
         model, numbers = self.model, inputs["item"]
         item = numbers * (numbers < model.items.num_embeddings)  # a new item has no embedding
         inputs = inputs | {"item": item}
@@ -36,23 +47,26 @@ class Network(nn.Module):
         key = query = self._tokens(inputs, first=0)
         if isinstance(model, NextItemModel) and self.knows_request_time:
             query = replace(self._tokens(inputs, first=1), one_ahead=True)
-        last_steps = torch.arange(rows, device=item.device) * length + (length - 1)
-        batch = Batch(
+        starts = torch.arange(rows, device=item.device) * length
+        return Batch(
             item=item,
             labels=inputs.get("labels", key.features),
             query=query,
             key=key,
-            scored=last_steps,
+            scored=starts + (length if lengths is None else lengths) - 1,
             target_item=item[:, -1],
             events=_NO_EVENTS,
             counted=inputs.get("counted"),
             visible=inputs.get("visible"),
-            experts=Experts(numbers, lambda _, shares: (shares[..., None] * inputs["live"]).sum(1)),
+            experts=Experts(numbers, live_scores),
         )
-        if isinstance(model, NextItemModel):
-            return model.scorer(batch)(slice(None))
-        logits: Tensor = model(batch)
-        return logits.sigmoid()
+
+    def side_by_side(self, inputs: dict[str, Tensor], history: int) -> Batch:
+        """Of one row, in which every step after the first `history` takes the next position."""
+        batch = self.batch(inputs)
+        tokens = replace(batch.key, position=batch.key.position.clamp(max=history))
+        scored = torch.arange(history, batch.item.shape[1])
+        return replace(batch, query=tokens, key=tokens, scored=scored, keys=max(1, history))
 
     def _tokens(self, inputs: dict[str, Tensor], first: int) -> Tokens:
         steps = slice(first, first + inputs["item"].shape[1])
@@ -65,6 +79,12 @@ class Network(nn.Module):
             features=inputs.get("features"),
         )
         return replace(tokens, fraction=inputs["fraction"][:, steps])
+
+
+def as_tensors(arrays: dict[str, np.ndarray]) -> dict[str, Tensor]:
+    """A model with no features has no such input."""
+    kept = (name for name, array in arrays.items() if name != "features" or array.shape[-1])
+    return {name: torch.from_numpy(np.array(arrays[name], order="C")) for name in kept}
 
 
 _TOLERANCE = 1e-4

@@ -1,213 +1,250 @@
-"""From a caller's DataFrames, in the log's own ids, to arrays in the model's numbers."""
+"""A caller's rows, read by the code that read the log, as arrays in the model's numbers."""
 
-import re
-from dataclasses import dataclass
-from datetime import datetime, timedelta
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
-from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
 
-from bench.clock import MICRO
+from bench.clock import DAY, MICRO
 from bench.data.features import Feature, Scaling, scaled
-from bench.errors import InputError, describe
+from bench.data.options import NO_COLUMN, LabelRule, ReadOptions
+from bench.data.prepare import labels_of, rows_in_order
+from bench.data.reading.columns import Roles, assign_roles, plain
+from bench.data.reading.events import Choices, RawEvents, read_events
+from bench.data.reading.features import FeatureColumn, read_feature
+from bench.data.reading.labels import Signal, label_values
+from bench.data.reading.rows import Coded, Rows
+from bench.data.reading.table import NoEvents
+from bench.errors import InputError
+from bench.serving.catalogue import Ids
 from bench.serving.folder import Description, Vocabularies
 
-_LATEST_SECONDS = 1e11
-_TRUTH = {"true": 1, "yes": 1, "y": 1, "t": 1, "false": 0, "no": 0, "n": 0, "f": 0}
+_FILLED = "(filled in)"
+"""Ends the name of a column that a request need not have."""
 
 
 @dataclass(frozen=True)
-class Content:
-    """What some events are of."""
+class Events:
+    """Sorted by user and time, and merged as a log's are. Each array has an entry per event."""
 
+    users: list[str]
+    user: np.ndarray
+    ids: Coded | None
     item: np.ndarray
     category: np.ndarray
     features: np.ndarray
-
-
-@dataclass(frozen=True)
-class History:
-    """One user's events, oldest first. `micros` and `utc_offset` end with the request's own."""
-
-    content: Content
+    labels: np.ndarray
+    """NaN where one is missing."""
     micros: np.ndarray
-    utc_offset: np.ndarray
-    order: np.ndarray
-    """The caller's row of each event."""
+    utc_offset: np.ndarray | None
+    """None where the model knows local time, and the rows do not tell it."""
+    are_text: Mapping[str, bool]
+    """Whether the caller has written the `user` and the `item` as text, where that is known."""
+    labels_until: int | None = None
+    """For rows that label views: the time up to which the labels are final."""
+
+    def __len__(self) -> int:
+        return len(self.item)
+
+    def __getitem__(self, rows: np.ndarray | slice) -> "Events":
+        arrays: Any = {k: v[rows] for k, v in vars(self).items() if isinstance(v, np.ndarray)}
+        return replace(self, ids=self.ids and Coded(self.ids.codes[rows], self.ids.texts), **arrays)
+
+
+class _AsInTheLog(Choices):
+    """A role is in the log's own column, or else in one that is named for the role."""
+
+    def __init__(self, reader: "Reader", with_labels: bool, with_features: bool) -> None:
+        self.rules = reader.rules if with_labels else {}
+        self.known = reader.features if with_features else []
+        self.of_log = dict(reader.options.columns)
+        self.chosen: Roles | None = None
+
+    def roles(self, names: list[str], options: ReadOptions, source: str) -> Roles:
+        present = set(map(plain, names))
+
+        def has(columns: str) -> bool:
+            parts = columns.partition("=")[0].split("+")
+            return plain(columns) in present or present.issuperset(map(plain, parts))
+
+        columns = {"category": NO_COLUMN, "utc_offset": NO_COLUMN, "label": NO_COLUMN}
+        for role in ("user", "item", "time", "category", "utc_offset", "view"):
+            choices = (f"{role} {_FILLED}", self.of_log.get(role, ""), role * (role != "view"))
+            columns |= (
+                {role: found} if (found := next(filter(has, filter(None, choices)), "")) else {}
+            )
+        roles = assign_roles(
+            names, replace(options, columns=(*(columns | dict(options.columns)).items(),)), source
+        )
+
+        def column(*choices: str) -> str:
+            for choice in choices:
+                if found := [name for name in names if plain(name) == plain(choice)]:
+                    return choice if choice in names else found[0]
+            raise InputError(f"{source} has no column {choices[-1]!r} among {names}. Add it.")
+
+        for name, rule in self.rules.items():  # a 0/1 column of its own name, or else the log's
+            is_given = name in names and name != rule.column and not roles.view
+            is_given |= "view" in self.of_log and not roles.view
+            roles.labels.append(
+                LabelRule(column(name)) if is_given else replace(rule, column=column(rule.column))
+            )
+        roles.features.update({column(f.name): f.kind == "category" for f in self.known})
+        self.chosen = roles
+        return roles
+
+    def signals(self, rows: Rows, roles: Roles, options: ReadOptions) -> list[Signal]:
+        rules = zip(self.rules, roles.labels, strict=True)
+        return [Signal(label_values(rows, rule.column, rule), {name: rule}) for name, rule in rules]
+
+    def features(self, rows: Rows, roles: Roles) -> list[FeatureColumn]:
+        columns = zip(roles.features.items(), self.known, strict=True)
+        return [read_feature(rows, *column, feature.width) for column, feature in columns]
 
 
 class Reader:
     def __init__(self, description: Description, vocabularies: Vocabularies) -> None:
         self.description = description
-        self.rules = vocabularies.labels
-        self.items = {name: number for number, name in enumerate(vocabularies.items, start=1)}
-        self.categories = {name: n for n, name in enumerate(vocabularies.categories, start=1)}
+        self.options = ReadOptions(**description.reading)
+        self.rules = {name: LabelRule(**rule) for name, rule in vocabularies.labels.items()}
+        self.items, self.categories = Ids(vocabularies.items), Ids(vocabularies.categories)
         self.item_categories = np.array([0, *vocabularies.item_categories])
         self.features = [Feature(**feature) for feature in vocabularies.features]
         self.scalings = [Scaling(**scaling) for scaling in vocabularies.scalings]
+        self._has_labels = description.task == "engagement"
+        # A Unix time tells its own unit, so a caller may use another than the log's.
+        is_unix = description.dims["time_origin"] >= 365 * DAY
+        if is_unix and self.options.time_unit in ("s", "ms", "us", "ns"):
+            self.options = replace(self.options, time_unit="auto")
 
-    def history(self, frame: pd.DataFrame, at: object) -> History:
-        (now,), own_offset = self._times(pd.Series([at]), "`at`")
-        micros, offsets = np.zeros(0, np.int64), None
-        if len(frame):
-            micros, offsets = self._times(_column(frame, "time"), "The history's time")
-        if (micros > now).any():
-            row = int((micros > now).argmax())
+    def log(self, rows: Path | pd.DataFrame, for_counts: bool, **options: Any) -> Events:
+        """Many users' events. `options` depart from the log's `ReadOptions`."""
+        choices = _AsInTheLog(self, self._has_labels, with_features=not for_counts)
+        return self._read(
+            rows, str(rows) if isinstance(rows, Path) else "The log", choices, options
+        )
+
+    def history(self, rows: Any) -> Events:
+        """One user's events, which need not name that user."""
+        frame, of_log = as_frame(rows, "A history"), dict(self.options.columns).get("user", "user")
+        has_user = not {plain(of_log), "user"}.isdisjoint(plain(str(name)) for name in frame)
+        frame = frame if has_user else _filled(frame, user="0")
+        options = {"far_times": "keep"} | ({} if has_user else {"ties": "file"})
+        events = self._read(
+            frame, "The history", _AsInTheLog(self, self._has_labels, True), options
+        )
+        if len(events.users) > 1:
             raise InputError(
-                f"The history has an event later than `at` (row {row}, time "
-                f"{frame['time'].iloc[row]}). Leave it out, or give a later `at`."
+                f"The history has {len(events.users):,} users. Pass one user's events, or call "
+                "`recommend_all`."
             )
-        order = micros.argsort(kind="stable")
-        content = self.content(frame)
-        content = Content(content.item[order], content.category[order], content.features[order])
-        micros = np.append(micros[order], now)
-        if not self.description.has_fractions:
-            micros -= micros % MICRO
-        offsets = self._offsets(frame, micros, order, offsets, own_offset)
-        return History(content, micros, offsets, order)
+        return replace(events, users=events.users or [""])
 
-    def _times(self, column: pd.Series, what: str) -> tuple[np.ndarray, np.ndarray | None]:
-        """Microseconds, and the UTC offsets of datetimes that state theirs."""
-        column = column.infer_objects() if column.dtype == object else column
-        values = column.to_numpy() if column.dtype.kind in "iuf" else None
-        if pd.isna(column.array if values is None else values).any():
-            raise InputError(f"{what} has a missing value. Give each event its time.")
-        if values is not None:
-            if values.dtype == np.float32 or np.abs(values).max() >= _LATEST_SECONDS:
-                raise InputError(
-                    f"{what} is not Unix seconds as int64 or float64. Divide milliseconds by "
-                    "1,000, or pass datetimes."
-                )
-            return np.rint(values.astype(np.float64) * MICRO).astype(np.int64), None
-        try:
-            stamps = [self._zoned(value) for value in column]
-            micros = np.array([stamp.value // 1000 for stamp in stamps])
-        except (ValueError, TypeError, OverflowError) as error:
-            forms = "Unix seconds, a datetime or ISO 8601 text"
-            raise InputError(f"{what} is not {forms} ({describe(error)}).") from error
-        offsets = [stamp.utcoffset() for stamp in stamps]
-        stated = [int(offset.total_seconds()) for offset in offsets if offset is not None]
-        return micros, np.array(stated) if len(stated) == len(stamps) else None
+    def shown(self, items: Any, name: str, with_features: bool = False) -> Events:
+        """Items in the caller's order: a list of ids, or rows with an id and the features."""
+        is_one = isinstance(items, str | Mapping) or not isinstance(items, Iterable)
+        if not isinstance(items, pd.DataFrame):
+            listed = [items] if is_one else list(items)
+            items = [entry if isinstance(entry, Mapping) else {"item": entry} for entry in listed]
+        frame = _filled(as_frame(items, f"`{name}`"), user="0", time=0)
+        options = {"time_unit": "s", "placeholder_ids": "keep", "bad_rows": "stop"}
+        choices = _AsInTheLog(self, with_labels=False, with_features=with_features)
+        choices.of_log.pop("view", None)
+        events = self._read(frame, f"`{name}`", choices, options, as_given=True)
+        if len(events) < len(frame):
+            raise InputError(f"`{name}` has a missing id. Leave it out.")
+        return events
 
-    def _zoned(self, value: Any) -> pd.Timestamp:
-        """A datetime with no zone is in the log's."""
-        if isinstance(value, int | float | np.number):
-            raise TypeError("it mixes numbers with dates")
-        stamp = pd.Timestamp(datetime.fromisoformat(value) if isinstance(value, str) else value)
-        if stamp.tzinfo or not self.description.timezone:
-            return stamp
-        zone = ZoneInfo(self.description.timezone)
-        return pd.Timestamp(stamp.to_pydatetime().replace(tzinfo=zone))
+    def moment(self, at: object) -> Events:
+        frame = _filled(pd.DataFrame({"time": pd.Series([at], dtype=object)}), user="0", item="0")
+        return self._read(
+            frame, "`at`", _AsInTheLog(self, False, False), {"bad_rows": "stop"}, True
+        )
 
-    def _offsets(
+    def _read(
         self,
-        frame: pd.DataFrame,
-        micros: np.ndarray,
-        order: np.ndarray,
-        stated: np.ndarray | None,
-        of_request: np.ndarray | None,
-    ) -> np.ndarray:
-        if self.description.timezone:
-            zone = ZoneInfo(self.description.timezone)
-            local = (datetime.fromtimestamp(second, zone) for second in (micros // MICRO).tolist())
-            offsets = (moment.utcoffset() or timedelta() for moment in local)
-            return np.array([int(offset.total_seconds()) for offset in offsets])
-        if not self.description.has_utc_offsets:
-            return np.zeros_like(micros)
-        if "utc_offset" in frame and len(frame):
-            minutes = _numbers(frame["utc_offset"])
-            if not (np.abs(minutes) <= 14 * 60).all():
-                raise InputError("The column 'utc_offset' must hold minutes east of UTC.")
-            stated = (60 * minutes).astype(np.int64)
-        if stated is not None and of_request is not None and not of_request.any():
-            of_request = None  # a server's clock is in UTC wherever its user is
-        if not len(frame) and of_request is None:
-            return np.zeros_like(micros)
-        if stated is None and of_request is None:
-            raise InputError(
-                "This model knows local time. Give datetimes with a zone, or a column "
-                "`utc_offset` in minutes."
-            )
-        known = (None if stated is None else stated[order]), of_request
-        joined = np.concatenate([offsets for offsets in known if offsets is not None])
-        return np.pad(joined, (0, len(micros) - len(joined)), "edge")
-
-    def content(self, frame: pd.DataFrame) -> Content:
-        """A category that is left out is the item's own in training."""
-        if not len(frame):
-            none = np.zeros(0, np.int64)
-            return Content(none, none, scaled(self.scalings, np.zeros((0, len(self.scalings)))))
-        item = _numbered(_column(frame, "item"), self.items)
+        rows: Path | pd.DataFrame,
+        name: str,
+        choices: _AsInTheLog,
+        departures: Mapping[str, Any],
+        as_given: bool = False,
+    ) -> Events:
+        options = replace(self.options, **{"columns": (), "query": "", **departures})
+        try:
+            if isinstance(rows, pd.DataFrame) and not len(rows):
+                raise NoEvents(name)
+            raw = read_events(rows, name, options, choices)
+        except NoEvents:
+            return self._no_events()
+        if not raw.keep.any():
+            return self._no_events()
+        assert choices.chosen
+        order = (
+            np.flatnonzero(raw.keep) if as_given else rows_in_order(raw, options.ties == "shuffle")
+        )
+        are_text = _are_text(rows, choices.chosen)
+        ids = Coded(raw.item.codes[order], raw.item.texts)
+        item = ids.where(self.items.numbers(ids.texts.to_pylist(), are_text.get("item", True)))
         category = self.item_categories[item]
-        if self.categories and "category" in frame:
-            category = _numbered(frame["category"], self.categories)
-        columns = [_feature(_column(frame, feature.name), feature) for feature in self.features]
-        raw = np.hstack([np.zeros((len(frame), 0)), *columns], dtype=np.float32)
-        return Content(item, category, scaled(self.scalings, raw))
+        if raw.category and len(self.categories):
+            numbers = self.categories.numbers(raw.category.texts.to_pylist(), were_text=False)
+            category = raw.category.where(numbers)[order]
+        _, labels, labelled = labels_of(raw, order, name)
+        micros = raw.micros[order]
+        present, user = np.unique(raw.user.codes[order], return_inverse=True)
+        window, end = (0, 0) if raw.label_times is None else raw.label_times.tolist()
+        return Events(
+            users=raw.user.texts.take(present).to_pylist(),
+            user=user,
+            ids=ids,
+            item=item,
+            category=category,
+            features=self._scaled(raw, order, choices.known),
+            labels=np.where(labelled, labels, np.float32("nan")),
+            micros=micros if self.description.has_fractions else micros - micros % MICRO,
+            utc_offset=self._offsets(raw, order),
+            are_text=are_text,
+            labels_until=end - window if choices.chosen.view and choices.rules else None,
+        )
 
-    def labels(self, frame: pd.DataFrame, rows: np.ndarray) -> np.ndarray:
-        """`[rows, labels]`, each from a column of its own name, or else from the log's column."""
-        labels = np.zeros((len(rows), len(self.rules)), np.float32)
-        for index, (name, rule) in enumerate(self.rules.items() if len(rows) else ()):
-            is_derived = name not in frame and rule["column"] in frame
-            column = _column(frame, rule["column"] if is_derived else name).iloc[rows]
-            if is_derived and rule.get("equals"):
-                labels[:, index] = _numbered(column, {rule["equals"]: 1})
-                continue
-            values = _numbers(column)
-            is_binary = not is_derived or rule["low"] == rule["high"] == 1
-            if not (np.isin(values, (0, 1)) if is_binary else np.isfinite(values)).all():
-                wanted = "0 or 1" if is_binary else "a number"
-                raise InputError(f"The column {column.name!r} must hold {wanted} for each event.")
-            low, high = (rule["low"], rule["high"]) if is_derived else (1, 1)
-            labels[:, index] = (values >= low) & (values <= high)
-        return labels
+    def _no_events(self) -> Events:
+        none, widths = np.zeros(0, np.int64), (sum(s.width for s in self.scalings), len(self.rules))
+        features, labels = (np.zeros((0, width), np.float32) for width in widths)
+        return Events([], none, None, none, none, features, labels, none, none, {})
 
+    def _offsets(self, raw: RawEvents, order: np.ndarray) -> np.ndarray | None:
+        if self.description.has_utc_offsets and raw.utc_offset is not None:
+            return np.asarray(raw.utc_offset[order], np.int64)
+        is_utc = raw.is_zoned or not self.description.has_utc_offsets
+        return np.zeros(len(order), np.int64) if is_utc else None
 
-def _column(frame: pd.DataFrame, name: str) -> pd.Series:
-    if name not in frame:
-        raise InputError(f"The column {name!r} is missing; there are {list(frame)}. Add it.")
-    return frame[name]
-
-
-def _spellings(value: object) -> list[str]:
-    """How a log may have had an id, which pandas may since have made a number or a bool of."""
-    text = str(value).strip()
-    cases = [text.lower(), text.upper()] if isinstance(value, bool) else []
-    return [text, text.removesuffix(".0"), *cases]
-
-
-def _numbered(column: pd.Series, numbers: dict[str, int]) -> np.ndarray:
-    def number(value: object) -> int:
-        return numbers.get(str(value)) or next(filter(None, map(numbers.get, _spellings(value))), 0)
-
-    return np.array(list(map(number, column.tolist())), np.int64)
+    def _scaled(self, raw: RawEvents, order: np.ndarray, known: list[Feature]) -> np.ndarray:
+        columns = [np.zeros((len(order), 0), np.float32)]
+        for column, feature in zip(raw.features, known, strict=True):
+            table = column.table
+            if feature.kind == "category":
+                table = np.c_[Ids(feature.values).numbers(column.feature.values, False) - 1]
+            columns.append(table[column.codes[order]])
+        return scaled(self.scalings if known else [], np.hstack(columns, dtype=np.float32))
 
 
-def _numbers(column: pd.Series) -> np.ndarray:
-    """NaN for what is none. As in a log, they are float32."""
-    if column.dtype.kind not in "biuf":
-        words = column.map(lambda value: _TRUTH.get(str(value).lower(), value))
-        column = pd.to_numeric(words.astype(object), errors="coerce")
-    return column.to_numpy(np.float32, na_value=np.nan)
-
-
-def _feature(column: pd.Series, feature: Feature) -> np.ndarray:
-    if feature.kind == "category":
-        numbers = {value: number for number, value in enumerate(feature.values, start=1)}
-        return np.reshape(_numbered(column, numbers) - 1, (-1, 1))
-    missing = [np.nan] * feature.width
+def as_frame(rows: Any, what: str) -> pd.DataFrame:
+    """Values stay as they are, so that one that is missing makes no floats of long ids."""
     try:
-        values = (_parsed(cell) if isinstance(cell, str) else cell for cell in column.tolist())
-        rows = [missing if np.ndim(v) == 0 and pd.isna(v) else np.ravel(v) for v in values]
-        return np.array(rows, np.float32).reshape(len(column), feature.width)
+        return rows if isinstance(rows, pd.DataFrame) else pd.DataFrame(rows, dtype=object)
     except (ValueError, TypeError) as error:
-        message = f"The feature {feature.name!r} must hold {feature.width} number(s) per row."
-        raise InputError(message) from error
+        raise InputError(f"{what} is a DataFrame or a list of rows, with an `item`.") from error
 
 
-def _parsed(text: str) -> Any:
-    parts = re.split(r"\s*[,;|\s]\s*", text.strip("[]() "))
-    return None if text.lower() in ("", "na", "nan", "null", "none") else list(map(float, parts))
+def _filled(frame: pd.DataFrame, **values: Any) -> pd.DataFrame:
+    return frame.assign(**{f"{role} {_FILLED}": value for role, value in values.items()})
+
+
+def _are_text(rows: Path | pd.DataFrame, roles: Roles) -> dict[str, bool]:
+    if isinstance(rows, Path):
+        return {}
+    given = {role: roles.single[role] for role in ("user", "item") if roles.single[role] in rows}
+    return {role: isinstance(rows[name].iloc[0], str) for role, name in given.items()}

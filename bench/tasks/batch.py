@@ -50,6 +50,8 @@ class Batch:
     """`[B, S]`: how many of the window's events each sees, where ties make that fewer than all
     the earlier ones."""
     experts: Experts | None = None
+    keys: int = 0
+    """If not 0, no step sees any but the first so many."""
 
     @property
     def rows(self) -> Tensor:

@@ -83,6 +83,7 @@ class Model(nn.Module, ABC):
             scale=shape.attention_scale,
             visible=batch.visible,
             item=batch.item,
+            keys=batch.keys,
         )
 
     @abstractmethod

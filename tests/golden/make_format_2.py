@@ -71,7 +71,7 @@ def write_exports():
         model, answers[name] = bench.load_model(f"export-1/{name}", "recency.py"), []
         for user, length in ((0, 0), (1, 3), (2, 9), (3, 24), (4, 24)):
             events = log[log.user == user]
-            history = events[:length][["item", "time", "rating"]]
+            history = events[:length][["item", "time", "rating"]].drop_duplicates(["item", "time"])
             at = int(events.time.iloc[max(0, length - 1)]) + 3600 * (user % 2)
             if model.task == "next-item":
                 answer = model.recommend(history, at, k=5)

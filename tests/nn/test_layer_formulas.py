@@ -124,7 +124,23 @@ def time_channel(w, h, gap, weight, v):
     return w["by_time"][LAYER, min(128, math.floor(math.log(max(1, gap)) / 0.301))] * v
 
 
+def fuxi_beta(w, h, i, j, asked, q, k):
+    return q @ k / D**0.5 + w["a"][LAYER] * (1 + asked - TIMES[j]) ** -w["b"][LAYER]
+
+
+def damped_wave(w, h, gap, weight, v):
+    angle = math.tau * gap / 2 ** (10 + 3 * h)
+    waves = w["alpha"][LAYER, :, h].ravel() * [math.cos(angle), math.sin(angle)]
+    return sigmoid(w["gamma_logit"][LAYER, h].item()) ** angle * waves.repeat(D // 2) * v
+
+
+def pope(w, h, i, j, asked, q, k):
+    phase = (j - i) * 10000 ** (-np.arange(D) / D) + w["delta"][LAYER, h].clip(-math.tau, 0)
+    return (np.logaddexp(0, q) * np.logaddexp(0, k) * np.cos(phase)).sum() / D**0.5
+
+
 VALUE_TERMS = {
+    "fuxi-linear": damped_wave,
     "bochner": lambda w, h, gap, weight, v: weight * w["value"][LAYER, h] @ phi(w, gap),
     "fuxi-alpha": time_channel,
 }
@@ -139,6 +155,9 @@ CASES = [
     ("meantime", {"kinds": "day-sine"}, meantime("day", "sine")),
     ("meantime", {"kinds": "exp-constant"}, meantime("exp", "constant")),
     ("fuxi-alpha", {}, plain),
+    ("fuxi-beta", {}, fuxi_beta),
+    ("fuxi-linear", {}, plain),
+    ("pope", {}, pope),
     ("siren-rope-authors", {}, authors(0)),
     ("siren-rope-authors", {"pooling": True}, authors(1)),
 ]
@@ -177,7 +196,7 @@ def test_encoding_matches_its_formula(name, options, logit, ahead):
 
 def test_a_backbone_that_passes_no_input_is_named():
     tokens, q = Tokens.from_times(TIMES[:-1], DIMS), torch.zeros(1, S, H, D)
-    with pytest.raises(NotApplicable, match="passes attention no x"):
+    with pytest.raises(NotApplicable, match="given no x"):
         Attention(create_encoding("fox", DIMS), tokens, tokens, False)(0, q, q, q)
 
 

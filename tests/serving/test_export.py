@@ -2,110 +2,30 @@ import errno
 import json
 import os
 import shutil
+import subprocess
 import sys
-from dataclasses import replace
+import sysconfig
+import venv
 from pathlib import Path
-from urllib.error import HTTPError
-from urllib.request import Request, urlopen
 
 import numpy as np
 import pandas as pd
 import pytest
+import requests
+import torch
 
 import bench
 from bench import InputError
-from bench.cli.main import main
 from bench.results.tracking.store import QUIET
-from bench.runner.training import Trainer
-from tests.logs import SMALL, START, event_frame, readme_example
+from tests.logs import SMALL, START, readme_example
 from tests.servers import free_port, listening, started, wait_until
-
-READING = (
-    "--columns",
-    "feature=price,feature=device",
-    "--set",
-    "timezone=Asia/Tokyo",
-    "--set",
-    "ties=file",
-)
-
-
-def events(repeats=True):
-    """Histories are longer than the window, and have pages and fractions of a second."""
-    frame, rng = event_frame(30, 40, items=20 if repeats else 90), np.random.default_rng(0)
-    time = frame.time + 0.25
-    frame["time"] = time.mask(frame.index % 5 == 1, time.shift() + 0.125)
-    late = frame.time > frame.time.quantile(0.95)
-    frame["item"] = frame.item.mask(late & (frame.index % 3 == 0), "new")
-    return frame.assign(
-        price=rng.normal(size=len(frame)).round(2), device=rng.choice(["a", "b"], len(frame))
-    )
-
-
-def export(folder, frame, task, encoding, *options):
-    """Returns the export's folder, and the trainer whose test predictions its card has."""
-    frame.to_csv(folder / "log.csv", index=False)
-    trainers, fit = [], Trainer.fit
-    command = ["export", "--datasets", folder / "log.csv", "--tasks", task, "--encodings", encoding]
-    command += [*SMALL, *options, "--out", folder / "out", "--to", folder / "model"]
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit) as ended:
-        patch.setattr(Trainer, "fit", lambda self, *rest: (trainers.append(self), fit(self, *rest)))
-        main(list(map(str, command)))
-    assert ended.value.code == 0
-    return folder / "model", trainers[0]
-
-
-@pytest.mark.parametrize("task", ["engagement", "next-item"])
-@pytest.mark.parametrize(
-    ("encoding", "repeats", "settings"),
-    [
-        ("fade-rope", True, ["backbone=strong"]),
-        ("siren-rope", False, ["backbone=plain", "split=leave-one-out"]),
-        ("siren-rope-features", True, ["backbone=hstu"]),
-        (
-            "siren-rope-category",
-            False,
-            ["backbone=strong", "label_window=90000", "query_time=last-event"],
-        ),
-    ],
-)
-def test_a_loaded_model_predicts_what_the_benchmark_scored(
-    tmp_path, task, encoding, repeats, settings
-):
-    frame = events(repeats)
-    options = [word for each in settings for word in ("--set", each)]
-    folder, trainer = export(tmp_path, frame, task, encoding, *READING, *options)
-    (tmp_path / "log.csv").unlink()
-    model, live = bench.load_model(folder), trainer.task.live
-    # An export's counts stand still, so the two are given the same ones.
-    vars(live)["item_rates"] = live.item_rates_at(model._description.counted_until)[live.item]
-    vars(trainer.task).pop("_counted", None)
-    if task == "next-item":
-        trainer.task.predict = lambda ranker, batch: ranker.as_probabilities(
-            ranker.scorer(batch)(slice(None))
-        ).numpy()
-    targets, scored = trainer.predict("test")
-    frame = frame.sort_values(["user", "time"], kind="stable").reset_index(drop=True)
-    assert len(frame) == len(trainer.task.split.log) and len(targets) >= 20
-    for target, wanted in zip(targets, scored, strict=True):
-        event, earlier = frame.loc[target], frame[:target]
-        history = earlier[earlier.user == event.user]
-        if task == "engagement":
-            found = model.predict(history, frame.loc[[target]], event.time).iloc[0, 1:]
-            np.testing.assert_allclose(found.astype(float), 1 / (1 + np.exp(-wanted)), atol=1e-5)
-        else:
-            trend = live.trend_at(live.knowledge.cutoff[target])
-            model._trends = trend.counts
-            model._description = replace(model._description, counted_until=trend.time)
-            top, by_id = model.recommend(history, event.time), pd.Series(wanted, model._ids)
-            np.testing.assert_allclose(top.score, by_id[top["item"]], atol=1e-4)
+from tests.serving.exports import events, export
 
 
 @pytest.fixture(scope="module")
 def ranker(tmp_path_factory):
-    return export(tmp_path_factory.mktemp("ranker"), events(), "next-item", "fade-rope", "--onnx")[
-        0
-    ]
+    folder = tmp_path_factory.mktemp("ranker")
+    return export(folder, events(), "next-item", "fade-rope", "--onnx", "--rivals", "trending")
 
 
 HISTORY = events().query("user == 'u3'")[["item", "time", "rating"]].drop_duplicates("time")
@@ -121,8 +41,13 @@ def test_any_usual_history_works(ranker):
     at = pd.Timestamp(NOW, unit="s", tz="Asia/Tokyo").to_pydatetime()
     pd.testing.assert_frame_equal(model.recommend(shuffled, at=at, k=5), usual)
     long = pd.DataFrame({"item": ["i1", "unknown"] * 5000, "time": START + np.arange(10_000)})
-    for history in (HISTORY[:0], pd.DataFrame(), long):
+    for history in (HISTORY[:0], pd.DataFrame(), [], long):
         assert model.recommend(history, at=NOW, k=999).score.sum() == pytest.approx(1, abs=0.6)
+    torch.set_default_dtype(torch.float64)
+    try:
+        pd.testing.assert_frame_equal(bench.load_model(ranker).recommend(HISTORY, NOW, 5), usual)
+    finally:
+        torch.set_default_dtype(torch.float32)
     assert isinstance(model.encoding, bench.encoding_class("fade-rope"))
 
 
@@ -130,10 +55,12 @@ def test_any_usual_history_works(ranker):
     ("call", "words"),
     [
         (lambda model: model.recommend(HISTORY, at=START + 9), "later than `at`"),
-        (lambda model: model.recommend(HISTORY, at=NOW * 1000), "milliseconds"),
-        (lambda model: model.recommend(HISTORY, at="soon"), "ISO 8601"),
+        (lambda model: model.recommend(events(), at=NOW), "30 users.*recommend_all"),
+        (lambda model: model.recommend(HISTORY[["item", "time", "time"]], NOW), "several columns"),
+        (lambda model: model.recommend(HISTORY, NOW, items=[10**18 + 1, None]), "missing id"),
+        (lambda model: model.recommend(HISTORY, at="soon"), "not a date and time"),
         (lambda model: model.recommend(HISTORY, at=None), "missing"),
-        (lambda model: model.recommend(HISTORY[["item"]], at=NOW), "'time' is missing"),
+        (lambda model: model.recommend(HISTORY[["item"]], at=NOW), "no time column"),
         (lambda model: model.recommend(HISTORY, at=NOW, k=0), "1 or more"),
         (lambda model: model.predict(HISTORY, ["i1"], at=NOW), "Call `recommend`"),
     ],
@@ -143,7 +70,9 @@ def test_a_bad_request_is_named(ranker, call, words):
         call(bench.load_model(ranker))
 
 
-@pytest.mark.parametrize("name", ["model.json", "vocabularies.json", "model.safetensors"])
+@pytest.mark.parametrize(
+    "name", ["model.json", "vocabularies.json", "model.safetensors", "counts.safetensors"]
+)
 def test_a_damaged_folder_is_named(ranker, tmp_path, name):
     copy = shutil.copytree(ranker, tmp_path / "copy")
     (copy / name).write_bytes((copy / name).read_bytes()[:-9])
@@ -152,12 +81,20 @@ def test_a_damaged_folder_is_named(ranker, tmp_path, name):
 
 
 def test_the_folder_holds_no_user_no_pickle_and_no_local_path(ranker):
-    assert not {path.suffix for path in ranker.iterdir()} & {".pkl", ".pt", ".py"}
-    for path in ranker.iterdir():
+    files = [path for path in ranker.rglob("*") if path.is_file()]
+    assert not {path.suffix for path in files} & {".pkl", ".pt", ".pyc"}
+    for path in files:
         content = path.read_bytes()
         assert b'"u13"' not in content and os.fsencode(sys.prefix) not in content, path.name
         assert os.fsencode(ranker.parent) not in content, path.name
-    assert "test ndcg_at_10" in (ranker / "README.md").read_text(encoding="utf-8")
+
+
+def test_the_card_says_what_was_learned_and_measured(ranker):
+    card, last = (ranker / "README.md").read_text(encoding="utf-8"), events().time.max()
+    assert f"1,200 events up to {pd.Timestamp(int(last), unit='s')} UTC" in card
+    assert all(words in card for words in ("test ndcg", "120 test targets", "by trending"))
+    about = json.loads((ranker / "vocabularies.json").read_text())
+    assert "new" in about["items"] and sum(about["item_counts"]) == 1200
 
 
 def run_onnx(folder, inputs):
@@ -167,7 +104,7 @@ def run_onnx(folder, inputs):
 
 def test_onnx_gives_the_same_scores_at_any_length(ranker, tmp_path):
     model = bench.load_model(ranker)
-    folder, _ = export(tmp_path, events(), "engagement", "hstu-bias", "--onnx")
+    folder = export(tmp_path, events(), "engagement", "hstu-bias", "--onnx")
     predictor = bench.load_model(folder)
     for length in (1, 4, 30):
         history = HISTORY[:length]
@@ -183,7 +120,9 @@ def test_tuned_settings_are_used_and_a_plug_in_must_be_passed(cli, quickly, log_
     grid = ("--datasets", log_file, "--tasks", "engagement", "--encodings", "recency-bias", *SMALL)
     grid += ("--plugin", "recency.py")
     assert cli("run", *grid, "--trials", 3, "--rivals", "none").status == 0
+    (leftover := tmp_path / ".model.0123abcd.partial").mkdir()
     assert "as tuned in 3 trials" in cli("export", *grid, "--to", "model").err
+    assert not leftover.exists()
     about = json.loads((tmp_path / "model/model.json").read_text())
     runs = pd.read_csv("results/local/runs.csv").query("metric == 'ne'")
     assert about["metrics"]["ne"] == pytest.approx(runs.value.item(), abs=1e-7)
@@ -200,27 +139,54 @@ def test_tuned_settings_are_used_and_a_plug_in_must_be_passed(cli, quickly, log_
         assert ("which is a plug-in" in (tmp_path / "log").read_text()) == bool(status)
 
 
-def test_the_documented_way_from_a_log_to_a_served_request(cli, tmp_path):
+def bare_environment(folder):
+    """It has this one's libraries, and not this checkout."""
+    venv.create(folder, symlinks=True)
+    (site,) = folder.glob("lib/*/site-packages")
+    (site / "libraries.pth").write_text(sysconfig.get_path("purelib"))
+    for tool in ("mlflow", "uvicorn"):
+        (folder / "bin" / tool).write_text(f'#!/bin/sh\nexec python -m {tool} "$@"\n')
+        (folder / "bin" / tool).chmod(0o755)
+    assert subprocess.run([folder / "bin/python", "-Ic", "import bench"], check=False).returncode
+    return folder / "bin"
+
+
+def test_the_documented_way_from_a_log_to_a_server_without_this_checkout(cli, tmp_path):
     events().to_csv(tmp_path / "events.csv", index=False)
     command = readme_example("Export", "docs/serving.md", "sh").split()[3:]
-    assert cli(*command, *SMALL).status == 0
-    names, port = {}, free_port()
+    assert cli(*command, *SMALL, "--rivals", "none").status == 0
+    requirements = (tmp_path / "exported/requirements.txt").read_text().split()
+    assert all("==" in line and "clockwise" not in line for line in requirements)
+    names, port, tools = {}, free_port(), bare_environment(tmp_path / "bare")
     exec(readme_example("Ask it from Python", "docs/serving.md"), names)
-    _, *serve = (
-        readme_example("Serve it", "docs/serving.md", "sh").replace("5001", str(port)).split()
-    )
-    path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])  # noqa: PTH120
-    with started("mlflow", *serve, cwd=tmp_path, PATH=path, **QUIET) as server:
+    _, *serve = readme_example("Serve it", "docs/serving.md", "sh").split()
+    serve = [*serve[:-1], port, "--env-manager", "local"]
+    environment = {"PATH": f"{tools}{os.pathsep}{os.environ['PATH']}", "PYTHONPATH": "", **QUIET}
+
+    def post(*records, **body):
+        address = f"http://127.0.0.1:{port}/invocations"
+        return requests.post(address, json={"dataframe_records": records, **body}, timeout=60)
+
+    with started("mlflow", *serve, cwd=tmp_path, python=tools / "python", **environment) as server:
         wait_until(lambda: listening(port) or server.poll() is not None)
         exec(readme_example("Serve it", "docs/serving.md").replace("5001", str(port)), names)
         served, wanted = pd.DataFrame(names["served"]), names["top"]
         assert served.item.tolist() == wanted.item.tolist()
         np.testing.assert_allclose(served.score, wanted.score, atol=1e-6)
-        body = json.dumps({"dataframe_records": [{"at": NOW}]}).encode()
-        address = f"http://127.0.0.1:{port}/invocations"
-        with pytest.raises(HTTPError, match="400") as refusal:
-            urlopen(Request(address, body, {"Content-Type": "application/json"}))
-        assert b"no 'history'" in refusal.value.read()
+
+        good = names["request"] | {"items": ["i1", "i2", "i3"], "exclude": ["i2"]}
+        rows = pd.DataFrame(post(good, {"at": NOW}, names["request"]).json()["predictions"])
+        assert sorted(rows.query("request == 0").item) == ["i1", "i3"]
+        assert "no 'history'" in rows.query("request == 1").error.item()
+        assert len(rows.query("request == 2")) == 10
+        new_user = {"history": [], "at": NOW + 60}
+        assert len(post(new_user, params={"k": 3}).json()["predictions"]) == 3
+        for refused in (post(good | {"exlude": []}), post(good, params={"exlude": []})):
+            assert refused.status_code == 400 and "exlude" in refused.text
+
+        pd.DataFrame({"user": range(99), "item": "news", "time": NOW}).to_csv("today.csv")
+        assert cli("refresh", "exported", "--datasets", "today.csv").status == 0
+        assert post(new_user).json()["predictions"][0]["item"] == "news"
 
 
 @pytest.mark.parametrize("place", ["link", "dangling link", "working folder"])

@@ -11,19 +11,18 @@ import pandas as pd
 import pyarrow.compute as pc
 
 from bench.clock import MICRO
-from bench.data.options import Columns, ReadOptions
+from bench.data.options import Columns, LabelRule, ReadOptions
 from bench.data.reading.columns import REQUIRED, Roles, assign_roles, listed, plain
 from bench.data.reading.features import FeatureColumn, read_feature
 from bench.data.reading.formats import files_table, frame_table
 from bench.data.reading.ids import read_ids
-from bench.data.reading.labels import MOST_TYPES, Signal, numbers, offer_types, read_signal
+from bench.data.reading.labels import MOST_TYPES, Signal, numbers, of_type, offer_types, read_signal
 from bench.data.reading.query import queried
 from bench.data.reading.rows import Coded, Rows
-from bench.data.reading.table import Problems, Table
+from bench.data.reading.table import NoEvents, Problems, Table
 from bench.data.reading.times import TimeColumn, compact
 from bench.data.reading.views import label_views
 from bench.data.shards import unpacked
-from bench.errors import InputError
 
 _TYPES = r"(event|action|interaction|behaviou?r|activity)(type|name|kind)?|type|kind"
 
@@ -45,6 +44,9 @@ class RawEvents:
     columns: Columns
     """As they were understood, and with `date_order` all that is needed to read more rows so."""
     date_order: str
+    rules: dict[str, LabelRule]
+    is_zoned: bool
+    """Whether every time states its zone, if only UTC."""
     oracle: np.ndarray | None = None
 
 
@@ -60,10 +62,27 @@ def open_table(
         yield queried(table, options.query, problems) if options.query else table
 
 
-def read_events(source: Path | pd.DataFrame, name: str, options: ReadOptions) -> RawEvents:
+class Choices:
+    """What a log's own columns and values decide. A served model keeps to its log's."""
+
+    def roles(self, names: list[str], options: ReadOptions, source: str) -> Roles:
+        return assign_roles(names, options, source)
+
+    def signals(self, rows: Rows, roles: Roles, options: ReadOptions) -> list[Signal]:
+        if roles.view:
+            read_signal(rows, roles.view, options, alone=True)  # which refuses an unknown value
+        return [read_signal(rows, rule, options, len(roles.labels) == 1) for rule in roles.labels]
+
+    def features(self, rows: Rows, roles: Roles) -> list[FeatureColumn]:
+        return [read_feature(rows, *column) for column in roles.features.items()]
+
+
+def read_events(
+    source: Path | pd.DataFrame, name: str, options: ReadOptions, choices: Choices
+) -> RawEvents:
     problems, given = Problems(name, drop=options.bad_rows == "drop"), dict(options.columns)
     with open_table(source, options, problems) as table:
-        roles = assign_roles(table.names, options, name)
+        roles = choices.roles(table.names, options, name)
         unused = [column for column in table.names if column not in roles.besides_time + roles.time]
         problems.note(f"Columns: {', '.join(map('='.join, roles.columns))}.")
         if named := list(filter(plain, unused)):
@@ -79,9 +98,10 @@ def read_events(source: Path | pd.DataFrame, name: str, options: ReadOptions) ->
     micros, offset = time.parse(options, None if options.timezone else stated_offsets(rows, roles))
     window = round(options.label_window * MICRO)
     label_times = np.array([window, micros.max(where=rows.keep, initial=0)]) if window else None
-    signals = [read_signal(rows, label, options, len(roles.labels) == 1) for label in roles.labels]
+    signals = choices.signals(rows, roles, options)
+    rules = {label: rule for signal in signals for label, rule in signal.rules.items()}
     if roles.view:
-        is_view = (read_signal(rows, roles.view, options, True).values == 1) & rows.keep
+        is_view = of_type(rows.coded[roles.view.column], roles.view.equals or "") & rows.keep
         problems.note(f"Rows that only label the views: {(rows.keep & ~is_view).sum():,}.")
         pair = np.where(rows.keep, user.codes.astype(np.int64) * len(item.texts) + item.codes, -1)
         signals, rows.keep = label_views(signals, is_view, pair, micros, window), is_view
@@ -95,13 +115,15 @@ def read_events(source: Path | pd.DataFrame, name: str, options: ReadOptions) ->
         signals=signals,
         category=rows.coded[roles.single["category"]] if "category" in roles.single else None,
         utc_offset=offset,
-        features=[read_feature(rows, *column) for column in roles.features.items()],
+        features=choices.features(rows, roles),
         keep=rows.keep,
         rows=filled + unparsed,
         notes=problems.notes(),
         label_times=label_times,
         columns=roles.columns,
         date_order=time.date_order,
+        rules=rules,
+        is_zoned=time.is_zoned,
     )
 
 
@@ -111,7 +133,7 @@ def skip_empty_rows(rows: Rows, time: TimeColumn) -> int:
     for coded in rows.coded.values() if empty.any() else ():
         empty &= coded.where(pc.equal(coded.texts, ""))
     if empty.all():
-        raise InputError(f"{rows.problems.source} has only empty rows. Export it again.")
+        raise NoEvents(f"{rows.problems.source} has only empty rows. Export it again.")
     rows.problems.empty_rows += int(empty.sum())
     rows.keep &= ~empty
     return int(rows.keep.sum())

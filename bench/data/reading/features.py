@@ -23,7 +23,8 @@ class FeatureColumn:
     """Each row's line of `table`."""
 
 
-def read_feature(rows: Rows, name: str, as_category: bool) -> FeatureColumn:
+def read_feature(rows: Rows, name: str, as_category: bool, width: int = 0) -> FeatureColumn:
+    """`width` is how many numbers it is known to hold; by default its values tell."""
     coded = rows.coded[name]
     texts = coded.texts if as_category else pc.replace_substring(coded.texts, '"', "")
     texts = pc.replace_substring_regex(texts, r"^([-+]?\d+),(\d+)$", r"\1.\2")  # a decimal comma
@@ -33,7 +34,8 @@ def read_feature(rows: Rows, name: str, as_category: bool) -> FeatureColumn:
         pc.match_substring_regex(texts, rf"^[\[(]?\s*{_NUMBER}(\s*[,;|\s]\s*{_NUMBER})*\s*[\])]?$")
     )
     filled = ~coded.where(missing) & rows.keep
-    if as_category or (filled & ~coded.where(numeric)).sum() > _STRAY_SHARE * filled.sum():
+    is_text = not width and (filled & ~coded.where(numeric)).sum() > _STRAY_SHARE * filled.sum()
+    if as_category or is_text:
         numbers = np.where(pc.equal(texts, ""), np.nan, np.arange(len(texts)))
         feature = Feature(name, "category", values=coded.texts.to_pylist())
         return FeatureColumn(feature, numbers.astype(np.float32)[:, None], coded.codes)
@@ -41,7 +43,7 @@ def read_feature(rows: Rows, name: str, as_category: bool) -> FeatureColumn:
     fix = f"read it as a category with --columns feature={name}:category"
     rows.reject(coded.where(~numeric & ~missing), name, coded.text, "is not a number", fix)
     lengths = np.asarray(pc.list_value_length(parts))
-    width = int(np.bincount(coded.where(lengths)[filled], minlength=2)[1:].argmax()) + 1
+    width = width or int(np.bincount(coded.where(lengths)[filled], minlength=2)[1:].argmax()) + 1
     odd = coded.where(numeric & (lengths != width))
     rows.reject(odd, name, coded.text, f"does not hold {width} number(s), as the others do", fix)
     whole = numeric & (lengths == width)

@@ -5,6 +5,7 @@ import pyarrow.compute as pc
 
 from bench.data.reading.columns import NESTED
 from bench.data.reading.rows import Coded, Rows
+from bench.data.reading.table import NoEvents
 from bench.errors import InputError
 
 _FAULTS = {
@@ -43,8 +44,8 @@ def read_ids(rows: Rows, column: str, placeholders: str) -> Coded:
                 "id, use --set placeholder_ids=keep."
             )
     if not rows.keep.any():
-        raise InputError(f"{rows.problems.source} has only placeholder ids. Check --columns.")
-    texts = pc.utf8_normalize(ids.texts, "NFC")
+        raise NoEvents(f"{rows.problems.source} has only placeholder ids. Check --columns.")
+    texts = pc.replace_substring_regex(pc.utf8_normalize(ids.texts, "NFC"), r"\pZ", " ")
     if not ids.matches(r"^-?\d+\.\d*[1-9]\d*$").any():  # among 1.1 and 1.2, 1.0 is not 1
         texts = pc.replace_substring_regex(texts, r"^(-?\d+)\.0+$", r"\1")
     return ids if texts.equals(ids.texts) else Coded.of([Coded(ids.codes, texts)])

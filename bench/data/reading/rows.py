@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bench.data.reading.table import Block, Problems, Table, as_text
+from bench.data.reading.table import Block, NoEvents, Problems, Table, as_text
 from bench.data.shards import within
 from bench.errors import InputError, describe
 
@@ -78,7 +78,7 @@ class Rows:
                     list(threads.map(partial(keep, block), wanted))
             if not self._blocks:
                 reason = problems.notes()[-1] if problems.dropped else "Export it again."
-                raise InputError(f"{problems.source} has no events, only a header. {reason}")
+                raise NoEvents(f"{problems.source} has no events, only a header. {reason}")
             self.chunks: dict[str, list[pa.Array]] = {name: parts.pop(name) for name in uncoded}
             self.coded = dict(zip(parts, threads.map(Coded.of, parts.values()), strict=True))
         self.keep = np.ones(self._starts[-1], bool)

@@ -11,6 +11,10 @@ import pyarrow.compute as pc
 from bench.errors import InputError
 
 
+class NoEvents(InputError):
+    """A fault in a log, and none in a history."""
+
+
 @dataclass(frozen=True)
 class Block:
     columns: dict[str, pa.Array]

@@ -42,7 +42,7 @@ class TimeColumn:
         parts = [rows.chunks.pop(column) for column in columns]
         last = min(2, len(parts) - 1)  # the time of day, or the day of the month
         self.rows, self.column, self.chunks = rows, columns[last], parts[last]
-        self.date_order = "auto"
+        self.date_order, self.is_zoned = "auto", False
         if last and _share(self.chunks, r"^\d\d?:\d\d" if last == 1 else r"^\d\d?$") > 0.5:
             separators = " " if last == 1 else "-- ::"
             self.chunks = [_join(pieces, separators) for pieces in zip(*parts, strict=True)]
@@ -77,6 +77,7 @@ class TimeColumn:
             offset = np.broadcast_to(np.int32(NO_ZONE * is_local), len(micros))
         else:
             micros, offset = self._dates(options.date_order)
+            self.is_zoned = bool((offset != NO_ZONE).all(where=self.rows.keep))
         earliest = _EARLIEST if options.time_unit == "auto" else 0
         outside = (micros < earliest) | (micros >= _LATEST)
         self._reject(outside, f"is not a time between {1971 if earliest else 1970} and 2100")

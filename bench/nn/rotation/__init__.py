@@ -50,12 +50,23 @@ class Rotation:
         return turn(xs, self.angles, self.cos.to(dtype), self.sin.to(dtype))
 
 
-def rotate(q: Tensor, k: Tensor, angles: Tensor) -> tuple[Tensor, Tensor]:
+def rotate(q: Tensor, k: Tensor, angles: Tensor, layout: str = "pairs") -> tuple[Tensor, Tensor]:
     """Rotate `q` and `k`, each `[B, S, H, D]`, by `angles`, `[B or 1, S, H or 1, D // 2]`.
 
-    Gradients reach all three. Dimensions beyond the given planes pass through unchanged.
+    Plane k of n is the dimensions (2k, 2k + 1), or with the layout `halves` (k, n + k), as in
+    Llama. Gradients reach all three. Dimensions beyond the given planes pass through unchanged.
     """
-    return Rotation.by(angles).both(q, k)
+    rotation = Rotation.by(angles)
+    if layout == "pairs":
+        return rotation.both(q, k)
+    if layout != "halves":
+        raise unknown("layout", layout, ["pairs", "halves"])
+    _check_shapes(q, angles)
+    planes = angles.shape[-1]
+    paired = torch.arange(2 * planes, device=q.device).view(2, planes).T.flatten()
+    order = torch.cat([paired, torch.arange(2 * planes, q.shape[-1], device=q.device)])
+    q, k = rotation.both(q[..., order], k[..., order])
+    return q[..., order.argsort()], k[..., order.argsort()]
 
 
 def _check_shapes(x: Tensor, angles: Tensor) -> None:

@@ -49,8 +49,8 @@ def shapes(make: MakeEncoding, dims: Dims) -> None:
             "bias": [rows, heads, (length,), (length,)],
             "logits": [(count,), (dims.heads,), (length,), (length,)],
             "values": [(count,), (dims.heads,), (length,), (dims.head,)],
-            "layer_qk[0]": per_head,
-            "layer_qk[1]": per_head,
+            "layer_qk[0]": [*per_head[:3], (dims.head, 2 * dims.head)],
+            "layer_qk[1]": [*per_head[:3], (dims.head, 2 * dims.head)],
             "layer_logits": [(count,), (dims.heads,), (length,), (length,)],
             "layer_values": per_head,
         }

@@ -1,0 +1,91 @@
+"""A Clockwise encoding inside a small Llama of transformers 5, with its key cache.
+
+    pip install "transformers>=5" && pip install --no-deps .
+    python examples/llama.py fade-rope
+
+It learns a synthetic stream in which the hour decides the next token, and then decodes it step by
+step. Timestamps travel as a keyword of their own: `position_ids` would go through float32.
+"""
+
+import sys
+
+import torch
+from transformers import AttentionInterface, AttentionMaskInterface, LlamaConfig, LlamaForCausalLM
+from transformers.masking_utils import eager_mask
+
+import bench
+
+ORIGIN, LENGTH, HOUR = 1_700_000_000, 32, 3600
+
+
+def timed_attention(module, q, k, v, mask, timed, **_):
+    """Llama has updated its cache by now, so `k` and `v` hold every step so far."""
+    k, v = (x.repeat_interleave(module.num_key_value_groups, dim=1) for x in (k, v))
+    logits = timed.logits(module.layer_idx, q.transpose(1, 2), k.transpose(1, 2))
+    weights = (logits if mask is None else logits + mask).softmax(-1)
+    return (weights @ v).transpose(1, 2), weights
+
+
+AttentionInterface.register("clockwise", timed_attention)
+AttentionMaskInterface.register("clockwise", eager_mask)  # or padding would be ignored
+
+
+class NoRotation(torch.nn.Module):
+    """Takes the place of Llama's RoPE, so that keys are cached as they are."""
+
+    def forward(self, x, position_ids):
+        return x.new_ones(1, 1, 1), x.new_zeros(1, 1, 1)
+
+
+class TimedLlama(torch.nn.Module):
+    def __init__(self, name):
+        super().__init__()
+        sizes = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2}
+        heads = {"num_attention_heads": 4, "num_key_value_heads": 2}
+        config = LlamaConfig(vocab_size=16, **sizes, **heads, attn_implementation="clockwise")
+        self.llama = LlamaForCausalLM(config)
+        self.llama.model.rotary_emb = NoRotation()
+        dims = bench.Dims(64, 4, layers=2, time_origin=ORIGIN, time_span=LENGTH * bench.DAY)
+        self.encoding = bench.create_encoding(name, dims)
+
+    def forward(self, tokens, times, **options):
+        """`times` has every event so far and then the next one; `tokens` are the uncached ones."""
+        key = bench.Tokens.from_times(times[:, :-1], self.encoding.dims)
+        query = bench.Tokens.from_times(times[:, 1:], self.encoding.dims, one_ahead=True)
+        timed = bench.Attention(self.encoding, query[:, -tokens.shape[1] :], key, strict=False)
+        x = timed.embed(self.llama.model.embed_tokens(tokens))
+        return self.llama(inputs_embeds=x, timed=timed, **options)
+
+
+def stream(rows):
+    """Each row has one token for the morning, and another for the evening."""
+    is_evening = torch.randint(2, (rows, LENGTH + 1))
+    times = ORIGIN + bench.DAY * torch.arange(LENGTH + 1) + 12 * HOUR * is_evening
+    return torch.randint(16, (rows, 2)).gather(1, is_evening), times
+
+
+def main(name="fade-rope"):
+    torch.manual_seed(0)
+    model = TimedLlama(name)
+    optimiser = torch.optim.AdamW(model.parameters(), lr=0.003)
+    for _ in range(150):
+        tokens, times = stream(32)
+        logits = model(tokens[:, :-1], times, use_cache=False).logits
+        optimiser.zero_grad()
+        torch.nn.functional.cross_entropy(logits.mT, tokens[:, 1:]).backward()
+        optimiser.step()
+
+    tokens, times = stream(256)
+    with torch.no_grad():
+        whole, steps, cache = model.eval()(tokens[:, :-1], times).logits, [], None
+        for step in range(LENGTH):
+            out = model(tokens[:, [step]], times[:, : step + 2], past_key_values=cache)
+            steps.append(out.logits)
+            cache = out.past_key_values
+    accuracy = (whole.argmax(-1) == tokens[:, 1:]).float().mean()
+    difference = (torch.cat(steps, dim=1) - whole).abs().max()
+    print(f"{name}: accuracy {accuracy:.2f}; decoding differs from one pass by {difference:.0e}")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
