@@ -2,7 +2,8 @@
 
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -21,9 +22,20 @@ class Profile:
     """Its departures from the defaults of `Settings`."""
     seeds: int
     trials: int
+    tables: Mapping[str, list[str]] = field(default_factory=dict)
+    """The data sets of each task, where not all are for both."""
+    sealed: list[str] = field(default_factory=list)
+
+    def leaves_out(self, dataset: str, task: str) -> bool:
+        return bool(self.tables) and dataset in self.datasets and dataset not in self.tables[task]
 
 
-PROFILES = {name: Profile(**fields) for name, fields in _SUITE["profiles"].items()}
+def _profile(fields: dict[str, Any]) -> Profile:
+    in_tables = chain.from_iterable(fields.get("tables", {}).values())
+    return Profile(**{"datasets": list(dict.fromkeys(in_tables)), **fields})
+
+
+PROFILES = {name: _profile(fields) for name, fields in _SUITE["profiles"].items()}
 DEFAULT_PROFILE = next(iter(PROFILES))
 DEFAULT_OUT = "results/local"
 DEFAULT_BASELINE: str = _SUITE["baseline"]

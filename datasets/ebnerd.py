@@ -1,6 +1,7 @@
 """EB-NeRD: what the readers of a Danish news site read. Most articles live for about a day."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,6 +11,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 HISTORIES = ("train/history.parquet", "validation/history.parquet")
+IMPRESSIONS = ("train/behaviors.parquet", "validation/behaviors.parquet")
 COLUMNS = {"user_id": "user", "article_id_fixed": "item", "impression_time_fixed": "time"}
 
 
@@ -25,7 +27,24 @@ def views(files: Mapping[str, Path]) -> "pd.DataFrame":
     return events.assign(item=events["item"].astype(int), time=time)
 
 
-register_dataset(
+def impressions(files: Mapping[str, Path]) -> "pd.DataFrame":
+    """An event for each article that was in view."""
+    import pandas as pd
+
+    pages = pd.concat(pd.read_parquet(files[name]) for name in IMPRESSIONS)
+    shown = pages.explode("article_ids_inview", ignore_index=True)
+    pairs = zip(shown["article_ids_inview"], shown["article_ids_clicked"], strict=True)
+    return pd.DataFrame(
+        {
+            "user": shown["user_id"],
+            "item": shown["article_ids_inview"].astype(int),
+            "time": pd.to_datetime(shown["impression_time"], utc=True),
+            "is_click": [article in clicked for article, clicked in pairs],
+        }
+    )
+
+
+READS = register_dataset(
     Dataset(
         "ebnerd-demo",
         "EB-NeRD's demo set: articles read on a news site, with true time of day and no labels",
@@ -37,5 +56,17 @@ register_dataset(
         self_contained=True,
         settings={"timezone": "Europe/Copenhagen"},
         counts=(348_013, 1_935, 5_349),
+    )
+)
+register_dataset(
+    replace(
+        READS,
+        name="ebnerd-demo-impressions",
+        description="EB-NeRD's demo set: whether each article on a page was clicked",
+        files_of=READS.name,
+        events=IMPRESSIONS,
+        make=impressions,
+        counts=(583_054, 1_935, 3_729),
+        unfit_for={"next-item": "the site picks the items"},
     )
 )

@@ -1,8 +1,16 @@
-"""Foursquare check-ins. Each row states its UTC offset, so phases are in local time."""
+"""Foursquare check-ins, with phases in local time."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from bench import Dataset, Download, register_dataset
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 ARCHIVE = "~zhang_da/pub/dataset_tsmc2014.zip"
+CITATION = "Yang et al. 2015, Modeling User Activity Preference in LBSNs"
 
 for name, city, code, rows in (
     ("foursquare-nyc", "New York", "NYC", 227_428),
@@ -13,7 +21,7 @@ for name, city, code, rows in (
             name,
             f"Foursquare check-ins in {city}, with local time of day and no labels",
             licence="none stated; offered for research, with citation",
-            citation="Yang et al. 2015, Modeling User Activity Preference in LBSNs",
+            citation=CITATION,
             download=Download(
                 f"http://www-public.imtbs-tsp.eu/{ARCHIVE}",
                 "sha256:cbe3fdab373d24b09b5fc53509c8958c77ff72b6c1a68589ce337d4f9a80235b",
@@ -24,3 +32,38 @@ for name, city, code, rows in (
             counts=(rows, None, None),
         )
     )
+
+CUT = "https://raw.githubusercontent.com/wds1996/GNPR-SID/f516ff14e332025cecd41ae2f7689f70d98bd780"
+TRAIN = Download(
+    f"{CUT}/datasets/NYC/train_data.csv",
+    "sha256:c882f8368ca02cecc6eea60bed648b12a7a233a05503afdf1d113cb6cf79ae87",
+)
+TEST = Download(
+    f"{CUT}/datasets/NYC/test_data.csv",
+    "sha256:7119a7f747549cb67edaa49c0a3ab5f27824bd8ae3516baebb871ecc55a49cfe",
+)
+COLUMNS = {"Uid": "user", "Pid": "item", "Time": "time"}
+
+
+def distinct_rows(files: Mapping[str, Path]) -> "pd.DataFrame":
+    """The two files overlap. Their times are local, with no zone."""
+    import pandas as pd
+
+    parts = (pd.read_csv(files[file.name], usecols=list(COLUMNS)) for file in (TRAIN, TEST))
+    return pd.concat(parts).drop_duplicates().rename(columns=COLUMNS)
+
+
+register_dataset(
+    Dataset(
+        "foursquare-nyc-filtered",
+        "Foursquare check-ins in New York, of the users and venues with ten or more, in local time",
+        licence="see the publisher",
+        citation=f"{CITATION}; as cut by the authors of GNPR-SID",
+        download=TRAIN,
+        events=(TRAIN.name, TEST.name),
+        side_files=(TEST,),
+        make=distinct_rows,
+        self_contained=True,
+        counts=(146_865, 1_076, 5_126),
+    )
+)

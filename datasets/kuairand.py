@@ -2,6 +2,7 @@
 
 import csv
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,12 +15,17 @@ LOGS = ("log_standard_4_08_to_4_21_pure.csv", "log_standard_4_22_to_5_08_pure.cs
 VIDEOS = "video_features_basic_pure.csv"
 
 
-def both_logs(files: Mapping[str, Path]) -> "pd.DataFrame":
+def logs(files: Mapping[str, Path]) -> "pd.DataFrame":
     import pandas as pd
 
-    used = ["user_id", "video_id", "time_ms", "is_click", "is_like", "long_view"]
+    used = ["user_id", "video_id", "date", "time_ms", "is_click", "is_like", "long_view"]
     more = ["is_follow", "is_comment", "is_forward", "is_hate", "play_time_ms", "tab"]
-    return pd.concat(pd.read_csv(files[log], usecols=lambda c: c in used + more) for log in LOGS)
+    present = (files[log] for log in LOGS if log in files)
+    return pd.concat(pd.read_csv(path, usecols=lambda c: c in used + more) for path in present)
+
+
+def last_two_weeks(files: Mapping[str, Path]) -> "pd.DataFrame":
+    return logs(files).query("date >= 20220425")
 
 
 def first_tags(files: Mapping[str, Path]) -> dict[str, str]:
@@ -27,7 +33,7 @@ def first_tags(files: Mapping[str, Path]) -> dict[str, str]:
     return {row["video_id"]: row["tag"].partition(",")[0] for row in rows}
 
 
-register_dataset(
+WHOLE = register_dataset(
     Dataset(
         "kuairand-pure",
         "KuaiRand-Pure: clicks, likes and long views in a video feed, with true time of day",
@@ -40,9 +46,22 @@ register_dataset(
         events=LOGS,
         side_files=(VIDEOS,),
         categories=first_tags,
-        make=both_logs,
+        make=logs,
         self_contained=True,
         settings={"timezone": "Asia/Shanghai"},
         counts=(1_436_609, None, None),
+    )
+)
+register_dataset(
+    replace(
+        WHOLE,
+        name="kuairand-pure-14-days",
+        description="The last 14 days of KuaiRand-Pure, without its categories",
+        files_of=WHOLE.name,
+        events=LOGS[1:],
+        side_files=(),
+        categories=None,
+        make=last_two_weeks,
+        counts=(228_329, 25_156, 6_361),
     )
 )

@@ -21,7 +21,7 @@ _SHARED = {  # each option's metavar and help
     "rivals": ("X,Y", "Default: all. Or none."),
     "tasks": ("T", "engagement, next-item. Default: both."),
     "out": ("DIR", f"The output folder. Default: {DEFAULT_OUT}."),
-    "profile": ("NAME", "quick (the default), standard or paper."),
+    "profile": ("NAME", "quick (the default), suite, standard or paper."),
     "seeds": ("N", "Final runs per encoding."),
     "trials": ("N", "Tuning trials per encoding."),
     "jobs": ("N", "Runs at once. Default: one per core or GPU."),

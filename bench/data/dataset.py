@@ -71,6 +71,8 @@ class Dataset:
     self_contained: bool = False
     """Says that `make` and `categories` read only the files that they are given. Their events are
     then cached; otherwise both are called by every command."""
+    files_of: str = ""
+    """Another data set whose download it shares."""
 
 
 DATASETS: Registry[Dataset] = Registry("data set", "datasets", ["bench.datasets"])

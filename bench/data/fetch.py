@@ -30,19 +30,22 @@ _ARCHIVES = (".zip", ".tar.gz", ".tgz", ".tar")
 
 def fetch(dataset: Dataset) -> Files:
     """The data set's files by name: its `events`, or a stand-in, and any side files."""
-    home = cache_folder() / "downloads" / dataset.name
+    names = list(filter(None, [dataset.name, dataset.files_of]))
+    home = cache_folder() / "downloads" / names[-1]
     mirror = os.environ.get("BENCH_DATA_MIRROR", "").rstrip("/")
     offline = os.environ.get("BENCH_OFFLINE", "").lower() not in ("", "0", "false")
     remote = mirror.startswith(("http://", "https://"))
     sources: dict[str, Callable[[], Files]] = {}
     if mirror and not remote:
         root = url2pathname(urlsplit(mirror).path) if mirror.startswith("file:") else mirror
-        folder = Path(root).expanduser() / dataset.name
-        sources[str(folder)] = lambda: _in_folder(dataset, folder)
-    sources[str(home)] = lambda: _in_folder(dataset, home)
-    if remote and not offline:
-        address = f"{mirror}/{dataset.name}"
-        sources[_without_password(address)] = lambda: _from_mirror(dataset, address, home)
+        mirrored = Path(root).expanduser()
+        sources |= {str(mirrored / n): partial(_in_folder, dataset, mirrored / n) for n in names}
+        sources[f"{mirrored / dataset.name}.csv"] = partial(_as_one_file, dataset, mirrored)
+    for folder in (home.with_name(name) for name in names):
+        sources[str(folder)] = partial(_in_folder, dataset, folder)
+    for name in names if remote and not offline else ():
+        address, folder = f"{mirror}/{name}", home.with_name(name)
+        sources[_without_password(address)] = partial(_from_mirror, dataset, address, folder)
     copy = dataset.wheel_copy
     if dataset.download and not offline and not (copy and (home / "copy.whl").exists()):
         for url in (dataset.download.url, *dataset.download.other_urls):
@@ -101,8 +104,15 @@ def _in_folder(dataset: Dataset, folder: Path) -> Files:
         files |= _unpacked(folder / download.name, download.checksum, names)
     if files.keys() >= set(dataset.events):
         return files
-    if plain := _present(folder, [PLAIN_EVENTS]):
+    if folder.name == dataset.name and (plain := _present(folder, [PLAIN_EVENTS])):
         return plain | {name: files[name] for name in files if name not in dataset.events}
+    raise TransferError("not there")
+
+
+def _as_one_file(dataset: Dataset, mirror: Path) -> Files:
+    """Plain events, in a file that is named for the data set."""
+    for path in _present(mirror, [f"{dataset.name}.csv"]).values():
+        return {PLAIN_EVENTS: path}
     raise TransferError("not there")
 
 

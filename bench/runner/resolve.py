@@ -123,13 +123,21 @@ class _Arm:
         for source, data in self._data(skipped):
             _require_time_is(data, self.settings)
             true_times = replace(self.settings, placebo="none")
-            for task in self.tasks:
+            for task in self._tasks_on(data.name):
                 origins = origin_tasks(data.log, task, true_times)
                 if obstacle := self._obstacle(data, origins, task):
                     reason = f"{task} cannot run on {data.name}: {obstacle}."
                     skipped[f"{data.name} {task}"] = reason
                 else:
                     yield self._table(source, data, origins[-1].split, task)
+
+    def _tasks_on(self, dataset: str) -> list[str]:
+        """A table that the profile leaves out runs only if its data and task are both named."""
+        profile, is_named = (
+            profile_named(self.options.profile),
+            self.options.tasks and self.options.datasets,
+        )
+        return [task for task in self.tasks if is_named or not profile.leaves_out(dataset, task)]
 
     def _obstacle(self, data: Data, origins: list[Task], task: str) -> str | None:
         """A task that a data set is unfit for runs only if both were asked for by name."""
@@ -147,7 +155,7 @@ class _Arm:
         options = self.options
         if options.fingerprint and not options.datasets:
             raise InputError("This recipe is of a DataFrame. Save that, and add --datasets FILE.")
-        usual = [("", name) for name in profile_named(options.profile).datasets]
+        usual = [("", n) for n in profile_named(options.profile).datasets if self._tasks_on(n)]
         seen = set()
         for name, given in options.datasets or usual:
             try:

@@ -133,7 +133,7 @@ def _trained(
     try:
         tested, predictions = train_and_test(spec, task, device, checkpoints[0], on_epoch, True)
         epochs = tested.progress.best_epoch
-        say(f"Validation chose {epochs} epochs. Training again, on the whole log.")
+        say(f"Validation chose epoch {epochs}. Training again to that epoch, on the whole log.")
         trainer = repeatably(on_the_whole_log, device)
     except (NotApplicable, Diverged, Unsound) as reason:
         raise InputError(f"{spec.method} is not exported: {str(reason).rstrip('.')}.") from reason

@@ -39,7 +39,8 @@ def write_mlflow_model(
 ) -> None:
     """Into an empty folder, with copies of this package and of the model's plug-ins."""
     requirements = [f"{name}=={version(name).partition('+')[0]}" for name in LIBRARIES]
-    with tempfile.TemporaryDirectory() as name:
+    # It warns of a signature that comes with no example.
+    with tempfile.TemporaryDirectory() as name, warnings.catch_warnings(action="ignore"):
         code, caches = Path(name, "bench"), shutil.ignore_patterns("__pycache__")
         shutil.copytree(Path(bench.__file__).parent, code, ignore=caches)
         for part in ("encodings", "suite"):

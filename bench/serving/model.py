@@ -164,8 +164,8 @@ class ExportedModel:
     def lists(self, events: Events, at: Moment, k: int, items: Items | None = None) -> pd.DataFrame:
         """`recommend_all`, for events that have been read."""
         self._require("next-item", "predict")
-        moment = self._moment(at)
-        past = events[events.micros <= moment.micros[0]]
+        moment = self.reader.moment(at)
+        past = events[events.micros <= moment[0]]
         return self._lists(self._requests(past, moment), k, items, None)
 
     @_in_float32()
@@ -254,15 +254,9 @@ class ExportedModel:
                 f"or export with --tasks {task}."
             )
 
-    def _moment(self, at: Moment) -> Events:
-        moment = self.reader.moment(at)
-        if not len(moment):
-            raise InputError("`at` is missing. Give the request's time.")
-        return moment
-
     def _request(self, history: pd.DataFrame, at: Moment) -> Requests:
-        events, moment = self.reader.history(history), self._moment(at)
-        if len(events) and events.micros[-1] > moment.micros[0]:
+        events, moment = self.reader.history(history), self.reader.moment(at)
+        if len(events) and events.micros[-1] > moment[0]:
             last = pd.Timestamp(events.micros[-1], unit="us", tz="UTC")
             raise InputError(
                 f"The history has an event later than `at`, at {last}. Leave it out, or give a "
@@ -270,14 +264,14 @@ class ExportedModel:
             )
         return self._requests(events, moment)
 
-    def _requests(self, events: Events, moment: Events) -> Requests:
+    def _requests(self, events: Events, moment: tuple[int, int | None]) -> Requests:
         if len(events) and events.ids and not events.item.any():
             warnings.warn(
                 f"No item of the history is known to the model, such as {events.ids.text(0)!r}. "
                 f"Its own ids are like {self.reader.items.texts[0]!r}; `observe` adds new ones.",
                 stacklevel=4,
             )
-        return Requests(self._description, events, moment)
+        return Requests(self._description, events, *moment)
 
     @_in_float32()
     @torch.inference_mode()

@@ -158,11 +158,14 @@ class Reader:
             raise InputError(f"`{name}` has a missing id. Leave it out.")
         return events
 
-    def moment(self, at: object) -> Events:
-        frame = _filled(pd.DataFrame({"time": pd.Series([at], dtype=object)}), user="0", item="0")
-        return self._read(
-            frame, "`at`", _AsInTheLog(self, False, False), {"bad_rows": "stop"}, True
-        )
+    def moment(self, at: object) -> tuple[int, int | None]:
+        """In microseconds, with its UTC offset as in `Events`."""
+        row = {"time": at, f"user {_FILLED}": "0", f"item {_FILLED}": "0"}
+        frame = pd.DataFrame([row], dtype=object)
+        read = self._read(frame, "`at`", _AsInTheLog(self, False, False), {}, as_given=True)
+        if not len(read):
+            raise InputError("`at` is missing. Give the request's time.")
+        return int(read.micros[0]), None if read.utc_offset is None else int(read.utc_offset[0])
 
     def _read(
         self,

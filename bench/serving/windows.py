@@ -1,6 +1,7 @@
 """Which of a history's events a request sees, and where the benchmark would cut its window."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -17,11 +18,9 @@ class Requests:
 
     description: Description
     events: Events
-    moment: Events
-
-    @property
-    def now(self) -> int:
-        return int(self.moment.micros[0])
+    now: int
+    now_offset: int | None
+    """Its UTC offset, as in `Events`."""
 
     @property
     def delay(self) -> int:
@@ -29,7 +28,7 @@ class Requests:
         window = round(self.description.label_window * MICRO)
         return max(window + bool(window), MICRO * (self.description.hides == "a second"))
 
-    @property
+    @cached_property
     def sizes(self) -> np.ndarray:
         return np.bincount(self.events.user, minlength=len(self.events.users))
 
@@ -57,13 +56,13 @@ class Requests:
 
     def utc_offsets(self) -> tuple[np.ndarray, np.ndarray]:
         """Of each event, and of each user's request."""
-        stated, of_moment, sizes = self.events.utc_offset, self.moment.utc_offset, self.sizes
-        if stated is None and of_moment is None:
+        stated, sizes = self.events.utc_offset, self.sizes
+        if stated is None and self.now_offset is None:
             raise InputError(
                 "This model knows local time. Give datetimes with a zone, or a column "
                 "`utc_offset` in minutes."
             )
-        offset = 0 if of_moment is None else int(of_moment[0])
+        offset = self.now_offset or 0
         if stated is None:
             return np.full(len(self.events), offset), np.full(len(sizes), offset)
         if offset or self.description.reading["timezone"]:

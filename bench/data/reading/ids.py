@@ -26,6 +26,8 @@ _PLACEHOLDER = (
 def read_ids(rows: Rows, column: str, placeholders: str) -> Coded:
     """`placeholders` is the setting `placeholder_ids`."""
     ids = rows.coded[column]
+    if ids.matches(r"^[a-z]?\d{1,31}$").all():  # the usual kind, in which nothing can be wrong
+        return ids
     for pattern, (reason, fix) in _FAULTS.items():
         if (flagged := ids.matches(pattern)).any():
             rows.reject(ids.where(flagged), column, ids.text, reason, fix)

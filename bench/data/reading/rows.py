@@ -15,6 +15,8 @@ from bench.data.reading.table import Block, NoEvents, Problems, Table, as_text
 from bench.data.shards import within
 from bench.errors import InputError, describe
 
+_WORTH_THREADS = 10_000
+
 
 @dataclass(frozen=True)
 class Coded:
@@ -75,12 +77,13 @@ class Rows:
                     self._blocks.append(replace(block, columns={}))
                     self._starts.append(self._starts[-1] + len(block.lines))
                     within("rows", self._starts[-1], problems.source)
-                    list(threads.map(partial(keep, block), wanted))
+                    apply: Any = threads.map if self._starts[-1] > _WORTH_THREADS else map
+                    list(apply(partial(keep, block), wanted))
             if not self._blocks:
                 reason = problems.notes()[-1] if problems.dropped else "Export it again."
                 raise NoEvents(f"{problems.source} has no events, only a header. {reason}")
             self.chunks: dict[str, list[pa.Array]] = {name: parts.pop(name) for name in uncoded}
-            self.coded = dict(zip(parts, threads.map(Coded.of, parts.values()), strict=True))
+            self.coded = dict(zip(parts, apply(Coded.of, parts.values()), strict=True))
         self.keep = np.ones(self._starts[-1], bool)
         for name, chunks in self.chunks.items():
             zones = {bool(c.type.tz): at for at, c in enumerate(chunks) if hasattr(c.type, "tz")}
