@@ -15,6 +15,7 @@ from bench.api import (
     run as run,
     tune as tune,
     ui as ui,
+    verify as verify,
 )
 from bench.clock import DAY as DAY
 from bench.data.dataset import (

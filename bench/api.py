@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, Literal, TypedDict, Unpack
 
 import pandas as pd
+from pydantic import PositiveInt
 
 from bench.data.load import load
 from bench.defaults import DEFAULT_OUT
@@ -28,7 +29,7 @@ from bench.results.reader import Results
 from bench.results.render.files import pages, shares_of, write_files
 from bench.results.render.frames import data_frame
 from bench.results.render.leaderboards import version_tables
-from bench.results.render.table import escape_markdown
+from bench.results.render.table import Table, escape_markdown, number
 from bench.results.tracking.server import Ui, viewing
 from bench.results.tracking.store import external_uri
 from bench.runner.options import Options, Overrides, options_from, split_names
@@ -45,6 +46,7 @@ from bench.tools.kernels.show import KERNEL_COLUMNS, kernel_rows, kernel_tables
 from bench.tools.listing import encodings_table, everything_on_offer, listing_text
 from bench.tools.paper import write_for_paper
 from bench.tools.probe import probe_folder, probe_picture, probe_table
+from bench.tools.verify import VERIFY_COLUMNS, verify_entry
 
 Names = str | Sequence[str]
 Source = str | Path | pd.DataFrame
@@ -174,6 +176,26 @@ def recommend(
     lists = write_lists(Path(model).expanduser(), options, Path(to).expanduser(), k, at)
     show(f"Wrote the lists of {lists['user'].nunique():,} users to {to}.")
     return lists
+
+
+def verify(
+    folder: str | Path, encodings: Names = (), *, runs: int = 3, **keywords: Unpack[Keywords]
+) -> pd.DataFrame:
+    """Repeat a sample of an entry's runs. Returns a row for each, or raises `RunsFailed`."""
+    options, show = _parsed(keywords, encodings=encodings)
+    lines = verify_entry(Path(folder).expanduser(), options, validated(PositiveInt, runs, "runs"))
+    cells = [
+        [
+            number(v, ".6f") if isinstance(v, float) else str(v) * (v is not None)
+            for v in line.values()
+        ]
+        for line in lines
+    ]
+    show(Table(f"Runs of {folder}, repeated", list(VERIFY_COLUMNS), cells).text())
+    wrong = sum(line["outcome"] not in ("same", "within noise") for line in lines)
+    return _unless_failed(
+        data_frame(VERIFY_COLUMNS, lines), [f"Runs that do not hold: {wrong}."] * bool(wrong)
+    )
 
 
 def probe(
@@ -321,7 +343,7 @@ def paper(
     figures: str = "pdf",
     **keywords: Unpack[Keywords],
 ) -> list[Path]:
-    """Write leaderboards as LaTeX, with vector figures. Returns the files."""
+    """Write the overall ranking, leaderboards and studies as LaTeX. Returns the files."""
     options, show = _parsed(keywords, datasets=datasets, encodings=encodings, tasks=tasks)
     form = validated(Literal["pdf", "svg"], figures, "figures")
     files = list(write_for_paper(options, setup, split_names(headings), form, Path(to)))

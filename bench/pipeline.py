@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import product
 from typing import Literal
 
 import pandas as pd
@@ -14,6 +15,7 @@ from bench.results.folder import OutputFolder, open_folder
 from bench.results.render import frames
 from bench.results.render.frames import data_frame
 from bench.results.render.leaderboards import leaderboard_table
+from bench.results.render.overall import overall_tables, place_sentence
 from bench.results.render.studies import ablation_tables, tuning_table
 from bench.results.render.table import Table
 from bench.results.tables import Tables
@@ -29,6 +31,7 @@ from bench.tools.advise.show import advice_chapter, advice_line, advice_text
 from bench.tools.against import Published
 from bench.tools.audit import audit_chapter, record_audit
 from bench.tools.capacity import capacity_chapter
+from bench.tools.costs import time_for_overall
 from bench.tools.kernels.measure import time_kernels
 from bench.tools.kernels.show import kernels_chapter
 from bench.tools.probe import probe_chapter
@@ -67,6 +70,9 @@ def carry_out(
         advice = []
         if goal == "advise" or is_everything:
             advice = Adviser(options, folder, driver.sweep, seeds).advise(sweeps[0])
+        is_a_contest = goal == "run" and not requests[0].study
+        if is_a_contest:
+            time_for_overall(requests, folder)
         if is_everything:
             driver.time_kernels(options, sweeps[0])
         tables = folder.publish()
@@ -79,6 +85,8 @@ def carry_out(
             show("No verdict yet: no run has finished. Repeat the command to go on.")
         for line in _skipped(*requests):
             show(line)
+        for text in _overall(tables, requests, published, is_everything) if is_a_contest else ():
+            show(text)
     if goal == "advise":
         return pd.DataFrame(list(map(advice_line, advice))), driver.failures
     touched = [_frame_of(sweep, tables) for sweep in sweeps]
@@ -137,6 +145,20 @@ class _Driver:
         short = options.profile == DEFAULT_PROFILE
         finding = time_kernels(options, timed, self.folder.store, short=short, reuse=True)
         self.failures += finding.content["failures"]
+
+
+def _overall(
+    tables: Tables, requests: list[Request], published: Published | None, is_everything: bool
+) -> Iterator[str]:
+    """The rankings that these requests have added to, and then the places of any entries."""
+    setups = {table.setup.with_budget(0) for request in requests for table in request.tables}
+    touched = [r for r in tables.overall if any(b.setup.with_budget(0) in setups for b in r.boards)]
+    for ranking in touched:
+        if len(ranking.boards) > 1 or is_everything:
+            yield from map(Table.text, overall_tables(ranking))
+    for ranking, name in product(touched, published.encodings if published else ()):
+        if name != ranking.first.baseline:
+            yield place_sentence(ranking, name)
 
 
 def _show_plan(request: Request, store: Store, show: Show) -> list[str]:

@@ -14,7 +14,7 @@ import torch
 import bench
 from bench.data.load import rows_of
 
-ROUNDS, CANDIDATES = 5, 1000
+ROUNDS, CANDIDATES = 3, 1000
 
 
 def milliseconds(*actions: Callable[[], object], rounds: int = ROUNDS) -> list[float]:

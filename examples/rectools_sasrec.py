@@ -76,7 +76,13 @@ def model_for(name, training, epochs):
         quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
         return pytorch_lightning.Trainer(max_epochs=epochs, enable_model_summary=False, **quiet)
 
-    sizes = {"n_factors": 64, "n_heads": 2, "session_max_len": LENGTH, "lr": 0.003}
+    sizes = {
+        "n_factors": 64,
+        "n_heads": 2,
+        "session_max_len": LENGTH,
+        "batch_size": 32,
+        "lr": 0.003,
+    }
     if name == "positions":
         return SASRecModel(**sizes, get_trainer_func=trainer)
     first, last = (int(time.timestamp()) for time in training.datetime.agg(["min", "max"]))
@@ -116,5 +122,5 @@ if __name__ == "__main__":
     parser.add_argument("path")
     parser.add_argument("encoding")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--epochs", type=int, default=40)
+    parser.add_argument("--epochs", type=int, default=15)
     main(**vars(parser.parse_args()))

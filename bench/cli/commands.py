@@ -84,7 +84,7 @@ commands.command_class = _Command
 
 
 @commands.command()
-@click.option("--all", is_flag=True, help="The whole profile, then advice and the kernel table.")
+@click.option("--all", is_flag=True, help="The whole profile, with advice and the kernel table.")
 @click.option("--against", metavar="DIR", help="Add the encodings to a copy of its tables.")
 @_dry_run
 @shared_options(*_GRID, "trials")
@@ -158,6 +158,15 @@ def tune(**given: Any) -> None:
 def ablate(**given: Any) -> None:
     """Run an ablation: one that `list` names, your own TOML file, or a recipe's."""
     bench.ablate(**given)
+
+
+@commands.command()
+@click.argument("folder")
+@click.option("--runs", type=click.IntRange(1), metavar="N", help="How many. Default: 3.")
+@shared_options("encodings", "device", "plugin")
+def verify(**given: Any) -> None:
+    """Check the entry in FOLDER, by training a random sample of its runs again."""
+    bench.verify(**given)
 
 
 @commands.command()
@@ -240,9 +249,9 @@ def report(**given: Any) -> None:
 @click.option("--figures", metavar="FORM", help="pdf (the default) or svg.")
 @shared_options("datasets", "encodings", "tasks", "out", "baseline")
 def paper(**given: Any) -> None:
-    """Write leaderboards as LaTeX tables and vector figures. The output folder is only read.
+    """Write the overall ranking, leaderboards and studies as LaTeX tables and vector figures.
 
-    --encodings chooses the rows, rivals among them.
+    The output folder is only read. --encodings chooses the rows, rivals among them.
     """
     bench.paper(**given)
 

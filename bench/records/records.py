@@ -154,7 +154,7 @@ class Finding:
     """A record of something other than training."""
 
     id: str
-    kind: Literal["audit", "kernels", "probe", "capacity", "advice"]
+    kind: Literal["audit", "kernels", "probe", "capacity", "advice", "cost"]
     content: dict[str, Any]
     created: float = field(default_factory=time.time)
 

@@ -117,6 +117,14 @@ class Comparison:
         base = self.reference_mean or math.nan
         return replace(self.delta, mean=self.delta.mean / base, error=self.delta.error / abs(base))
 
+    @property
+    def gain(self) -> Estimate:
+        """`change`, signed so that positive is better."""
+        change = self.change
+        return replace(
+            change, mean=-as_loss(change.mean, bool(lower_is_better(self.row, self.metric)))
+        )
+
 
 def value_of(row: Row, metric: str) -> Estimate | None:
     samples = list(row.by_seed(metric).values())

@@ -107,6 +107,8 @@ class Cell:
     p_value: float = math.nan
     """After Holm's correction."""
     verdict: str = ""
+    gain: Estimate | None = None
+    """`delta` as a share of the baseline's value, and positive if better."""
 
 
 def usual_metrics(task: str) -> list[MetricInfo]:
@@ -193,7 +195,9 @@ class Leaderboard:
         for row, value in values.items():
             seeds = len(row.by_seed(metric))
             if found := comparisons.get(row):
-                cells[row.method] = Cell(seeds, value, found.delta, found.p_value, found.verdict)
+                cells[row.method] = Cell(
+                    seeds, value, found.delta, found.p_value, found.verdict, found.gain
+                )
             else:
                 verdict = "baseline" if row is reference else "unclear" if reference else ""
                 cells[row.method] = Cell(seeds, value, verdict=verdict)
@@ -207,34 +211,6 @@ class Leaderboard:
         if not tested:
             return None
         return float(np.median([delta.detectable(len(tested)) for delta in tested]))
-
-
-@dataclass(frozen=True)
-class Standing:
-    """One row across the data sets of a task and set-up."""
-
-    method: str
-    mean_rank: float
-    wins: int
-    losses: int
-
-
-def standings(boards: list[Leaderboard]) -> list[Standing]:
-    """Ranks are among the rows that finished on every board, so that they are comparable."""
-    columns = [board.cells for board in boards]
-    names = [name for name in columns[0] if all(name in column for column in columns)]
-    if not names:
-        return []
-    means = np.array([[column[name].value.mean for name in names] for column in columns])
-    losses = means if boards[0].primary.lower_is_better else -means
-    ahead = (losses[:, None] < losses[..., None]).sum(2)
-    level = (losses[:, None] == losses[..., None]).sum(2)
-    mean_ranks = (ahead + (level + 1) / 2).mean(axis=0)
-    table = []
-    for name, rank in zip(names, mean_ranks, strict=True):
-        verdicts = [column[name].verdict for column in columns]
-        table.append(Standing(name, float(rank), verdicts.count("better"), verdicts.count("worse")))
-    return sorted(table, key=lambda standing: standing.mean_rank)
 
 
 @dataclass(frozen=True)

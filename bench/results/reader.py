@@ -110,6 +110,10 @@ class Results:
         lines = frames.leaderboard_lines(self._tables.leaderboards)
         return data_frame(frames.LEADERBOARD_COLUMNS, lines)
 
+    def overall(self) -> pd.DataFrame:
+        """Like `overall.csv`."""
+        return data_frame(frames.OVERALL_COLUMNS, frames.overall_lines(self._tables.overall))
+
     def runs(self) -> pd.DataFrame:
         """Like `runs.csv`."""
         return data_frame(frames.RUNS_COLUMNS, frames.run_lines(self._tables.leaderboards))

@@ -13,6 +13,7 @@ from bench.records.setup import SetUp
 from bench.records.store import Store
 from bench.results.comparison import Asked, rows_of
 from bench.results.leaderboard import Leaderboard, TableName, table_names
+from bench.results.overall import Overall, overall_of
 from bench.results.studies import Ablation, SearchResult, Tuning
 
 _PLACE = "listing.setup.data.name", "listing.setup.task"
@@ -63,6 +64,10 @@ class Tables:
     def leaderboards_of(self, request: RequestRecord) -> list[Leaderboard]:
         setups = {listing.setup for listing in request.listings}
         return [board for board in self.leaderboards if board.setup in setups]
+
+    @cached_property
+    def overall(self) -> list[Overall]:
+        return overall_of(self.leaderboards, self.store.findings("cost"))
 
     @cached_property
     def ablations(self) -> list[Ablation]:

@@ -63,9 +63,10 @@ def _signature(task: str, labels: list[str]) -> Any:
     from mlflow.models import ModelSignature
     from mlflow.types.schema import AnyType, Array, ColSpec, ParamSchema, ParamSpec, Schema
 
-    # One array among them makes MLflow take a lone mapping as one record.
-    inputs = [ColSpec(AnyType(), name, name == "at") for name in ("history", "at", "k", "items")]
-    inputs.append(ColSpec(Array(AnyType()), "exclude", required=False))
+    inputs = [ColSpec(AnyType(), name, name == "at") for name in _FIELDS["next-item"]]
+    # Only with an array in the signature does MLflow take a lone mapping as one record. No real
+    # field can be that array, since a batch would then fail where some records lack it.
+    inputs.append(ColSpec(Array(AnyType()), "unused", required=False))
     names = ["request", "item", *(["score"] if task == "next-item" else labels), "error", "warning"]
     outputs = [ColSpec(AnyType(), name, name == "request") for name in dict.fromkeys(names)]
     signature = ModelSignature(Schema([*inputs]), Schema([*outputs]))

@@ -133,6 +133,8 @@ class Reader:
         has_user = not {plain(of_log), "user"}.isdisjoint(plain(str(name)) for name in frame)
         frame = frame if has_user else _filled(frame, user="0")
         options = {"far_times": "keep"} | ({} if has_user else {"ties": "file"})
+        if self.options.placeholder_ids == "stop":  # within one history, it is an unknown id
+            options["placeholder_ids"] = "keep"
         events = self._read(
             frame, "The history", _AsInTheLog(self, self._has_labels, True), options
         )

@@ -46,7 +46,7 @@ class Published:
         for board in self._boards():
             say(f"Adopting the set-up of {board.name.title}.")
             try:
-                request = self._request_for(board)
+                request = self.request_for(board)
             except UnavailableError as error:
                 if self.options.datasets:
                     raise
@@ -66,6 +66,7 @@ class Published:
     def copy_into(self, store: Store) -> None:
         """The adopted tables' records, and the trials behind them."""
         source = self.tables.store
+        store.take(source.findings("cost"))
         for board in self._adopted:
             searched = board.setup.before_tuning() if board.setup.trials else None
             tunings = (tuning for tuning in self.tables.tunings if tuning.setup == searched)
@@ -117,7 +118,7 @@ class Published:
         sources = (str(source) for _, source in self.options.datasets)
         return next((path for path in sources if Path(path).name == board.setup.data.name), None)
 
-    def _request_for(self, board: Leaderboard) -> Request:
+    def request_for(self, board: Leaderboard) -> Request:
         recipes = list(leaderboard_recipes(board))
         with_baseline = (part for part in recipes if board.baseline in part.options["encodings"])
         recipe = next(with_baseline, recipes[0])

@@ -40,7 +40,7 @@ def list_commands(pieces: tuple[str, ...]) -> None:
     for piece in pieces or PIECES:
         click.echo(f"# {piece}")
         for command in _plan((piece,)):
-            click.echo(f"python -m bench {command} --plugin benchmarks/reference/partial.py")
+            click.echo(f"python -m bench {command}")
 
 
 @reference.command()

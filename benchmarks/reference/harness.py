@@ -74,6 +74,14 @@ def coverage(evidence: Evidence) -> str:
     return grid([*columns, "tables with a false verdict, at most: without and with shocks"], rows)
 
 
+def overall(evidence: Evidence) -> str:
+    rows = [
+        [line["effects"], f"{line['covered']:.1%}", f"{line['winners']:.1%}"]
+        for line in evidence.output_lines("overall.jsonl")
+    ]
+    return grid(["an entry's true gains", "covered", "rankings with a false winner"], rows)
+
+
 def capacity(evidence: Evidence) -> str:
     return capacity_table(evidence.tables.store.findings("capacity")).grid()
 

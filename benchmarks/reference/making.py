@@ -14,15 +14,12 @@ from bench.runner.options import Options, options_from
 from bench.terminal import say
 from benchmarks.reference.shrink import shrink
 
-PLUGIN = Path(__file__).with_name("partial.py")
-
 
 def arguments_of(command: str, *more: str) -> tuple[str, dict[str, Any]]:
     """A command's name, and the keywords of its function."""
     name, *words = shlex.split(command)
     parsed = commands.commands[name].make_context(name, [*words, *more]).params
-    given = {key: value for key, value in parsed.items() if value or type(value) is int}
-    return name, given | {"plugins": [PLUGIN]}
+    return name, {key: value for key, value in parsed.items() if value or type(value) is int}
 
 
 def parse(command: str, *more: str) -> Options:

@@ -20,7 +20,7 @@ TABLES: dict[str, Callable[[Evidence], str]] = {
         *(claims.paper_ablation, claims.controls, claims.length),
         *(learned.gates, learned.scores),
         *(harness.calibration, harness.inventory, harness.coverage, harness.coin_tosses),
-        *(harness.portability, harness.capacity),
+        *(harness.portability, harness.capacity, harness.overall),
         *(speed.rotation, speed.cost, speed.peer, speed.sweeps, speed.scale),
         *(speed.serving, speed.long_windows, speed.live_counts),
     )

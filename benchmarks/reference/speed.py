@@ -26,7 +26,7 @@ def rotation(evidence: Evidence) -> str:
             shape.replace("x", " × "),
             *(f"{by_name[name]['median_ms']:.1f} ms" for name in names),
             f"{by_name['eager']['median_ms'] / by_name['fused']['median_ms']:.1f}",
-            f"{by_name['fused']['ratio']:.2f}",
+            f"{by_name['fused']['paired_ratio']:.2f}",
         ])  # fmt: skip
     ratios = ["`eager` over `fused`", "`fused` over `copy`, taking turns"]
     return grid(["B × H × S × D", *(f"`{name}`" for name in names), *ratios], rows)
@@ -38,7 +38,7 @@ def cost(evidence: Evidence) -> str:
     for task, own in grouped(steps, lambda row: row["task"]).items():
         inference, training = sorted(own, key=lambda row: row["pass"])
         size = training["parameters"] / training["reference_parameters"]
-        shares = (training["ratio"], inference["ratio"], size)
+        shares = (training["paired_ratio"], inference["paired_ratio"], size)
         rows.append([f"`paper` size, {task}", *(f"{share - 1:+.1%}" for share in shares)])
     # No times here: these runs shared a busy machine, and were not taken in turns.
     for case in UNTUNED:
@@ -119,9 +119,18 @@ def long_windows(evidence: Evidence) -> str:
 
 
 def serving(evidence: Evidence) -> str:
-    lines = evidence.printed("serving.txt", r"(\S+): recommend takes (\S+ ms), (\S+)x its forward")
-    rows = [[f"`{name}`", time, ratio] for name, time, ratio in lines]
-    return grid(["encoding", "`recommend`", "over its bare forward pass"], rows)
+    rows = [
+        [
+            f"`{line['encoding']}`",
+            f"{line['loop_ms'] / line['users']:.1f} ms",
+            f"{line['loop_ms'] / line['recommend_all_ms']:.0f}",
+            f"{line['one_candidate_ms']:.1f} ms",
+            f"{line['all_candidates_ms'] / line['one_candidate_ms']:.1f}",
+        ]
+        for line in evidence.output_lines("serving.jsonl")
+    ]
+    ranking = ["`recommend`", "a loop of those over `recommend_all`"]
+    return grid(["encoding", *ranking, "`predict`", "1,000 candidates over one"], rows)
 
 
 def scale(evidence: Evidence) -> str:

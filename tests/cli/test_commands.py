@@ -91,7 +91,7 @@ def test_list_and_data_speak_json(cli, log_file, tmp_path):
     (tmp_path / "mine.py").write_text(readme_example("Add a named data set", "docs/data.md"))
     listing = json.loads(cli("list", "--json", "--plugin", "mine.py").out)
     names = {kind: {entry["name"] for entry in entries} for kind, entries in listing.items()}
-    assert (len(names["encodings"]), names["tasks"]) == (43, {"engagement", "next-item"})
+    assert (len(names["encodings"]), names["tasks"]) == (46, {"engagement", "next-item"})
     assert {"ml-32m", "amazon-2023-books", "foursquare-tokyo", "rhythm", "my-shop"} < names[
         "datasets"
     ]
@@ -131,7 +131,7 @@ def test_kernels_times_whole_steps_against_rope(cli):
     assert ended.status == 0, ended.err
     rows = pd.read_csv("results/local/kernels.csv")
     assert rows[["benchmark", "reference"]].values.tolist() == [["step", "rope"]] * 2
-    assert "training overhead" in ended.out
+    assert "training × rope" in ended.out
 
 
 def test_the_wheel_runs_from_an_empty_folder_with_every_kind_of_plug_in(tmp_path, log_file):

@@ -78,9 +78,12 @@ def like(name, server, content=None, **changes):
     download = Download(f"{server.url}/{original.download.name}", checksum)
     if content is not None:
         server.files[f"/{download.name}"] = content
-    sides = tuple(each.name if isinstance(each, Download) else each for each in original.side_files)
-    own = {"name": "mine", "download": download, "counts": COUNTS, "side_files": sides}
-    return register_dataset(replace(original, **own | {"wheel_copy": None} | changes))
+    sides = tuple(
+        Download(f"{server.url}/{side.name}") if isinstance(side, Download) else side
+        for side in original.side_files
+    )
+    moved = {"name": "mine", "download": download, "counts": COUNTS, "side_files": sides}
+    return register_dataset(replace(original, **moved | {"wheel_copy": None} | changes))
 
 
 def test_a_download_is_checked_unpacked_and_kept(server):
@@ -248,11 +251,79 @@ def test_memphis_layout_and_its_one_task(server, tmp_path, cli):
     assert "next-item cannot run on mine: the tutor picks the items" in planned
 
 
-def test_collegemsg_layout(server):
-    lines = (f"{e.user[1:]} {e.item[1:]} {e.time}\n" for e in FRAME.itertuples())
-    like("collegemsg", server, gzip.compress("".join(lines).encode()))
+@pytest.mark.parametrize("name", ["collegemsg", "email-eu-core", "mathoverflow"])
+def test_snap_layouts(server, name):
+    origin = FRAME.time.min() * (name == "email-eu-core")
+    lines = (f"{e.user[1:]} {e.item[1:]} {e.time - origin}\n" for e in FRAME.itertuples())
+    like(name, server, gzip.compress("".join(lines).encode()))
     log = read("mine")
-    assert (sorted(log.time), log.label_names) == (sorted(FRAME.time), [])
+    assert (sorted(log.time + origin), log.label_names) == (sorted(FRAME.time), [])
+
+
+def test_bitcoin_layout(server):
+    lines = (
+        f"{e.user[1:]},{e.item[1:]},{4 * e.rating - 10},{e.time}\n" for e in FRAME.itertuples()
+    )
+    like("bitcoin-otc", server, "".join(lines).encode())
+    log = read("mine")
+    assert (log.label_names, log.labels.sum()) == (["distrust"], (FRAME.rating < 3).sum())
+
+
+def test_movietweetings_layout(server):
+    server.files["/movies.dat"] = MOVIES.encode()
+    like("movietweetings-100k", server, RATINGS.replace(",", "::").encode())
+    assert set(read("mine").category) == {1, 2, 3, 4}
+
+
+def test_bikes_layout(server, tmp_path):
+    import rdata
+
+    trips = {"bike_id": FRAME.user, "end_terminal": FRAME.item, "start_date": FRAME.time * 1.0}
+    trips = pd.DataFrame(trips).astype({"bike_id": object, "end_terminal": object})
+    rdata.write_rda(tmp_path / "trips.rda", {"batrips": trips})
+    like("bay-area-bikes-2014", server, (tmp_path / "trips.rda").read_bytes())
+    log = read("mine")
+    assert (sorted(log.time), set(log.utc_offset)) == (sorted(FRAME.time), {-8 * 3600})
+
+
+def test_the_filtered_check_ins_count_a_row_once_that_both_files_have(server):
+    rows = FRAME.set_axis(["Uid", "Pid", "Catname", "Time"], axis=1)
+    rows["Time"] = pd.to_datetime(rows.Time, unit="s")
+    server.files["/test_data.csv"] = rows[500:].to_csv(index=False).encode()
+    like("foursquare-nyc-filtered", server, rows[:1000].to_csv(index=False).encode())
+    assert sorted(read("mine").time) == sorted(FRAME.time)
+
+
+def test_kuairands_last_two_weeks_share_its_download(server, tmp_path):
+    events = FRAME.assign(time=FRAME.time * 1000, rating=FRAME.rating > 3)
+    events = events.set_axis(["user_id", "video_id", "is_click", "time_ms"], axis=1)
+    events = events.assign(is_like=0, long_view=1, date=20220425)
+    earlier = events[:99].assign(date=20220424, time_ms=events.time_ms[:99] - 5000)
+    (file,) = DATASETS.get("kuairand-pure-14-days").events
+    text = pd.concat([earlier, events]).to_csv(index=False)
+    like("kuairand-pure-14-days", server, archive({file: text}, "tar"))
+    assert sorted(read("mine").time) == sorted(FRAME.time)
+    assert [path.name for path in (tmp_path / "cache/downloads").iterdir()] == ["kuairand-pure"]
+
+
+def test_ebnerd_impressions_are_an_event_for_each_article_in_view(server):
+    pages = pd.DataFrame({"user_id": FRAME.user})
+    pages["impression_time"] = pd.to_datetime(FRAME.time, unit="s")
+    pages["article_ids_inview"] = [[int(item[1:]), 100, 101] for item in FRAME.item]
+    pages["article_ids_clicked"] = [[int(item[1:])] for item in FRAME.item]
+    files = {
+        f"{name}/behaviors.parquet": part.to_parquet().decode("latin-1")
+        for name, part in {"train": pages[:700], "validation": pages[700:]}.items()
+    }
+    like("ebnerd-demo-impressions", server, archive(files), counts=(3 * len(FRAME), 60, 42))
+    assert read("mine").labels.sum() == len(FRAME)
+
+
+def test_a_mirror_may_hold_a_data_sets_events_as_one_file(server, tmp_path, monkeypatch):
+    like("ml-1m", server, ZIP)
+    FRAME.to_csv(tmp_path / "mine.csv", index=False)
+    monkeypatch.setenv("BENCH_DATA_MIRROR", str(tmp_path))
+    assert len(read("mine")) == len(FRAME) and not server.asked
 
 
 def test_ebnerd_layout_counts_a_view_once_that_both_histories_have(server):

@@ -59,7 +59,7 @@ def test_its_report_is_whole_also_once_it_is_merged_into_another_folder(cli, gol
     for file, before in stored.items():
         after = pd.read_csv(golden / out / file)
         if file == "kernels.csv":
-            pd.testing.assert_frame_equal(before, after)
+            pd.testing.assert_frame_equal(before, after[before.columns])
         else:
             assert_same_numbers(before, after)
     assert contents(golden / name / "runs") == records
@@ -79,6 +79,7 @@ def test_advice_of_format_2_keeps_its_answer(cli, golden):
     assert cli("report", "--out", "format-2").status == 0
     after = json.loads((golden / "format-2/advice.json").read_text())
     for then, now in zip(before, after, strict=True):
+        assert len(now["sentences"]) == len(then.pop("sentences"))  # their wording is not kept
         assert {key: now[key] for key in then} == then
 
 

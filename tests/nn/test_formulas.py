@@ -204,7 +204,7 @@ def test_every_encoding_has_a_formula_and_a_source():
     assert {*ANGLES, *ADDED, *LOGIT_TERMS, *(name for name, _, _ in CASES)} == set(
         ENCODINGS.names()
     )
-    assert len(ENCODINGS.names()) == 43
+    assert len(ENCODINGS.names()) == 46
     for name in ENCODINGS.names():
         cls = ENCODINGS.get(name)
         assert cls.paper and cls.formula and (cls.search_space or name == "none")

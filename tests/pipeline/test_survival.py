@@ -77,7 +77,7 @@ def test_a_killed_or_interrupted_sweep_goes_on_to_the_same_metrics(cli, log_file
     client = Tracking(out, "").client
     runs = client.search_runs([each.experiment_id for each in client.search_experiments()])
     kinds = pd.Series([run.data.tags["kind"] for run in runs]).value_counts()
-    assert kinds.to_dict() == {"trial": 12, "run": 5, "summary": 3, "tables": 1}
+    assert kinds.to_dict() == {"trial": 12, "run": 5, "summary": 3, "overall": 3, "tables": 1}
     assert {run.info.status for run in runs} == {"FINISHED"}
 
 

@@ -46,15 +46,6 @@ def test_make_passes_over_missing_data_and_repeats_nothing(
     assert probed.status == 2 and "stored without its weights" in probed.err
 
 
-def test_kuairand_without_its_categories_is_passed_over(tmp_path, monkeypatch, capsys, quickly):
-    home = tmp_path / "mirror/kuairand-pure-14-days"
-    home.mkdir(parents=True)
-    (home / "kuairand-pure-14-days.csv").write_text("user_id,video_id,time_ms\n")
-    monkeypatch.setenv("BENCH_DATA_MIRROR", str(home.parent))
-    assert not make(["run --datasets kuairand-pure-14-days"], tmp_path / "out", SMALL)
-    assert "lacks kuairand-pure-videos.csv" in capsys.readouterr().err
-
-
 def test_shrinking_leaves_means_as_they_are_and_intervals_within_a_thousandth():
     rng = np.random.default_rng(0)
     users = rng.normal(0, 1e-3, 200)

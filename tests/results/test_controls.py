@@ -44,9 +44,7 @@ def test_the_time_headroom_is_a_rivals_difference_from_its_clockless_form():
     np.testing.assert_allclose(
         [line["delta_low"], line["delta_high"]], [-0.05 - reach, -0.05 + reach], atol=3e-5
     )
-    assert (
-        "Time headroom: the clock changes the NE of trees by -0.0500 [" in notes_by_row(records)[1]
-    )
+    assert "the rival trees gains +6.25% ± 0.36%" in (notes_by_row(records)[1])
 
 
 def test_a_rival_with_nothing_to_say_is_left_out():

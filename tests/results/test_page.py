@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+from playwright.sync_api import expect
 
 from bench.records.store import Store
 from bench.results.render.page import board_answer
@@ -27,8 +28,8 @@ def opened(browser, path):
 def test_the_reference_report_stands_alone_and_fits_a_laptop_a_phone_and_a_page(browser):
     page = opened(browser, REFERENCE / "report.html")
     headings = page.locator("h2").all_inner_texts()
-    assert headings == ["The answer", "Contents"]
-    assert page.evaluate("document.documentElement.scrollHeight") < 4000
+    assert headings == ["Overall", "Each log", "Contents"]
+    assert page.evaluate("document.documentElement.scrollHeight") < 8000
     page.evaluate("document.querySelectorAll('details').forEach(fold => fold.open = true)")
     assert "targets/s" not in page.inner_text("body")
     assert page.evaluate(
@@ -43,16 +44,25 @@ def test_the_reference_report_stands_alone_and_fits_a_laptop_a_phone_and_a_page(
     assert page.evaluate(overflow) == 0
 
 
-def test_the_first_screen_answers_the_four_questions_and_leads_to_their_evidence(browser):
+def test_the_first_screen_says_which_is_best_how_surely_and_at_what_cost(browser):
     page = opened(browser, REFERENCE / "report.html")
-    card = page.locator(".card").first
-    box = card.bounding_box()
-    assert box["y"] + box["height"] < 768
-    questions = ["Which encoding?", "By how much?", "Is it time?", "At what cost?"]
-    assert card.locator("dt").all_inner_texts() == questions
-    for link in page.locator(".card a").all():
+    cards = page.locator("#overall .card").all()
+    assert len(cards) == 2
+    for card in cards:
+        questions = ["Which is best?", "How sure is that?", "At what cost?"]
+        assert card.locator("dt").all_inner_texts()[:3] == questions
+        box = card.locator("dl").bounding_box()
+        assert box["y"] + box["height"] < 768
+
+
+def test_a_cards_links_lead_to_its_evidence_and_back(browser):
+    page = opened(browser, REFERENCE / "report.html")
+    for link in page.locator("#logs .card").last.locator("a").all():
         link.click()
-        assert page.locator(f"{link.get_attribute('href')} table").first.is_visible()
+        expect(page.locator(f"{link.get_attribute('href')} table").first).to_be_in_viewport()
+        page.go_back()
+        expect(link).to_be_in_viewport()
+    assert " 0 test targets" not in page.inner_text("#logs")
 
 
 def test_columns_sort_as_numbers_and_names_stay_text(browser, cli, tmp_path):
@@ -62,7 +72,7 @@ def test_columns_sort_as_numbers_and_names_stay_text(browser, cli, tmp_path):
     assert cli("report").status == 0
     page = opened(browser, tmp_path / "results/local/report.html")
     page.get_by_role("link", name="leaderboard").click()
-    table = page.locator("table").first
+    table = page.locator("table:visible").first
     for expected in (["alibi", "rope", HOSTILE], [HOSTILE, "rope", "alibi"]):
         table.get_by_role("button", name="NE ↓").click()
         assert table.locator("td:first-child").all_inner_texts() == expected

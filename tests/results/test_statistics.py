@@ -5,7 +5,6 @@ import pytest
 from hypothesis import given, strategies as st
 from scipy import stats
 
-from bench.results.leaderboard import standings
 from bench.results.statistics import estimate, holm
 from bench.results.tables import Tables
 from benchmarks.intervals import NOISES, coverage, false_verdicts
@@ -82,13 +81,6 @@ def test_runs_of_an_edited_encoding_are_not_pooled_with_its_old_ones():
     (board,) = Tables(store).leaderboards
     cell = board.column("ne")["mine"]
     assert (cell.seeds, cell.value.mean, board.superseded) == (1, 0.9, 3)
-
-
-def test_standings_across_data_sets():
-    records = runs(5, "a", rope=0, x=-0.1, y=0.1), runs(5, "b", rope=0, x=-0.1, y=-0.2)
-    boards = list(map(board_of, records))
-    table = {s.method: (s.mean_rank, s.wins, s.losses) for s in standings(boards)}
-    assert table == {"x": (1.5, 2, 0), "y": (2.0, 1, 1), "rope": (2.5, 0, 0)}
 
 
 @given(st.integers(0, 10_000), st.integers(2, 5), st.integers(2, 200))

@@ -48,8 +48,8 @@ def test_the_run_table_is_the_leaderboard_and_stays_one_row_per_encoding(cli, tm
         assert cli("report", "--wait", "--out", fill(out, seeds)).status == 0
     client, summaries = runs_in(out)
     assert [(run.info.run_name, run.data.metrics["ne"]) for run in summaries] == [
-        ("siren-rope", 0.7223),
-        ("rope", 0.81),
+        ("better · siren-rope", 0.7223),
+        ("baseline · rope", 0.81),
     ]
     _, runs = runs_in(out, "tags.kind = 'run'")
     assert len(runs) == 4
@@ -106,8 +106,8 @@ def test_a_link_shows_one_set_up_sorted_on_a_laptop_even_after_a_reload(browser,
         started("bench", "ui", "--out", out, "--port", port, log=stream) as ui,
     ):
         wait_until(lambda: "Serving" in log.read_text() or ui.poll())
-        main, placebo = re.findall(r"http://\S+", log.read_text())
-        assert f"127.0.0.1:{port}/#/experiments/1/runs?viewStateShareKey=leaderboard&" in main
+        overall, main, placebo = re.findall(r"http://\S+", log.read_text())
+        assert f"127.0.0.1:{port}/#/experiments/1/runs?viewStateShareKey=leaderboard&" in overall
         page = browser.new_page(viewport={"width": 1366, "height": 768})
         page.route(re.compile(r"^https?://(?!127\.0\.0\.1)"), lambda route: route.abort())
         for visit in (lambda: page.goto(main), page.reload):
@@ -119,6 +119,9 @@ def test_a_link_shows_one_set_up_sorted_on_a_laptop_even_after_a_reload(browser,
         page.goto("about:blank")
         page.goto(placebo)
         assert on_screen(page, "0.6543")
+        page.goto("about:blank")
+        page.goto(overall)
+        assert on_screen(page, "siren-rope")[0] < on_screen(page, "baseline · rope")[0]
         ui.kill()
         wait_until(lambda: not listening(port))
 
@@ -156,7 +159,7 @@ def test_a_placebos_row_is_named_apart_from_the_real_one(tmp_path):
     tables = Tables(add_table(store, [made_up_record("rope", 0, 0.8)]))
     entries = table_entries(tables, tables.leaderboards, tmp_path)
     names = [entry.name for entry in entries if entry.tags["kind"] == "summary"]
-    assert names == ["rope", "rope (placebo=gaps)"]
+    assert names == ["baseline · rope", "baseline · rope (placebo=gaps)"]
 
 
 def test_a_run_logs_its_own_results_and_leaves_the_older_ones(cli, log_file, tmp_path):
@@ -165,6 +168,7 @@ def test_a_run_logs_its_own_results_and_leaves_the_older_ones(cli, log_file, tmp
     assert cli("run", *grid, "--rivals", "none", *SMALL, "--out", out).status == 0
     client = Tracking(out, "").client
     runs = client.search_runs([each.experiment_id for each in client.search_experiments()])
-    assert sorted(run.data.tags["kind"] for run in runs) == ["run", "summary", "tables"]
+    kinds = sorted(run.data.tags["kind"] for run in runs)
+    assert [kind for kind in kinds if kind != "overall"] == ["run", "summary", "tables"]
     assert cli("report", "--wait", "--out", out).status == 0
     assert len(runs_in(out, "tags.kind = 'run'")[1]) == 4

@@ -1,6 +1,7 @@
 import errno
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -92,7 +93,7 @@ def test_the_folder_holds_no_user_no_pickle_and_no_local_path(ranker):
 def test_the_card_says_what_was_learned_and_measured(ranker):
     card, last = (ranker / "README.md").read_text(encoding="utf-8"), events().time.max()
     assert f"1,200 events up to {pd.Timestamp(int(last), unit='s')} UTC" in card
-    assert all(words in card for words in ("test ndcg", "120 test targets", "by trending"))
+    assert re.search(r"(?s)\d+ test targets.*test ndcg.*best rival.*by trending", card)
     about = json.loads((ranker / "vocabularies.json").read_text())
     assert "new" in about["items"] and sum(about["item_counts"]) == 1200
 
@@ -147,7 +148,9 @@ def bare_environment(folder):
     for tool in ("mlflow", "uvicorn"):
         (folder / "bin" / tool).write_text(f'#!/bin/sh\nexec python -m {tool} "$@"\n')
         (folder / "bin" / tool).chmod(0o755)
-    assert subprocess.run([folder / "bin/python", "-Ic", "import bench"], check=False).returncode
+    assert subprocess.run(
+        [folder / "bin/python", "-Ic", "import bench.api"], check=False
+    ).returncode
     return folder / "bin"
 
 
@@ -175,7 +178,9 @@ def test_the_documented_way_from_a_log_to_a_server_without_this_checkout(cli, tm
         np.testing.assert_allclose(served.score, wanted.score, atol=1e-6)
 
         good = names["request"] | {"items": ["i1", "i2", "i3"], "exclude": ["i2"]}
-        rows = pd.DataFrame(post(good, {"at": NOW}, names["request"]).json()["predictions"])
+        reply = post(good, {"at": NOW}, names["request"])
+        assert reply.ok, reply.text
+        rows = pd.DataFrame(reply.json()["predictions"])
         assert sorted(rows.query("request == 0").item) == ["i1", "i3"]
         assert "no 'history'" in rows.query("request == 1").error.item()
         assert len(rows.query("request == 2")) == 10

@@ -139,7 +139,7 @@ def feed():
     """Each article is read for a day."""
     rng, size = np.random.default_rng(0), 6000
     days = rng.uniform(0, 20, size)
-    item = np.floor(days * 12).astype(int) - rng.geometric(0.25, size).clip(max=12)
+    item = 12 + np.floor(days * 12).astype(int) - rng.geometric(0.25, size).clip(max=12)
     user, time = rng.integers(150, size=size), START + (days * DAY).astype(int)
     return read(pd.DataFrame({"user": user, "item": item, "time": time}))
 

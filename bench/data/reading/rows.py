@@ -83,7 +83,9 @@ class Rows:
                 reason = problems.notes()[-1] if problems.dropped else "Export it again."
                 raise NoEvents(f"{problems.source} has no events, only a header. {reason}")
             self.chunks: dict[str, list[pa.Array]] = {name: parts.pop(name) for name in uncoded}
-            self.coded = dict(zip(parts, apply(Coded.of, parts.values()), strict=True))
+            self.coded: dict[str, Coded] = dict(
+                zip(parts, apply(Coded.of, parts.values()), strict=True)
+            )
         self.keep = np.ones(self._starts[-1], bool)
         for name, chunks in self.chunks.items():
             zones = {bool(c.type.tz): at for at, c in enumerate(chunks) if hasattr(c.type, "tz")}

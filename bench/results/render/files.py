@@ -7,7 +7,8 @@ from weakref import WeakKeyDictionary
 
 from bench.results.leaderboard import Leaderboard
 from bench.results.render import frames
-from bench.results.render.leaderboards import leaderboard_table, summary_tables
+from bench.results.render.leaderboards import leaderboard_table
+from bench.results.render.overall import overall_tables
 from bench.results.render.plots import Picture
 from bench.results.render.recipes import recipes
 from bench.results.render.studies import ablation_tables, tuning_table
@@ -36,6 +37,7 @@ class Card:
     warnings: list[str]
     evidence: dict[str, str]
     """Anchors, by what they lead to."""
+    pictures: list[Picture] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -106,8 +108,11 @@ def _leaderboard_files(tables: Tables) -> dict[str, str]:
         name: csv_text(columns, []) + "".join(lines[name] for lines, _ in shares)
         for name, (columns, _) in _CSV_FILES.items()
     }
-    shown = [*(table for _, table in shares), *summary_tables(tables.leaderboards)]
-    return files | pages("leaderboard", shown, tables.skipped)
+    files["overall.csv"] = csv_text(frames.OVERALL_COLUMNS, frames.overall_lines(tables.overall))
+    files |= pages(
+        "overall", [table for ranking in tables.overall for table in overall_tables(ranking)]
+    )
+    return files | pages("leaderboard", [table for _, table in shares], tables.skipped)
 
 
 def pages(name: str, shown: list[Table], skipped: Sequence[str] = ()) -> dict[str, str]:

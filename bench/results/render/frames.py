@@ -8,6 +8,7 @@ import pandas as pd
 
 from bench.records.setup import RETIRED, SetUp
 from bench.results.leaderboard import Cell, Leaderboard, TableName, headrooms
+from bench.results.overall import Overall
 from bench.results.statistics import Estimate
 from bench.results.studies import Ablation, Tuning
 
@@ -26,6 +27,17 @@ _SEARCH = ("encoding", "metric", "trials", "failed", "defaults", "best", "parame
 TUNING_COLUMNS = (*_PLACE, *_SEARCH, *_SETUP)
 _HEADROOM = ("rival", "metric", "without_clock", "with_clock")
 HEADROOM_COLUMNS = (*_PLACE, *_HEADROOM, *_DIFFERENCE, *_SETUP)
+_STANDING = (
+    "task",
+    "encoding",
+    "tables",
+    "gain",
+    "gain_low",
+    "gain_high",
+    "win_rate",
+    "training_cost",
+)
+OVERALL_COLUMNS = (*_STANDING, "kind", "p_value", "verdict", "setup", "synthetic", *_SETUP)
 
 _UNDEFINED = Estimate(math.nan)
 
@@ -46,6 +58,15 @@ def place_of(name: TableName, setup: SetUp) -> Line:
 def with_interval(name: str, estimate: Estimate) -> Line:
     low, high = estimate.interval
     return {name: estimate.mean, f"{name}_low": low, f"{name}_high": high}
+
+
+def overall_lines(rankings: Iterable[Overall]) -> Iterator[Line]:
+    for ranking in rankings:
+        for entry in ranking.standings:
+            low, high = entry.interval
+            about = {"encoding": entry.method, "tables": len(entry.on_tables)}
+            place = place_of(ranking.first.name, ranking.first.setup)
+            yield vars(entry) | place | about | {"gain_low": low, "gain_high": high}
 
 
 def run_lines(boards: Iterable[Leaderboard]) -> Iterator[Line]:

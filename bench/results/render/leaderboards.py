@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import Any
 
 from bench.errors import InputError
-from bench.grouping import grouped
 from bench.records.setup import PROTOCOL_VERSION
 from bench.results.comparison import Comparison, Row
 from bench.results.leaderboard import (
@@ -14,11 +13,10 @@ from bench.results.leaderboard import (
     caveats,
     controls,
     headrooms,
-    standings,
     version_name,
     winners,
 )
-from bench.results.render.table import Table, difference_text, interval, number
+from bench.results.render.table import Table, gain_text, interval, number, verdict_mark
 
 THROUGHPUT = "targets/s"
 FIRST_LOOK = "One seed is a first look: it gives no interval and no verdict. Use --seeds 5."
@@ -40,14 +38,14 @@ def _line(board: Leaderboard, row: Row, caveat: Caveat | None) -> list[tuple[str
         return number(row.mean(metric), style)
 
     cell = board.cells.get(row.method)
-    delta = cell.delta if cell else None
+    gain = cell.gain if cell else None
     has_intervals = any(len(entry.finished) > 1 for entry in board.rows)
     line = [
         ("encoding", row.method),
         (board.primary.heading, mean_text(cell) or "undefined" * bool(row.finished)),
         ("95% interval", interval(cell.value if cell and has_intervals else None, ".4f")),
-        (f"Δ {board.baseline}", number(delta.mean if delta else None, "+.4f")),
-        ("Δ interval", interval(delta, "+.4f")),
+        (f"gain over {board.baseline}", number(gain.mean if gain else None, "+.2%")),
+        ("gain interval", interval(gain, "+.2%")),
         ("p", p_value_text(cell.p_value) if cell else ""),
         ("verdict", cell.verdict if cell else ""),
     ]
@@ -134,9 +132,9 @@ def slices_table(board: Leaderboard) -> Table:
     """The baseline's own value per slice, and every other row's difference from it."""
 
     def show(cell: Cell | None) -> str:
-        if not cell or not cell.delta:
+        if not cell or not cell.gain:
             return mean_text(cell)
-        return f"{cell.delta.mean:+.4f}" + (f" {cell.verdict}" if cell.verdict != "unclear" else "")
+        return f"{number(cell.gain.mean, '+.2%')} {verdict_mark(cell.verdict)}".strip()
 
     rows = [["targets", *(f"{count:,}" for count in board.slices.values())]]
     for row in sorted(board.rows, key=lambda row: row.method != board.baseline):
@@ -145,26 +143,9 @@ def slices_table(board: Leaderboard) -> Table:
             rows.append([row.method, *map(show, cells)])
     note = (
         f"{board.primary.title} by the user's earlier events (history) and by the time since "
-        f"the previous one (gap). Signed values are differences from {board.baseline}."
+        f"the previous one (gap). Percentages are gains over {board.baseline}."
     )
     return Table(f"Slices of {board.name.title}", ["encoding", *board.slices], rows, [note])
-
-
-def summary_tables(boards: list[Leaderboard]) -> Iterator[Table]:
-    """Mean rank, wins and losses across data sets. Synthetic data is never mixed with real."""
-    current = (board for board in boards if not board.name.is_outdated)
-    for setup, group in grouped(current, lambda board: board.setup.without_data()).items():
-        table = standings(group) if len(group) > 1 else []
-        if not table:
-            continue
-        rows = [[s.method, f"{s.mean_rank:.1f}", str(s.wins), str(s.losses)] for s in table]
-        note = (
-            f"Over {', '.join(board.name.dataset for board in group)}, among the encodings that "
-            f"finished on each. Wins and losses are verdicts against {group[0].baseline}."
-        )
-        kind = "synthetic data sets" if setup.data.synthetic else "data sets"
-        title = f"Across {kind} · {setup.task} · {group[0].name.setup}"
-        yield Table(title, ["encoding", "mean rank", "wins", "losses"], rows, [note])
 
 
 def caveat_sentences(board: Leaderboard) -> list[str]:
@@ -186,18 +167,14 @@ def caveat_sentences(board: Leaderboard) -> list[str]:
 
 def headroom_sentences(board: Leaderboard) -> list[str]:
     return [
-        f"Time headroom: the clock changes the {board.primary.title} of {gain.reference.method} "
-        f"by {_size(gain)}, or {gain.change.mean:+.2%}."
-        for gain in headrooms(board)
+        f"Time headroom: the rival {found.reference.method} gains {gain_text(found.gain)} once it "
+        "may read the clock."
+        for found in headrooms(board)
     ]
 
 
 def _listed(comparisons: list[Comparison]) -> str:
-    return ", ".join(f"{lead.row.method} (Δ {_size(lead)})" for lead in comparisons)
-
-
-def _size(comparison: Comparison) -> str:
-    return f"{comparison.delta.mean:+.4f} {interval(comparison.delta, '+.4f')}".strip()
+    return ", ".join(f"{lead.row.method} ({gain_text(lead.gain)})" for lead in comparisons)
 
 
 def version_tables(boards: list[Leaderboard], first: str, second: str) -> Iterator[Table]:
@@ -225,16 +202,16 @@ def _side_by_side(sides: dict[str, Leaderboard | None]) -> Table:
     methods = dict.fromkeys(name for board in reversed(present.values()) for name in board.cells)
     columns = ["encoding"]
     for name in sides:
-        columns += [f"{either.primary.heading}, {name}", f"Δ {either.baseline}, {name}"]
+        columns += [f"{either.primary.heading}, {name}", f"gain over {either.baseline}, {name}"]
     rows = []
     for method in methods:
         row = [method]
         for board in sides.values():
             cell = board.cells.get(method) if board else None
             row.append(mean_text(cell))
-            row.append(difference_text(cell.delta, cell.verdict) if cell else "")
+            row.append(gain_text(cell.gain, cell.verdict) if cell else "")
         rows.append(row)
-    notes = ["Each has its own test targets, so compare the differences rather than the values."]
+    notes = ["Each has its own test targets, so compare the gains rather than the values."]
     notes += [f"{name} has no runs of this task and set-up." for name in sides.keys() - present]
     if either.name.synthetic:
         notes.append("The data is synthetic.")

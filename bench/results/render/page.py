@@ -9,14 +9,21 @@ import jinja2
 
 from bench.results.comparison import Comparison, compare, judge
 from bench.results.leaderboard import Cell, Leaderboard
-from bench.results.render.files import Chapter, Exhibit, board_anchor, write_files
+from bench.results.overall import Overall
+from bench.results.render.files import Card, Chapter, Exhibit, board_anchor, write_files
 from bench.results.render.leaderboards import (
     THROUGHPUT,
     caveat_sentences,
     headroom_sentences,
     leaderboard_table,
     slices_table,
-    summary_tables,
+)
+from bench.results.render.overall import (
+    by_log_table,
+    overall_answers,
+    overall_pictures,
+    overall_tables,
+    overall_title,
 )
 from bench.results.render.plots import (
     Picture,
@@ -26,10 +33,11 @@ from bench.results.render.plots import (
 )
 from bench.results.render.recipes import recipes
 from bench.results.render.studies import ablation_tables, tuning_table
-from bench.results.render.table import interval
+from bench.results.render.table import gain_text
 from bench.results.studies import Ablation
 from bench.results.tables import Tables
 
+_TASKS = {"next-item": "Ranking the next item", "engagement": "Predicting engagement"}
 _MACHINE = "Clockwise {clockwise}, Python {python}, torch {torch}; {system}, {cpu}, on {device}."
 
 
@@ -39,12 +47,14 @@ def write_page(tables: Tables, chapters: Sequence[Chapter], out: Path) -> None:
 
     cards = [card for chapter in chapters for card in chapter.cards]
     cited = {anchor for card in cards for anchor in card.evidence.values()}
-    boards = _boards_to_show(tables, cited)
+    boards = boards_to_show(tables, cited)
     sections = _sections(tables, boards) | {chapter.title: chapter.exhibits for chapter in chapters}
     environments = (run.environment for run in tables.store.results() if "cpu" in run.environment)
     source = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
     template = jinja2.Environment(autoescape=True, trim_blocks=True).from_string(source)
     page = template.render(
+        overall=list(map(_overall_card, tables.overall)),
+        baseline=tables.baseline,
         cards=cards,
         sections={title: exhibits for title, exhibits in sections.items() if exhibits},
         picture_uri=picture_uri,
@@ -55,7 +65,7 @@ def write_page(tables: Tables, chapters: Sequence[Chapter], out: Path) -> None:
     write_files({"report.html": page}, out)
 
 
-def _boards_to_show(tables: Tables, cited: set[str]) -> list[Leaderboard]:
+def boards_to_show(tables: Tables, cited: set[str]) -> list[Leaderboard]:
     """Real contests first. A set-up that only a study's later arm has is in that study's table."""
     later_arms = {b.setup for study in tables.ablations for b in list(study.arms.values())[1:]}
     boards = [
@@ -76,11 +86,28 @@ def _most_in_an_arm(board: Leaderboard) -> int:
 
 def _sections(tables: Tables, boards: list[Leaderboard]) -> dict[str, list[Exhibit]]:
     return {
+        "Overall": list(map(_overall_exhibit, tables.overall)),
         "Leaderboards": [_board_exhibit(tables, board) for board in boards],
-        "Across data sets": list(map(Exhibit, summary_tables(boards))),
         "Ablations": list(chain(*map(_ablation_exhibits, tables.ablations))),
         "Tuning": [Exhibit(tuning_table(t), tuning_picture(t)) for t in tables.tunings],
     }
+
+
+def _overall_card(ranking: Overall) -> Card:
+    logs, task, setup = overall_title(ranking).split(" · ", 2)
+    evidence = {"the whole ranking": f"overall-{task}"}
+    missing = ", ".join(ranking.missing_logs)
+    warnings = [f"It is still without the suite's {missing}."] if missing else []
+    title = f"{_TASKS[task]} · {logs.removeprefix('Overall, on ')}"
+    return Card(
+        title, setup, overall_answers(ranking), warnings, evidence, overall_pictures(ranking)
+    )
+
+
+def _overall_exhibit(ranking: Overall) -> Exhibit:
+    table, *sealed = overall_tables(ranking)
+    details = [*sealed, by_log_table(ranking, ranking.boards, "Each log")]
+    return Exhibit(table, details=details, anchor=f"overall-{ranking.first.name.task}")
 
 
 def _board_exhibit(tables: Tables, board: Leaderboard) -> Exhibit:
@@ -136,11 +163,10 @@ def ablation_answer(ablation: Ablation) -> str:
     if _has_one_seed(first):
         return _ONE_SEED
     words = _verdicts(compared, against)
-    delta, *more = [cell.delta for cell in compared.values()]
-    if delta and not more:
-        size = f"{delta.mean:+.4f} {interval(delta, '+.4f')}"
-        words += f" The difference in {first.primary.title} is {size}."
-    return words
+    only, *more = compared.values()
+    return (
+        words if more else f"{words} The gain in {first.primary.title} is {gain_text(only.gain)}."
+    )
 
 
 def _has_clear_best(board: Leaderboard) -> bool:

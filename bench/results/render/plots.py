@@ -23,7 +23,7 @@ from bench.results.leaderboard import Cell, Leaderboard
 from bench.results.studies import Ablation, Tuning
 from bench.storage import atomic, digest, file_stem
 
-DRAWING_VERSION = 2
+DRAWING_VERSION = 3
 """Goes up when the same results would give another picture."""
 _STAMP = "clockwise-content"
 
@@ -89,8 +89,12 @@ _STYLE: Any = {
 }
 _UNDATED: Any = {"png": {"Software": None}, "pdf": {"CreationDate": None}, "svg": {"Date": None}}
 _ARTICLE_INCHES = 4.7
-_COLOURS = {"better": "#1b7837", "worse": "#b2182b", "baseline": "#000000"}
+VERDICT_COLOURS = {"better": "#1b7837", "worse": "#b2182b", "baseline": "#000000"}
 NEUTRAL = "#4a6f96"
+
+
+def as_gain(value: float, place: object = None) -> str:
+    return f"{round(100 * value, 6):+g}%" if round(value, 8) else "0"
 
 
 def rendered(draw: Callable[[], Figure], form: str) -> bytes:
@@ -102,13 +106,13 @@ def rendered(draw: Callable[[], Figure], form: str) -> bytes:
 
 
 def forest_figure(board: Leaderboard, names: list[str], inches: float = _ARTICLE_INCHES) -> Figure:
-    """These rows' differences from the baseline."""
+    """These rows' gains over the baseline."""
     cells = {name: cell for name, cell in board.cells.items() if name in names}
     figure = Figure(figsize=(inches, max(1.8, 1.1 + 0.16 * len(cells))))
     axes, compared = figure.subplots(), board.baseline in board.cells
     _forest(axes, cells, compared)
     title = board.primary.heading
-    axes.set_xlabel(f"{title}, minus {board.baseline}'s" if compared else title)
+    axes.set_xlabel(f"gain in {board.primary.title} over {board.baseline}" if compared else title)
     return figure
 
 
@@ -120,29 +124,32 @@ def board_plot(board: Leaderboard) -> Figure:
 
 
 def ablation_plot(ablation: Ablation) -> Figure:
-    """Each arm's difference from the first arm; with one arm, each encoding's from the baseline."""
+    """Each arm's gain over the first arm; with one arm, each encoding's over the baseline."""
     first = ablation.first
     cells = {}
     for name in ablation.encodings:
         for arm in ablation.arms:
             if change := ablation.against_first_arm.get((name, arm)):
-                seeds, delta = len(change.row.finished), change.delta
-                cells[f"{name}: {arm}"] = Cell(seeds, delta, delta, verdict=change.verdict)
-    against = f"the same encoding's under “{ablation.first_arm}”"
+                seeds, gain = len(change.row.finished), change.gain
+                cells[f"{name}: {arm}"] = Cell(seeds, gain, verdict=change.verdict, gain=gain)
+    against = f"the same encoding under “{ablation.first_arm}”"
     if not cells:
         cells = {name: first.cells[name] for name in ablation.encodings if name in first.cells}
-        against = f"{first.baseline}'s"
+        against = first.baseline
     figure = Figure(figsize=(8, max(2.0, 1.1 + 0.22 * len(cells))))
     axes = figure.subplots()
     _forest(axes, cells, compared=True)
-    axes.set_xlabel(f"{first.primary.heading}, minus {against}")
+    axes.set_xlabel(f"gain in {first.primary.title} over {against}")
     figure.suptitle(ablation.title, fontsize=10, x=0.01, ha="left")
     return figure
 
 
 def _forest(axes: Axes, cells: Mapping[str, Cell], compared: bool) -> None:
     for place, cell in enumerate(cells.values()):
-        colour, shown = _COLOURS.get(cell.verdict, NEUTRAL), cell.delta if compared else cell.value
+        colour, shown = (
+            VERDICT_COLOURS.get(cell.verdict, NEUTRAL),
+            cell.gain if compared else cell.value,
+        )
         if shown:
             axes.plot(shown.interval, (place, place), color=colour, linewidth=1.5)
         if shown or cell.verdict == "baseline":
@@ -153,6 +160,7 @@ def _forest(axes: Axes, cells: Mapping[str, Cell], compared: bool) -> None:
     axes.locator_params(axis="x", nbins=5)
     if compared:
         axes.axvline(0, color="#999999", linewidth=0.8, zorder=0)
+        axes.xaxis.set_major_formatter(as_gain)
     one_seed = all(cell.seeds <= 1 for cell in cells.values())
     axes.set_title("One seed: no intervals" if one_seed else "Means with 95% intervals")
 

@@ -8,18 +8,18 @@ from bench.results.render.leaderboards import FIRST_LOOK, mean_text, row_note
 from bench.results.render.table import (
     Table,
     assignments,
-    difference_text,
+    gain_text,
     interval,
     number,
-    verdict_mark,
 )
 from bench.results.studies import Ablation, SearchResult, Tuning
+from bench.tasks.metric import as_loss
 
 
 def ablation_tables(ablation: Ablation) -> Iterator[Table]:
     first, study = ablation.first, ablation.study
     columns = ["encoding", "arm", first.primary.heading, "95% interval"]
-    columns += [f"Δ {first.baseline}", f"Δ {ablation.first_arm}", "note"]
+    columns += [f"gain over {first.baseline}", f"gain over “{ablation.first_arm}”", "note"]
     rows = [
         _line(ablation, encoding, arm)
         for encoding in ablation.encodings
@@ -27,9 +27,9 @@ def ablation_tables(ablation: Ablation) -> Iterator[Table]:
         if board.row(encoding) and (board is first or (encoding, arm) in ablation.changed)
     ]
     seeds = max(len(row.finished) for row in first.rows)
-    marks = f"Seeds: {seeds}. A difference is marked where it holds after Holm's correction."
+    marks = f"Seeds: {seeds}. A gain is marked where it holds after Holm's correction."
     notes = [f"{study.name}: {study.description}".rstrip(": "), marks if seeds > 1 else FIRST_LOOK]
-    yield Table(ablation.title, columns, rows, notes).without_empty_columns()
+    yield Table(ablation.title, columns, rows, notes, keys=2).without_empty_columns()
     for metric in first.shown_metrics:
         if metric.name in study.published:
             yield _beside_published(ablation, metric)
@@ -45,8 +45,8 @@ def _line(ablation: Ablation, encoding: str, arm: str) -> list[str]:
         arm,
         mean_text(cell),
         interval(cell.value if cell else None, ".4f"),
-        difference_text(cell.delta, cell.verdict) if cell else "",
-        difference_text(change.delta, change.verdict) if change else "",
+        gain_text(cell.gain, cell.verdict) if cell else "",
+        gain_text(change.gain, change.verdict) if change else "",
         row_note(row),
     ]
 
@@ -57,33 +57,29 @@ def _beside_published(ablation: Ablation, metric: MetricInfo) -> Table:
     ours = [name for name in board.metrics if name.startswith(prefix)]
     rows = []
     for name in ablation.encodings:
-        quoted = _quoted(published[metric.name], name, board.baseline)
+        quoted = _quoted(published[metric.name], name, board.baseline, metric.lower_is_better)
         measured = [_relative(board, name, column) for column in ours]
         rows.append([name, *measured, *(quoted or [""] * len(published["labels"]))])
     columns = ["encoding", *(column.removeprefix(prefix) for column in ours)]
     columns += [f"published: {label}" for label in published["labels"]]
-    note = f"Changes from {board.baseline}, with 95% intervals. Published ones are of other data."
+    note = f"Gains over {board.baseline}, with 95% intervals. Published ones are of other data."
     return Table(f"{ablation.title}: {metric.heading} per label", columns, rows, [note])
 
 
-def _quoted(published: dict[str, list[float]], name: str, baseline: str) -> list[str]:
+def _quoted(
+    published: dict[str, list[float]], name: str, baseline: str, lower_is_better: bool
+) -> list[str]:
     if name not in published or baseline not in published:
         return []
     if name == baseline:
         return [f"{value:.4f}" for value in published[name]]
     pairs = zip(published[name], published[baseline], strict=True)
-    return [f"{value / base - 1:+.2%}" for value, base in pairs]
+    return [f"{-as_loss(value / base - 1, lower_is_better):+.2%}" for value, base in pairs]
 
 
 def _relative(board: Leaderboard, name: str, metric: str) -> str:
-    column = board.column(metric)
-    cell, reference = column.get(name), column.get(board.baseline)
-    if not cell or not reference or not cell.delta:
-        return mean_text(cell)
-    base = reference.value.mean
-    reach = number(cell.delta.reach / base, ".2%")
-    parts = (f"{cell.delta.mean / base:+.2%}", reach and f"± {reach}", verdict_mark(cell.verdict))
-    return " ".join(filter(None, parts))
+    cell = board.column(metric).get(name)
+    return gain_text(cell.gain, cell.verdict) if cell and cell.gain else mean_text(cell)
 
 
 def tuning_table(tuning: Tuning) -> Table:

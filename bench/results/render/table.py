@@ -7,7 +7,7 @@ import re
 import textwrap
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from bench.results.statistics import Estimate
 
@@ -18,6 +18,8 @@ class Table:
     columns: list[str]
     rows: list[list[str]]
     notes: list[str] = field(default_factory=list)
+    keys: int = 1
+    """How many of the first columns it takes to tell the rows apart."""
 
     def is_numeric(self, column: int) -> bool:
         cells = [row[column] for row in self.rows if row[column] not in ("", "undefined")]
@@ -32,7 +34,7 @@ class Table:
 
     def with_columns(self, used: list[int]) -> "Table":
         rows = [[row[i] for i in used] for row in self.rows]
-        return Table(self.title, [self.columns[i] for i in used], rows, self.notes)
+        return replace(self, columns=[self.columns[i] for i in used], rows=rows)
 
     def grid(self, escape: Callable[[str], str] = str) -> str:
         """A Markdown table whose columns also line up as plain text."""
@@ -101,11 +103,14 @@ def verdict_mark(verdict: str) -> str:
     return verdict if verdict in ("better", "worse") else ""
 
 
-def difference_text(delta: Estimate | None, verdict: str) -> str:
-    if not delta:
+def gain_text(gain: Estimate | None, verdict: str = "") -> str:
+    """Like `+3.42% ± 1.20% better`."""
+    if not gain:
         return ""
-    parts = (f"{delta.mean:+.4f}", interval(delta, "+.4f"), verdict_mark(verdict))
-    return " ".join(filter(None, parts))
+    reach = number(gain.reach, ".2%")
+    return " ".join(
+        filter(None, (number(gain.mean, "+.2%"), reach and f"± {reach}", verdict_mark(verdict)))
+    )
 
 
 _LINE_WIDTH, _CELL_WIDTH, _GAP = 78, 30, 2
@@ -130,14 +135,14 @@ _ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327", "`'^~\"r
 def latex(table: Table) -> str:
     """One table, or several where the columns are too many for one."""
     comments = [f"% {' '.join(text.split())}" for text in (table.title, *table.notes)]
-    groups, used = [[0]], 0
     columns = zip(table.columns, *table.rows, strict=True)
     widths = [min(_CELL_WIDTH, max(map(_width, cells))) + _GAP for cells in columns]
-    for column, width in enumerate(widths[1:], start=1):
-        if widths[0] + used + width > _LINE_WIDTH:
-            groups, used = [*groups, [0]], 0  # the first column names the rows
+    keys = list(range(table.keys))  # which every part repeats
+    groups = [keys.copy()]
+    for column in range(table.keys, len(widths)):
+        if groups[-1] != keys and sum(widths[i] for i in (*groups[-1], column)) > _LINE_WIDTH:
+            groups.append(keys.copy())
         groups[-1].append(column)
-        used += width
     parts = (_tabular(table.with_columns(columns)) for columns in groups)
     return "\n".join([*comments, "\n\\par\\medskip\n".join(parts), "\\par\\bigskip", ""])
 

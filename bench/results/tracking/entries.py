@@ -9,19 +9,24 @@ from pathlib import Path
 from urllib.parse import quote
 
 from bench.grouping import grouped
-from bench.records.records import Listing, RequestRecord, RunRecord
+from bench.records.records import Listing, RequestRecord, RunRecord, best_trial
 from bench.records.setup import SetUp
 from bench.records.store import Store
 from bench.results.comparison import Row
 from bench.results.leaderboard import Caveat, Leaderboard, caveats
+from bench.results.render.frames import overall_lines
 from bench.results.render.leaderboards import leaderboard_table, row_note
+from bench.results.render.overall import overall_title
 from bench.results.render.plots import leaderboard_picture
+from bench.results.render.table import number
 from bench.results.tables import Tables
 from bench.storage import digest
 
+OVERALL = "overall"
 MAIN_VIEW = "leaderboard"
 VIEW_PREFIX = "mlflow.sharedViewState."
 VIEW_TAG = VIEW_PREFIX + MAIN_VIEW
+_OF_A_STANDING = ("gain", "gain_low", "gain_high", "win_rate", "training_cost", "tables")
 EXPERIMENT_ID = "{experiment}"
 """In a link, where the store is to put the experiment's id."""
 
@@ -43,8 +48,15 @@ def experiment_of(setup: SetUp) -> str:
 
 
 def views_of(tables: Tables) -> list[View]:
-    """One per table. An experiment's largest table has its main view."""
-    views = []
+    """The overall rankings, and then each table. An experiment's largest has its main view."""
+    views: list[View] = []
+    for ranking in tables.overall:
+        task = ranking.first.name.task
+        state = view_state(
+            "overall", task, "gain", False, ["gain_low", "gain_high", "training_cost"], []
+        )
+        key = f"{MAIN_VIEW}-{task}" if views else MAIN_VIEW
+        views.append(View(OVERALL, key, overall_title(ranking), state))
     by_experiment = grouped(tables.leaderboards, lambda board: experiment_of(board.setup))
     for experiment, boards in by_experiment.items():
         main = max(boards, key=_prominence)
@@ -54,10 +66,10 @@ def views_of(tables: Tables) -> list[View]:
     return views
 
 
-def link_to_runs(text: str, tag: str, value: str) -> str:
+def link_to_runs(text: str, tag: str, value: str, order: str = "") -> str:
     """Markdown. `value` is a hash, so it needs no quoting within the filter."""
     search = quote(f"tags.{tag} = '{value}'")
-    return f"[{text}]({_runs_page(EXPERIMENT_ID, f'searchFilter={search}')[1:]})"
+    return f"[{text}]({_runs_page(EXPERIMENT_ID, f'searchFilter={search}{order}')[1:]})"
 
 
 def _runs_page(experiment_id: str, query: str) -> str:
@@ -72,7 +84,7 @@ def _prominence(board: Leaderboard) -> tuple[int, bool, bool, int]:
 def _board_state(board: Leaderboard) -> str:
     primary = board.primary
     order = primary.name, primary.lower_is_better
-    return view_state("summary", board.setup.id, *order, [f"delta_{primary.name}"], ["verdict"])
+    return view_state("summary", board.setup.id, *order, ["gain"], ["verdict"])
 
 
 def view_state(
@@ -139,6 +151,29 @@ def table_entries(tables: Tables, boards: Iterable[Leaderboard], out: Path) -> I
         )
 
 
+def overall_entries(tables: Tables) -> Iterator[Entry]:
+    for ranking in tables.overall:
+        for line in overall_lines([ranking]):
+            metrics = {name: line[name] for name in _OF_A_STANDING if not math.isnan(line[name])}
+            tags = {
+                name: line[name] for name in ("task", "encoding", "verdict", "setup", "protocol")
+            }
+            tags |= {"kind": "overall", "table_id": line["task"], "entry": line["kind"]}
+            yield Entry(
+                OVERALL,
+                key=f"overall-{digest(line['task'], line['encoding'], list(metrics))}",
+                name=_run_name(line["encoding"], line["kind"], line["verdict"]),
+                tags=tags,
+                metrics={name: round(value, 4) for name, value in metrics.items()},
+            )
+
+
+def _run_name(method: str, kind: str, verdict: str) -> str:
+    """After a reload, a name is all that stays in sight, and a long one loses its end."""
+    marks = [verdict, *[kind] * (kind in ("rival", "control"))]
+    return " · ".join(filter(None, [", ".join(filter(None, marks)), method]))
+
+
 def run_entries(tables: Tables, only: Container[str] | None = None) -> Iterator[Entry]:
     """Each result once, under the first set-up that asked for it."""
     setups: dict[str, SetUp] = {}
@@ -149,7 +184,11 @@ def run_entries(tables: Tables, only: Container[str] | None = None) -> Iterator[
     for run_id, setup in setups.items():
         record = tables.store.result(run_id)
         if record and (only is None or run_id in only):
-            yield _run(record, setup, tables.names[setup].setup)
+            trial = record.spec.trial
+            has_won = bool(trial) and record is best_trial(
+                tables.store.trials(trial.search if trial else "")
+            )
+            yield _run(record, setup, tables.names[setup].setup, has_won)
 
 
 def run_ids_of(listing: Listing, store: Store) -> Iterator[str]:
@@ -189,11 +228,14 @@ def _summary(board: Leaderboard, row: Row, suffix: str, caveat: Caveat | None, l
     if cell and cell.delta:
         metrics |= {f"delta_{board.primary.name}": cell.delta.mean, "p_value": cell.p_value}
         metrics["delta_low"], metrics["delta_high"] = cell.delta.interval
+    if cell and cell.gain:
+        metrics["gain"] = cell.gain.mean
+    kind = "rival" if row.is_rival else "control" if row.finished[0].is_control else "encoding"
     defined = {name: value for name, value in metrics.items() if not math.isnan(value)}
     return Entry(
         experiment_of(board.setup),
         key=_summary_key(board, row),
-        name=row.method + suffix,
+        name=_run_name(row.method + suffix, kind, cell.verdict if cell else ""),
         tags={
             "kind": "summary",
             "encoding": row.method,
@@ -205,8 +247,9 @@ def _summary(board: Leaderboard, row: Row, suffix: str, caveat: Caveat | None, l
             "trials": 0 if row.is_rival else board.setup.trials,
             "note": row_note(row, caveat),
             "mlflow.note.content": links,
-            # A reload drops the view's columns, and this is one that MLflow always shows.
-            "mlflow.source.name": f"{cell.value.mean:.4f} {cell.verdict}" if cell else "",
+            "entry": kind,
+            # A reload drops the view's columns, and this is one that MLflow keeps.
+            "mlflow.source.name": f"{cell.value.mean:.4f}" if cell else "",
         },
         params=_parameters(row.records[0]),
         # The run table clips long numbers.
@@ -219,8 +262,12 @@ def _links(board: Leaderboard, row: Row, tables: Tables) -> str:
     links = [link_to_runs("Its runs", "variant", row.variant)]
     for tuning in tables.tunings if board.setup.trials else ():
         if tuning.setup == board.setup.before_tuning() and row.method in tuning.searches:
+            best_first = f"&orderByKey={quote('metrics.`best_validation`')}"
+            best_first += f"&orderByAsc={str(board.primary.lower_is_better).lower()}"
             trial = tuning.searches[row.method].trials[0].spec.trial
-            links += [link_to_runs("Its trials", "search", trial.search)] if trial else []
+            links += (
+                [link_to_runs("Its trials", "search", trial.search, best_first)] if trial else []
+            )
     curves = f" The curves here are seed {row.finished[0].spec.seed}'s." * (not row.is_rival)
     return f"{'. '.join(links)}.{curves}"
 
@@ -232,13 +279,15 @@ def _parameters(record: RunRecord) -> dict[str, object]:
     return {"encoding": spec.method, "data_fingerprint": spec.fingerprint, **settings, **options}
 
 
-def _run(record: RunRecord, setup: SetUp, setup_name: str) -> Entry:
-    spec = record.spec
+def _run(record: RunRecord, setup: SetUp, setup_name: str, has_won: bool) -> Entry:
+    spec, name = record.spec, record.spec.title + " (rival)" * record.spec.is_rival
+    if spec.trial:
+        name = f"{'winner, ' * has_won}{number(record.validation) or record.status} · {name}"
     best = {"best_validation": record.validation, "best_epoch": record.best_epoch}
     return Entry(
         experiment_of(setup),
         key=record.id,
-        name=spec.title,
+        name=name,
         tags={
             "kind": "trial" if spec.trial else "run",
             "run_id": record.id,
@@ -274,6 +323,7 @@ def update_of(
     tables: Tables, out: Path, more: list[Entry], more_views: list[View], everything: bool
 ) -> Update:
     """Of what this command has asked for and added, or of `everything`. `more` are the tools'."""
+    more = [*overall_entries(tables), *more]
     keys = {(entry.experiment, entry.key) for entry in more}
     for board in tables.leaderboards:
         rows = (_summary_key(board, row) for row in board.rows if row.finished)

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import sqlite3
 import tempfile
 import time
@@ -16,6 +17,7 @@ import filelock
 
 from bench.errors import describe
 from bench.grouping import grouped
+from bench.results.render.table import escape_markdown
 from bench.results.tracking.entries import EXPERIMENT_ID, VIEW_PREFIX, Entry, Update, View, safe_key
 from bench.storage import atomic, sqlite_uri
 from bench.terminal import say
@@ -30,9 +32,9 @@ QUIET = {
 """No calling out, and no minutes of retries. A user's own value for any of these wins."""
 
 _KEY, _VERSION, _FOLDER = "clockwise.key", "clockwise.version", "clockwise.folder"
-_OF_TABLES = ("summary-", "tables-", "kernel-")
+_OF_TABLES = ("summary-", "tables-", "kernel-", "overall-")
 _NOTE = "mlflow.note.content"
-_LOOKED_UP_SINGLY = 100
+_LOOKED_UP_SINGLY, _LONGEST_TAG = 100, 5000
 
 Stop = Callable[[], bool]
 
@@ -120,9 +122,14 @@ class Tracking:
         for name, saved in grouped(views, lambda view: view.experiment).items():
             if name in self._experiments:
                 held = self.client.get_experiment(self._experiments[name])
-                for view in (v for v in saved if held.tags.get(VIEW_PREFIX + v.key) != v.state):
-                    tag = VIEW_PREFIX + view.key
-                    self.client.set_experiment_tag(held.experiment_id, tag, view.state)
+                # An experiment's own page opens on traces, but it shows its description.
+                links = (
+                    f"- [{_as_link_text(v.title)}]({v.path(held.experiment_id)[1:]})" for v in saved
+                )
+                tags = {VIEW_PREFIX + view.key: view.state for view in saved}
+                tags[_NOTE] = "\n".join(links)[:_LONGEST_TAG].rpartition(")")[0] + ")"
+                for tag in (tag for tag in tags if held.tags.get(tag) != tags[tag]):
+                    self.client.set_experiment_tag(held.experiment_id, tag, tags[tag])
 
     def links(self, views: Sequence[View]) -> Iterator[tuple[str, str]]:
         """Each view that the store has, with its address after the server's own."""
@@ -178,7 +185,7 @@ class Tracking:
         kinds = self.mlflow.entities
         now = int(1000 * (entry.ended or time.time()))
         keys = {name: name if name.startswith("mlflow.") else safe_key(name) for name in entry.tags}
-        tags = {keys[name]: str(value)[:5000] for name, value in entry.tags.items()}
+        tags = {keys[name]: str(value)[:_LONGEST_TAG] for name, value in entry.tags.items()}
         if _NOTE in tags:
             tags[_NOTE] = tags[_NOTE].replace(EXPERIMENT_ID, experiment)
         if not run_id:
@@ -200,6 +207,10 @@ class Tracking:
         self.client.set_tag(run_id, _VERSION, entry.version)
         self.client.set_terminated(run_id, "FAILED" if entry.failed else "FINISHED", now)
         return run_id
+
+
+def _as_link_text(title: str) -> str:
+    return re.sub(r"[][()]", r"\\\g<0>", escape_markdown(title))
 
 
 def artifacts_uri(out: Path) -> str:

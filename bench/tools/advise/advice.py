@@ -10,7 +10,6 @@ from bench.records.records import Finding
 from bench.records.store import Store
 from bench.results.comparison import Comparison, Row, compare, judge_look
 from bench.results.leaderboard import Leaderboard, controls
-from bench.results.statistics import Estimate
 from bench.results.tables import Tables
 from bench.storage import digest
 from bench.tasks.metric import as_loss
@@ -76,7 +75,6 @@ class Advice:
     """The choice against the rival that is ahead on validation data."""
     costs: dict[str, float] = field(default_factory=dict)
     """The leader's time over the baseline's, for `training` and `inference`."""
-    placebo_board: Leaderboard | None = None
     audit: dict[str, Any] | None = None
     entrants: list[str] = field(default_factory=list)
     """The encodings with a result that the leader was chosen among."""
@@ -99,12 +97,7 @@ class Advice:
 
     @property
     def rival_is_ahead(self) -> bool:
-        return bool(self.rival and self.as_gain(self.rival).mean < 0)
-
-    def as_gain(self, comparison: Comparison) -> Estimate:
-        """Relative, and positive where the comparison's row is the better."""
-        change = comparison.change
-        return replace(change, mean=-as_loss(change.mean, self.board.primary.lower_is_better))
+        return bool(self.rival and self.rival.gain.mean < 0)
 
 
 def validation_leader(rows: Iterable[Row], lower_is_better: bool) -> Row | None:
@@ -169,7 +162,6 @@ def advice_for(board: Leaderboard, tables: Tables, plan: Confirmation | None) ->
         placebo=_judged(leader, rows.get("placebo"), metric, advice.look),
         control=_judged(leader, rows.get("control"), metric, advice.look),
         rival=_judged(chosen, rival, metric, advice.look),
-        placebo_board=_board_with(rows.get("placebo"), tables),
         audit=tables.audit_of(board.setup),
     )
 
@@ -249,8 +241,3 @@ def _judged(row: Row | None, reference: Row | None, metric: str, look: int) -> C
     """One test that was chosen beforehand, so it is corrected only for the looks before it."""
     comparison = compare(row, reference, metric) if row and reference else None
     return comparison and judge_look(comparison, look)
-
-
-def _board_with(row: Row | None, tables: Tables) -> Leaderboard | None:
-    variant = row.variant if row else None
-    return next((b for b in tables.leaderboards if any(r.variant == variant for r in b.rows)), None)

@@ -1,32 +1,25 @@
 """From a screening to advice: confirm each table's validation leader, and test what it won by."""
 
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from statistics import median
 
 import torch
 
-from bench.data.windows import shuffled_batches
 from bench.defaults import CONTROL_ENCODING, CORE_ENCODINGS, DEFAULT_BASELINE
 from bench.errors import InputError
-from bench.nn.torch_state import torch_state
 from bench.plugins.deadline import SLOW, deadline
 from bench.records.records import Listing
-from bench.records.setup import RunSpec, SetUp
+from bench.records.setup import SetUp
 from bench.results.comparison import Row
 from bench.results.folder import OutputFolder
 from bench.results.leaderboard import Leaderboard
-from bench.runner.environment import devices_for, synchronise
+from bench.runner.environment import devices_for
 from bench.runner.execute import Sweep
 from bench.runner.job import origin_tasks
 from bench.runner.options import Options
 from bench.runner.plan import Run
 from bench.runner.request import Method, Request, TableRequest, encodings_for
-from bench.runner.training import Trainer, reseed
-from bench.tasks.batch import Batch
 from bench.tasks.rival import RIVALS
-from bench.tasks.task import Task
 from bench.terminal import say
 from bench.tools.advise.advice import (
     Advice,
@@ -35,6 +28,7 @@ from bench.tools.advise.advice import (
     leader_among,
     validation_leader,
 )
+from bench.tools.costs import cost_ratios
 
 CONFIRMATION_SEEDS = 3
 
@@ -218,52 +212,3 @@ def _on_shuffled_gaps(contest: _Contest) -> TableRequest:
     setup = replace(setup, settings=settings, options=tuple(sorted(options.items())))
     leader = replace(contest.method(name), options=spec.options)
     return replace(contest.table, setup=setup, encodings=(leader,))
-
-
-_ROUNDS, _SECONDS = (5, 40), 5.0
-"""The least and the most rounds, and the time after which the least is enough."""
-
-
-def cost_ratios(
-    task: Task, leader: RunSpec, other: RunSpec, device: torch.device
-) -> dict[str, float]:
-    """Medians over rounds in which the two take turns on one batch."""
-    with torch_state(leader.settings.threads):
-        trainers = [Trainer.of(spec, task, device) for spec in (leader, other)]
-        rng = reseed(0, "costs")
-        windows = trainers[0].windows(rng)
-        rows = shuffled_batches(windows, leader.settings.batch_size, rng)[: _ROUNDS[1]]
-        batches = [trainers[0].batch(windows[chosen]) for chosen in rows]
-        actions = {"training": _train, "inference": _infer}
-        return {kind: _ratio(action, trainers, batches) for kind, action in actions.items()}
-
-
-def _train(trainer: Trainer, batch: Batch) -> None:
-    trainer.model.train()
-    trainer.step(batch, max(1, len(batch.events)))
-
-
-def _infer(trainer: Trainer, batch: Batch) -> None:
-    trainer.model.eval()
-    with torch.no_grad(), trainer.autocast():
-        trainer.task.predict(trainer.model, batch)
-
-
-def _ratio(
-    action: Callable[[Trainer, Batch], None], trainers: list[Trainer], batches: list[Batch]
-) -> float:
-    def seconds(trainer: Trainer, batch: Batch) -> float:
-        now = trainer.clock
-        started = now()
-        action(trainer, batch)
-        synchronise(trainer.device)
-        return max(now() - started, 1e-9)
-
-    ratios: list[float] = []
-    deadline = time.monotonic() + _SECONDS
-    while len(ratios) <= _ROUNDS[0] or (len(ratios) <= _ROUNDS[1] and time.monotonic() < deadline):
-        batch = batches[len(ratios) % len(batches)]
-        # The second of a pair finds the batch in the cache, so each goes first in turn.
-        taken = {trainer: seconds(trainer, batch) for trainer in trainers[:: (-1) ** len(ratios)]}
-        ratios.append(taken[trainers[0]] / taken[trainers[1]])
-    return median(ratios[1:])  # the first round warms up

@@ -2,13 +2,15 @@
 
 import json
 import math
+import re
 import textwrap
 from typing import Any
 
 from bench.results.comparison import Comparison
 from bench.results.leaderboard import headrooms
-from bench.results.render.files import Card, Chapter, board_anchor, data_anchor
+from bench.results.render.files import Card, Chapter, Exhibit, board_anchor, data_anchor
 from bench.results.render.frames import with_interval
+from bench.results.render.table import Table, gain_text, number
 from bench.results.statistics import Estimate
 from bench.results.tables import Tables
 from bench.tools.advise.advice import Advice, all_advice
@@ -35,8 +37,8 @@ def advice_text(advice: Advice) -> str:
     return "\n".join([f"Advice for {advice.board.name.title}", *lines, ""])
 
 
-def _share(advice: Advice, comparison: Comparison) -> str:
-    gain = advice.as_gain(comparison)
+def _share(comparison: Comparison) -> str:
+    gain = comparison.gain
     ends = " ({:.4g}% interval {:+.2%} to {:+.2%})".format(100 * (1 - gain.alpha), *gain.interval)
     return f"{gain.mean:+.2%}" + ("" if math.isnan(gain.error) else ends)
 
@@ -56,19 +58,35 @@ def _which(advice: Advice) -> str:
     if gain and math.isnan(gain.delta.error):
         return "No verdict: one seed, or one test user, gives no interval. `advise` settles it."
     verdict = f"Use {advice.choice}." if advice.has_won else f"Keep {baseline}."
-    if gain and not advice.has_won and advice.as_gain(gain).interval[1] > _WORTH_KNOWING:
+    if gain and not advice.has_won and gain.gain.interval[1] > _WORTH_KNOWING:
         verdict = f"Keep {baseline} for now: this log cannot tell, as {_why_unclear(gain)}."
     if advice.rival and advice.rival.verdict == "worse":
         rival = advice.rival.reference.method
         return f"Use the rival {rival}, which needs no transformer. Among encodings: {verdict}"
+    if (
+        advice.rival
+        and advice.rival.verdict != "better"
+        and not math.isnan(advice.rival.delta.error)
+    ):
+        rival = advice.rival.reference.method
+        return f"{verdict} The rival {rival}, which needs no transformer, may be as good."
     return verdict
 
 
 def _why_unclear(gain: Comparison) -> str:
     record = gain.row.finished[0]
     targets = sum(n for name, n in record.slice_targets.items() if name.startswith("history"))
+    # Format 1 had no slices, and gave the count in a note.
+    noted = (
+        int(n.replace(",", ""))
+        for n in re.findall(r"([\d,]+) test targets", " ".join(record.notes))
+    )
+    targets = targets or next(noted, 0)
     seeds = len(gain.row.by_seed(gain.metric).keys() & gain.reference.by_seed(gain.metric).keys())
-    return f"{targets:,} test targets and {seeds} seeds leave too wide an interval"
+    return (
+        f"{targets:,} test targets and " * bool(targets)
+        + f"{seeds} seeds leave too wide an interval"
+    )
 
 
 def _how_much(advice: Advice) -> str:
@@ -79,20 +97,33 @@ def _how_much(advice: Advice) -> str:
             return f"On validation data it is ahead of, or level with, {', '.join(others)}."
         return f"{advice.leader} leads on validation data." if advice.leader else "Not known yet."
     clear = "" if advice.has_won else ", which is no clear gain"
+    if not advice.has_won and gain.gain.interval[0] > 0:
+        tried = len(advice.entrants) - 1
+        clear = f". That could be luck, since it is the best of {tried} that were tried"
     return (
         f"{advice.leader} leads on validation data, and on test data gains "
-        f"{_share(advice, gain)} in {board.primary.title} over {board.baseline}{clear}."
+        f"{_share(gain)} in {board.primary.title} over {board.baseline}{clear}."
     )
 
 
 def _is_it_time(advice: Advice) -> str:
-    words = "Whether time is the cause is untested."
-    if advice.placebo and advice.uses_time != "untested":
-        is_time = advice.uses_time == "yes"
-        opening = "The gain is from time" if is_time else "Time is not shown to be the cause"
-        words = f"{opening}: true times gain {_share(advice, advice.placebo)} over shuffled gaps."
+    if not advice.placebo:
+        words = (
+            "No run on shuffled times has tested that."
+            if advice.has_won
+            else "There is no clear gain to explain."
+        )
+    else:
+        openings = {"yes": "The gain is from time", "no": "Time is not shown to be the cause"}
+        words = (
+            f"{openings.get(advice.uses_time, 'There is no clear gain to explain')}: "
+            f"{advice.leader} gains {_share(advice.placebo)} on the true times over shuffled gaps."
+        )
     for headroom in headrooms(advice.board)[:1]:
-        words += f" A clock gains the rival {headroom.reference.method} {_share(advice, headroom)}."
+        words += (
+            f" As a guide to how much time matters here, the rival {headroom.reference.method} "
+            f"gains {_share(headroom)} when it may read the clock."
+        )
     return words
 
 
@@ -122,7 +153,7 @@ def warnings_of(advice: Advice) -> list[str]:
             "Give all the same with --trials N, or none with --trials 0."
         )
     if advice.rival and advice.rival_is_ahead:
-        share, rival = _share(advice, advice.rival), advice.rival.reference.method
+        share, rival = _share(advice.rival), advice.rival.reference.method
         warnings.append(f"{advice.choice} is at {share} against the rival {rival}.")
     if advice.has_won and advice.control and advice.control.verdict != "better":
         warnings.append(
@@ -145,7 +176,7 @@ def advice_line(advice: Advice) -> dict[str, Any]:
     """The gain and the costs are the leader's, whether or not it is chosen."""
     board, rival = advice.board, advice.rival
     keeps = advice.leader == board.baseline
-    gain = advice.as_gain(advice.gain) if advice.gain else None
+    gain = advice.gain.gain if advice.gain else None
     gains = with_interval("gain", gain or Estimate(0.0 if keeps else math.nan, 0.0, 1.0))
     usual_cost = 1.0 if keeps else None
     return {
@@ -173,10 +204,28 @@ def advice_line(advice: Advice) -> dict[str, Any]:
 def advice_chapter(tables: Tables) -> Chapter:
     answers = all_advice(tables)
     cards = [_card(advice) for advice in sorted(answers, key=_fullest_first)]
-    if not tables.store.findings("advice"):
-        return Chapter("Advice", cards=cards)
+    exhibits = [_placebo_exhibit(advice, advice.placebo) for advice in answers if advice.placebo]
     text = json.dumps(list(map(advice_line, answers)), indent=1, ensure_ascii=False)
-    return Chapter("Advice", {"advice.json": text + "\n"}, cards=cards)
+    files = {"advice.json": text + "\n"} if tables.store.findings("advice") else {}
+    return Chapter("True and shuffled times", files, exhibits, cards)
+
+
+def _placebo_exhibit(advice: Advice, placebo: Comparison) -> Exhibit:
+    board, true, shuffled = advice.board, placebo.row, placebo.reference
+    rows = [
+        [
+            true.method,
+            "true",
+            number(true.mean(placebo.metric, shuffled)),
+            gain_text(placebo.gain, placebo.verdict),
+        ],
+        [true.method, "shuffled gaps", number(placebo.reference_mean), ""],
+    ]
+    columns = ["encoding", "times", board.primary.heading, "gain over shuffled gaps"]
+    note = "Shuffling each user's gaps keeps the order of events, and destroys their clock."
+    return Exhibit(
+        Table(board.name.title, columns, rows, [note], keys=2), anchor=f"shuffled-{board.setup.id}"
+    )
 
 
 def _fullest_first(advice: Advice) -> tuple[bool, bool]:
@@ -186,8 +235,8 @@ def _fullest_first(advice: Advice) -> tuple[bool, bool]:
 def _card(advice: Advice) -> Card:
     name = advice.board.name
     evidence = {"leaderboard": board_anchor(advice.board)}
-    if advice.placebo_board:
-        evidence["on shuffled gaps"] = board_anchor(advice.placebo_board)
+    if advice.placebo:
+        evidence["on shuffled gaps"] = f"shuffled-{advice.board.setup.id}"
     if advice.audit:
         evidence["time audit"] = data_anchor(name.dataset)
     title = f"{name.dataset_title} · {name.task}"

@@ -15,6 +15,7 @@ KERNEL_COLUMNS = (
     *("benchmark", "implementation", "shape", "dtype", "device", "pass"),
     *("median_ms", "iqr_ms", "tokens_per_s", "gb_per_s", "reference", "ratio", "backend", "task"),
     *("peak_mb", "fused_attention", "parameters", "threads", "rounds", "set_up_s", "hardware"),
+    "paired_ratio",
 )
 _TABLE_KEY = ("benchmark", "task", "shape", "dtype", "hardware", "threads")
 _EXPERIMENT = "kernels"
@@ -32,6 +33,11 @@ def kernel_rows(findings: list[Finding]) -> list[KernelRow]:
         for measured in finding.content["rows"]:
             row = measured | {"hardware": f"{machine}, torch {where['torch']}"}
             rows[(*(row[key] for key in _TABLE_KEY), row["implementation"], row["pass"])] = row
+    for key, row in rows.items():
+        if "ratio" in row:  # as stored, it is the median over rounds that took turns
+            reference = rows.get((*key[:-2], row["reference"], row["pass"]))
+            row["paired_ratio"] = 1.0 if reference is row else row["ratio"]
+            row["ratio"] = row["median_ms"] / reference["median_ms"] if reference else row["ratio"]
     return list(rows.values())
 
 
@@ -43,7 +49,10 @@ def kernel_tables(rows: list[KernelRow]) -> Iterator[Table]:
         notes = [f"{hardware}, {threads} thread(s). Medians, ± half the interquartile range."]
         reference = group[0].get("reference")
         if benchmark == "step":
-            notes.append(f"Overheads come from rounds that take turns with {reference}'s.")
+            notes.append(
+                f"× is a median over {reference}'s. “In turns” is from rounds that alternate with "
+                f"{reference}'s, and so holds while the machine's speed drifts."
+            )
         elif benchmark != "attention":
             notes.append("copy moves the same bytes and computes nothing: it is the limit.")
         title = " · ".join(filter(None, (benchmark, task, f"B×H×S×D = {shape}", dtype)))
@@ -61,12 +70,17 @@ def _line(passes: list[KernelRow]) -> dict[str, str]:
         name = {"forward": "inference"}.get(row["pass"], "training") if step else row["pass"]
         line[f"{name} ms"] = f"{row['median_ms']:.2f} ± {row['iqr_ms'] / 2:.2f}"
         if step:
-            line[f"{name} overhead"] = f"{row['ratio'] - 1:+.1%}"
+            line[f"{name} × {row['reference']}"] = f"{row['ratio']:.2f}"
+            line[f"{name} in turns"] = f"{row['paired_ratio']:.2f}"
     line["tokens/s"] = f"{last['tokens_per_s']:,.0f}"
     if step:
-        line["parameter overhead"] = f"{last['parameters'] / last['reference_parameters'] - 1:+.1%}"
+        size = last["parameters"] / last["reference_parameters"]
+        line[f"parameters × {last['reference']}"] = f"{size:.2f}"
     elif "gb_per_s" in last:
-        line |= {"GB/s": f"{last['gb_per_s']:.1f}", "× copy": f"{last['ratio']:.2f}"}
+        line |= {
+            "GB/s": f"{last['gb_per_s']:.1f}",
+            f"{last['pass']} × copy": f"{last['ratio']:.2f}",
+        }
     else:
         line["peak MB"] = number(last["peak_mb"], ".0f")
         line["fused attention"] = "yes" if last["fused_attention"] else "no"

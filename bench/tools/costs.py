@@ -1,0 +1,120 @@
+"""An encoding's time over the baseline's, from steps in which the two take turns."""
+
+import time
+from collections.abc import Callable, Sequence
+from statistics import median
+
+import torch
+
+from bench.data.windows import shuffled_batches
+from bench.errors import describe
+from bench.nn.torch_state import torch_state
+from bench.plugins.deadline import SLOW, deadline
+from bench.records.records import Finding
+from bench.records.setup import RunSpec
+from bench.results.folder import OutputFolder
+from bench.runner.environment import devices_for, synchronise
+from bench.runner.job import origin_tasks
+from bench.runner.request import Request
+from bench.runner.training import Trainer, reseed
+from bench.tasks.batch import Batch
+from bench.tasks.task import Task
+from bench.terminal import say
+
+_ROUNDS, _SECONDS = (5, 40), 5.0
+"""The least and the most rounds, and the time after which the least is enough."""
+_SECONDS_AMONG_MANY = 0.5
+
+
+def cost_ratios(
+    task: Task, leader: RunSpec, other: RunSpec, device: torch.device
+) -> dict[str, float]:
+    """Medians over rounds in which the two take turns on one batch."""
+    with torch_state(leader.settings.threads):
+        trainers = [Trainer.of(spec, task, device) for spec in (leader, other)]
+        batches = _batches(trainers[0])
+        actions = {"training": _train, "inference": _infer}
+        return {
+            kind: _ratio(action, trainers, batches, _SECONDS) for kind, action in actions.items()
+        }
+
+
+def time_for_overall(requests: Sequence[Request], folder: OutputFolder) -> None:
+    """Stores the training costs that an overall ranking of several logs lacks."""
+    asked = {
+        table.setup.with_budget(0): (request, table)
+        for request in requests
+        for table in request.tables
+    }
+    for ranking in folder.tables().overall:
+        boards = [board for board in ranking.boards if board.setup.with_budget(0) in asked]
+        if len(ranking.boards) < 2 or not boards:
+            continue
+        board = boards[0]
+        (request, table), baseline = asked[board.setup.with_budget(0)], board.row(board.baseline)
+        untimed = {entry.method for entry in ranking.standings if entry.is_complete}
+        untimed -= {board.baseline, *ranking.costs}
+        methods = [method for method in table.encodings if method.name in untimed]
+        if not methods or not baseline or baseline.is_rival or time.monotonic() > request.deadline:
+            continue
+        say(f"Timing {len(methods)} encodings beside {board.baseline}, at {board.name.task}.")
+        folder.tracker.wait()  # timings need a quiet machine
+        device = torch.device("cpu" if request.scheduler else devices_for(request.device)[0])
+        reference = baseline.finished[0].spec
+        task = origin_tasks(table.data.log, reference.task, reference.settings)[-1]
+        with torch_state(reference.settings.threads):
+            other = Trainer.of(reference, task, device)
+            batches = _batches(other)
+            for method in methods:
+                row = board.row(method.name)
+                assert row
+                try:
+                    with deadline(SLOW, method.code.files):
+                        trainer = Trainer.of(row.finished[0].spec, task, device)
+                        ratio = _ratio(_train, [trainer, other], batches, _SECONDS_AMONG_MANY)
+                except Exception as error:  # a plug-in's fault costs only its own figure
+                    say(f"{method.name} could not be timed ({describe(error)}).")
+                    continue
+                content = {"variant": row.variant, "reference": baseline.variant, "training": ratio}
+                folder.store.add(Finding(f"cost-{row.variant}-{baseline.variant}", "cost", content))
+
+
+def _batches(trainer: Trainer) -> list[Batch]:
+    rng = reseed(0, "costs")
+    windows = trainer.windows(rng)
+    rows = shuffled_batches(windows, trainer.settings.batch_size, rng)[: _ROUNDS[1]]
+    return [trainer.batch(windows[chosen]) for chosen in rows]
+
+
+def _train(trainer: Trainer, batch: Batch) -> None:
+    trainer.model.train()
+    trainer.step(batch, max(1, len(batch.events)))
+
+
+def _infer(trainer: Trainer, batch: Batch) -> None:
+    trainer.model.eval()
+    with torch.no_grad(), trainer.autocast():
+        trainer.task.predict(trainer.model, batch)
+
+
+def _ratio(
+    action: Callable[[Trainer, Batch], None],
+    trainers: list[Trainer],
+    batches: list[Batch],
+    seconds: float,
+) -> float:
+    def timed(trainer: Trainer, batch: Batch) -> float:
+        now = trainer.clock
+        started = now()
+        action(trainer, batch)
+        synchronise(trainer.device)
+        return max(now() - started, 1e-9)
+
+    ratios: list[float] = []
+    until = time.monotonic() + seconds
+    while len(ratios) <= _ROUNDS[0] or (len(ratios) <= _ROUNDS[1] and time.monotonic() < until):
+        batch = batches[len(ratios) % len(batches)]
+        # The second of a pair finds the batch in the cache, so each goes first in turn.
+        taken = {trainer: timed(trainer, batch) for trainer in trainers[:: (-1) ** len(ratios)]}
+        ratios.append(taken[trainers[0]] / taken[trainers[1]])
+    return median(ratios[1:])  # the first round warms up
