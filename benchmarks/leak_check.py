@@ -56,7 +56,7 @@ def as_rectools(split: Split, settings: Settings) -> Trainer:
     settings = replace(settings, lr=0.001, batch_size=128)
     trainer = LastWindowTrainer(NextItem(split), encoding_class("learned"), settings, 0, CPU)
     for _ in range(PEER_EPOCHS):
-        trainer.train_epoch()
+        list(trainer.stretches())
     return trainer
 
 

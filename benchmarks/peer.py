@@ -28,7 +28,15 @@ from bench.runner.environment import KEEP_MEMORY, describe_environment, process_
 from bench.runner.training import Trainer
 from bench.tasks.next_item.task import NextItem
 
-SETTINGS = Settings(d_model=64, feed_forward=1, dropout=0.2, batch_size=128, split="leave-one-out")
+SETTINGS = Settings(
+    d_model=64,
+    feed_forward=1,
+    dropout=0.2,
+    batch_size=128,
+    negatives=0,
+    backbone="plain",
+    split="leave-one-out",
+)
 EPOCHS, PEER_EPOCHS, PEER_TUNED_EPOCHS = 25, 80, 10
 CPU = torch.device("cpu")
 
@@ -45,9 +53,9 @@ def ours() -> dict[str, Any]:
         trainer = Trainer(task, encoding_class("learned"), SETTINGS, 0, CPU)
         for _ in range(EPOCHS):
             started = time.perf_counter()
-            _, weights = trainer.train_epoch()
+            list(trainer.stretches())
             seconds += time.perf_counter() - started
-            with trainer.using(weights):
+            with trainer.using(trainer.progress.mean_weights):
                 scores = (task.score(*trainer.predict(part)) for part in PARTS[1:])
                 valid, test = (each.metrics["ndcg_at_10"] or 0.0 for each in scores)
             trace.append({"seconds": seconds, "valid": valid, "test": test})

@@ -1,6 +1,6 @@
 """Validation scores and CPU time on the suite's tables for design. It reads no test part.
 
-python -m benchmarks.validation rope,siren-rope 0,1,2 [KEY=VALUE ...] [DATASET ...]
+python -m benchmarks.validation rope,siren-rope 0,1,2 [KEY=VALUE ...] [TASK] [DATASET ...]
 """
 
 import json
@@ -29,11 +29,14 @@ SUITE = PROFILES["suite"]
 def main(encodings: str, seeds: str, *more: str) -> None:
     changes = Overrides.parse(dict(word.split("=") for word in more if "=" in word)).settings
     settings = replace(Settings.of_profile("suite"), **changes)
-    named = [word for word in more if "=" not in word]
+    named = {word for word in more if "=" not in word}
     build_kernels()
     for task_name, datasets in SUITE.tables.items():
         for dataset in datasets:
-            if dataset in SUITE.sealed or not {dataset, task_name} & set(named or [dataset]):
+            is_named = named & set(SUITE.tables) <= {task_name} and (
+                dataset in named or named <= set(SUITE.tables)
+            )
+            if dataset in SUITE.sealed or not is_named:
                 continue
             (task,) = origin_tasks(load(dataset, ReadOptions()).log, task_name, settings)
             for seed in map(int, seeds.split(",")):
@@ -46,7 +49,10 @@ def main(encodings: str, seeds: str, *more: str) -> None:
                         trainer.fit()
                     progress = trainer.progress
                     line = {"dataset": dataset, "task": task_name, "encoding": name, "seed": seed}
-                    line |= {"window": settings.max_length, "validation": round(progress.best, 5)}
+                    line |= {
+                        "window": settings.max_length,
+                        "validation": round(progress.validation, 5),
+                    }
                     line |= {
                         "epochs": progress.epoch,
                         "best_epoch": progress.best_epoch,

@@ -11,6 +11,7 @@ from bench.plugins.registry import REGISTRIES
 from bench.results.render import page
 from bench.results.tracking import store as tracking
 from bench.results.tracking.store import BackgroundTracker
+from bench.runner.executors import Worker
 from bench.runner.job import Job
 from tests.logs import event_frame
 
@@ -48,11 +49,24 @@ def clean_registries():
             registry.remove(name)
 
 
+@pytest.fixture(autouse=True)
+def sparing(monkeypatch, request):
+    """Costs are timed in few rounds, and only the tests that are marked `mlflow` log to it."""
+    monkeypatch.setattr("bench.tools.costs._ROUNDS", (2, 2))
+    if not request.node.get_closest_marker("mlflow"):
+        monkeypatch.setattr(BackgroundTracker, "offer", lambda *_: None)
+
+
 @pytest.fixture
-def quickly(monkeypatch):
-    """Runs train in this process, and neither MLflow nor the page is written."""
+def in_process(monkeypatch):
+    """Runs train here, which spares the workers' start."""
     monkeypatch.setattr(Job, "portable", False)
-    monkeypatch.setattr(BackgroundTracker, "offer", lambda *_: None)
+    monkeypatch.setattr(Worker, "start", lambda *_: None)
+
+
+@pytest.fixture
+def quickly(in_process, monkeypatch):
+    """Nor is the page written."""
     monkeypatch.setattr(page, "write_page", lambda *_: None)
 
 

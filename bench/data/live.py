@@ -3,8 +3,10 @@
 Each is made by sorting the events once or twice, and takes a few numbers per event.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -197,8 +199,9 @@ class Live:
         log, cutoff = self.split.log, self.knowledge.cutoff[events]
         per_count = weights[:, :-1] / (self._trend_totals[:, events].T.clip(min=0) + QUIET)
         scores = np.empty((len(events), len(self.codes)))
-        for row in cutoff.argsort():
-            scores[row] = per_count[row] @ self.trend_at(cutoff[row]).counts
+        in_time = cutoff.argsort()
+        for row, counts in zip(in_time, self._trends_at(cutoff[in_time]), strict=True):
+            np.dot(per_count[row], counts, out=scores[row])
 
         user = log.user_of(events)
         row = np.arange(len(events)).repeat(np.diff(log.offsets)[user])
@@ -216,20 +219,27 @@ class Live:
         np.add.at(scores, (row, self.item[history] - 1), per_event[row])
         return scores
 
-    def trend_at(self, time: int) -> Trend:
-        """It goes on from the last one that was asked for, or else from the earliest."""
-        nothing = Trend(time, 0, np.zeros((len(TIMESCALES), len(self.codes))))
-        start = next((trend for trend in self._trends if trend.time <= time), None) or nothing
-        known = int(self._times.searchsorted(time, "right"))
-        counts = start.counts * faded(np.array([time - start.time]))
-        if known > start.known:
-            columns = self.item[self._order[start.known : known]] - 1
-            weights = faded(time - self._times[start.known : known])
-            for row, row_weights in zip(counts, weights, strict=True):
-                np.add.at(row, columns, row_weights)
-        trend = Trend(time, known, counts)
-        self._trends = [trend, trend if start is nothing else self._trends[-1]]
-        return trend
+    def _trends_at(self, times: np.ndarray) -> Iterator[np.ndarray]:
+        """`Trend.counts` at each of these ascending times, in one array that is used again.
+
+        They go on from the last trend that was asked for, or else from the earliest.
+        """
+        nothing = Trend(times[0], 0, np.zeros((len(TIMESCALES), len(self.codes))))
+        start = next((trend for trend in self._trends if trend.time <= times[0]), nothing)
+        counts, known = start.counts.copy(), self._times.searchsorted(times, "right")
+        arrived, new = np.diff(known, prepend=start.known), slice(start.known, known[-1])
+        weights = faded(times.repeat(arrived) - self._times[new]).T.ravel()
+        cells = self.item[self._order[new], None] - 1 + np.arange(0, counts.size, counts.shape[1])
+        cells, flat = cells.ravel(), counts.ravel()
+        bounds = pairwise([0, *(arrived.cumsum() * len(counts)).tolist()])
+        fades = faded(np.diff(times, prepend=start.time)).T[:, :, None]
+        earliest = None if start is nothing else self._trends[-1]
+        for time, count, fade, (first, end) in zip(times, known, fades, bounds, strict=True):
+            counts *= fade
+            np.add.at(flat, cells[first:end], weights[first:end])
+            earliest = earliest or Trend(time, count, counts.copy())
+            yield counts
+        self._trends = [Trend(time, count, counts), *filter(None, [earliest])]
 
     @cached_property
     def neighbours(self) -> Neighbours:

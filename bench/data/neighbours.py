@@ -72,25 +72,23 @@ class Neighbours:
         items[is_filled], weights[is_filled] = self.table.indices, self.table.data
         return items, weights
 
-    def for_training(self, user: np.ndarray, earlier: np.ndarray, later: np.ndarray) -> np.ndarray:
+    def for_training(
+        self, user: np.ndarray, earlier: np.ndarray, later: np.ndarray, counts: np.ndarray
+    ) -> np.ndarray:
         """Entries of a table that leaves out the user's own fifth of the users.
 
-        One that held a training target's own pairs would be trusted too much.
+        One that held a training target's own pairs would be trusted too much. Each of `user` and
+        `later` goes with its `counts` entries of `earlier`.
         """
-        keys, weights = self._held_out
-        wanted = self._key(user % FOLDS, earlier, later)
-        found = keys.searchsorted(wanted)
-        return np.asarray(weights[found] * (keys[found] == wanted))
+        rows = user % FOLDS * (self._items + 1) + later
+        return np.asarray(
+            self._held_out[rows.astype(np.int32).repeat(counts), earlier.astype(np.int32)]
+        )
 
     @cached_property
-    def _held_out(self) -> tuple[np.ndarray, np.ndarray]:
-        tables = [self._table_without(fold)[0].T.tocsr().tocoo() for fold in range(FOLDS)]
-        keys = [self._key(fold, table.col, table.row) for fold, table in enumerate(tables)]
-        last = np.iinfo(np.int64).max  # so that every search finds an entry
-        weights = np.concatenate([*(table.data for table in tables), [0]], dtype=np.float32)
-        return np.concatenate([*keys, [last]]), weights
+    def _held_out(self) -> Sparse:
+        """Each fold's table, transposed, so that one target's entries lie side by side."""
+        from scipy.sparse import vstack
 
-    def _key(self, fold: np.ndarray | int, earlier: np.ndarray, later: np.ndarray) -> np.ndarray:
-        """One target's entries lie side by side."""
-        size = np.int64(self._items + 1)
-        return np.asarray((fold * size + later) * size + earlier)
+        tables = [self._table_without(fold)[0].T.tocsr() for fold in range(FOLDS)]
+        return vstack(tables, format="csr")

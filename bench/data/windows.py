@@ -4,6 +4,7 @@ Windows are counted from a user's oldest event. Counted from the newest, an even
 tell how many more are to come.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -111,8 +112,21 @@ def shuffled_batches(windows: Windows, size: int, rng: np.random.Generator) -> l
     return [batches[index] for index in rng.permutation(len(batches))]
 
 
-def sorted_batches(windows: Windows, size: int) -> list[np.ndarray]:
-    return _cut(np.argsort(windows.length, kind="stable"), size)
+def sorted_batches(windows: Windows, steps: int) -> Iterator[np.ndarray]:
+    """Rows of `windows`, longest first, for batches of about so many steps with their padding."""
+    rows = np.argsort(-windows.length, kind="stable")
+    while len(rows):
+        batch, rows = np.split(rows, [max(1, steps // windows.length[rows[0]])])
+        yield batch
+
+
+def sampled(windows: Windows, targets: int) -> Windows:
+    """A fixed random choice of windows with about so many targets, unless they have few more."""
+    if windows.targets < 1.5 * targets:
+        return windows
+    order = np.random.default_rng(0).permutation(len(windows))
+    counts = (windows.end_target - windows.first_target)[order]
+    return windows[order[: 1 + counts.cumsum().searchsorted(targets)]]
 
 
 def _cut(rows: np.ndarray, size: int) -> list[np.ndarray]:

@@ -2,12 +2,13 @@
 
 import ctypes
 import hashlib
-import itertools
 import os
 import platform
 import shlex
 import struct
 import subprocess
+import sys
+from array import array
 from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
@@ -70,7 +71,6 @@ LANES = 16
 """The most that a vector has on any CPU. Scratch space is sized for it."""
 _WORK_PER_THREAD = 1 << 16
 
-_INT64, _DOUBLE = struct.Struct("q").pack, struct.Struct("d").pack
 _ORDINARY = (Tensor, torch.nn.Parameter)
 
 
@@ -136,16 +136,27 @@ def packed(*structs: tuple[Any, ...]) -> bytes:
 
     Every field takes eight bytes. A tensor is its address, None is null, and a float is a double.
     """
-    return b"".join(map(_packed_field, itertools.chain(*structs)))
+    fields: list[int] = []
+    _flatten(structs, fields)
+    return array("q", fields).tobytes()
 
 
-def _packed_field(field: Any) -> bytes:
+def _flatten(fields: tuple[Any, ...], into: list[int]) -> None:
     # Most fields are numbers, and asking whether one is a Tensor is slow.
-    if field is None or isinstance(field, int):
-        return _INT64(field or 0)
-    if isinstance(field, float):
-        return _DOUBLE(field)
-    return packed(field) if isinstance(field, tuple) else _INT64(field.data_ptr())
+    for field in fields:
+        if field is None:
+            into.append(0)
+        elif isinstance(field, int):
+            into.append(field)
+        elif isinstance(field, tuple):
+            _flatten(field, into)
+        else:
+            into.append(_bits_of(field) if isinstance(field, float) else field.data_ptr())
+
+
+@cache
+def _bits_of(number: float) -> int:
+    return int.from_bytes(struct.pack("d", number), sys.byteorder, signed=True)
 
 
 def summed_over_threads(parts: Tensor) -> Tensor:

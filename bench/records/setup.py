@@ -65,9 +65,9 @@ class Settings:
     epochs: PositiveInt = 1000
     """So many that early stopping ends a run."""
     patience: NonNegativeInt = 3
-    """Epochs without a better validation result before training stops; 0 never stops early."""
-    negatives: NonNegativeInt = 0
-    """Sampled items per batch for next-item training; 0 for the full softmax."""
+    """Validations without a better result before training may stop; 0 never stops early."""
+    negatives: NonNegativeInt = 4096
+    """In next-item training, the items that are sampled beside a batch's own; 0 takes them all."""
     precision: Literal["float32", "bfloat16"] = "float32"
     threads: PositiveInt = 1
     split: SplitKind = "time"
@@ -261,7 +261,8 @@ class SetUp:
         """The keys of `--set` that make it differ from its profile."""
         usual = Settings.of_profile(self.profile)
         if self.protocol < 3:
-            usual = replace(usual, epochs=_EARLIER_EPOCHS.get(self.profile, usual.epochs))
+            epochs = _EARLIER_EPOCHS.get(self.profile, usual.epochs)
+            usual = replace(usual, epochs=epochs, negatives=0)
         changed = self.settings.departures(usual)
         fixed = {key: getattr(self.settings, key) for key in self.fixed}
         return changed | fixed | dict((*self.retired, *self.reading, *self.options))

@@ -1,5 +1,6 @@
 """The time and the memory that a plan's runs will take, found by trying a few training steps."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, suppress
@@ -28,8 +29,12 @@ from bench.runner.request import Request
 from bench.runner.training import Trainer, reseed
 from bench.terminal import duration, say
 
-USUAL_EPOCHS = 6
-"""About where the best epoch lies, for an estimate with no earlier run to go by."""
+_USUAL_STEPS, _USUAL_EPOCHS = 350, 2
+"""A run lasts about so many steps and epochs together, and then its patience."""
+_WITH_SCORING, _RIVAL_PASSES = 1.3, 3
+"""Validation and the test beside training; a rival's time, in epochs over the whole log."""
+_AROUND_A_RUN, _AROUND_A_COMMAND = 0.5, 10.0
+"""Seconds, for the checks; for the workers' start and the report."""
 _SLOW_STEP = 0.4
 """Seconds."""
 
@@ -54,9 +59,12 @@ def runs_left(request: Request, store: Store) -> tuple[list[str], str]:
 def _seconds_left(request: Request, planned: Plan, store: Store) -> float:
     device = torch.device("cpu" if request.scheduler else devices_for(request.device)[0])
     total = 0.0
-    for runs in grouped(planned.trainings_left, lambda run: run.table).values():
-        total += len(runs) * (_like_runs_took(runs[0].spec, store) or _timed(runs[0], device))
-    return total / request.jobs
+    for runs in grouped(planned.runs_left, lambda run: run.table).values():
+        trainings = [run.spec for run in runs if not run.spec.is_rival]
+        of_training, of_rival = _timed(runs[0], device)
+        of_training = (trainings and _like_runs_took(trainings[0], store)) or of_training
+        total += len(trainings) * of_training + (len(runs) - len(trainings)) * of_rival
+    return total and _AROUND_A_COMMAND + total / min(request.jobs, len(planned.runs_left))
 
 
 def _like_runs_took(spec: RunSpec, store: Store) -> float:
@@ -69,17 +77,18 @@ def _like_runs_took(spec: RunSpec, store: Store) -> float:
     return sum(like) / len(like) if like else 0.0
 
 
-def _timed(run: Run, device: torch.device) -> float:
-    """From a few steps here."""
-    table, settings = run.table, run.spec.settings
+def _timed(run: Run, device: torch.device) -> tuple[float, float]:
+    """The seconds of a training and of a rival in this run's table, from a few steps here."""
+    table, settings = run.table, run.table.setup.settings
     with torch_state(settings.threads):
         trainer = Trainer(TASK_CLASSES[run.spec.task](table.split), Encoding, settings, 0, device)
-        # Counting every event allows for validation.
-        epoch = _seconds_per_target(trainer) * len(table.data.log)
+        windows = trainer.windows(reseed(0, "estimate"))
+        epoch = _seconds_per_target(trainer) * windows.targets
     epoch *= settings.origins if settings.split == "rolling" else 1
-    if not settings.patience:
-        return epoch * settings.epochs
-    return epoch * min(settings.epochs, USUAL_EPOCHS + settings.patience)
+    steps = math.ceil(len(windows) / settings.batch_size)
+    usual = _USUAL_STEPS / steps + _USUAL_EPOCHS + settings.patience
+    epochs = min(settings.epochs, usual if settings.patience else math.inf)
+    return _AROUND_A_RUN + _WITH_SCORING * epochs * epoch, _AROUND_A_RUN + _RIVAL_PASSES * epoch
 
 
 def _seconds_per_target(trainer: Trainer) -> float:
@@ -134,7 +143,7 @@ def jobs_that_fit(request: Request, planned: Plan) -> int:
             remedy = f"Try --set batch_size={fewer}, or a lower" if fewer else "Lower"
             raise InputError(
                 f"{run.title} needs more than the {memory / _GIB:.1f} GiB that the "
-                f"{device.type.upper()} has. {remedy} max_length, negatives or d_model."
+                f"{device.type.upper()} has. {remedy} max_length or d_model."
             )
         jobs = min(jobs, len(devices) * max(1, int(memory / (_HEADROOM * need or 1))))
     if jobs < request.jobs:
@@ -146,7 +155,6 @@ def generous_bound(settings: Settings, items: int) -> float:
     """More bytes than any built-in encoding needs, from the sizes alone."""
     length, passes = settings.max_length, settings.layers + 1
     per_event = passes * (64 * settings.heads * length + 256 * settings.d_model)
-    per_event += 24 * settings.negatives
     weights = settings.d_model * (items + 16 * passes * settings.d_model)
     return settings.batch_size * length * per_event + 20 * weights
 
@@ -157,7 +165,7 @@ def _large_runs(planned: Plan, ample: float) -> Iterator[Run]:
         settings = table.setup.settings
         if generous_bound(settings, table.split.items) >= ample:
             # Where the catalogue is what costs, it does so alike for every encoding.
-            is_alike = generous_bound(replace(settings, negatives=0), items=0) < ample / 4
+            is_alike = generous_bound(settings, items=0) < ample / 4
             by_name = {run.method.name: run for run in (runs[:1] if is_alike else runs)}
             yield from by_name.values()
 

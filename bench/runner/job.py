@@ -161,7 +161,7 @@ def _train(
     options = default_options(type(encoding)) | spec.options
     record = replace(
         record,
-        validation=fmean(progress.best for progress in progresses),
+        validation=fmean(progress.validation for progress in progresses),
         curves=trainer.progress.curves,
         best_epoch=trainer.progress.best_epoch,
         undertrained=undertrained,

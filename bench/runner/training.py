@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from bench.data.split import Part, Split
 from bench.data.windows import (
     Windows,
     evaluation_windows,
+    sampled,
     shuffled_batches,
     sorted_batches,
     training_windows,
@@ -30,6 +31,7 @@ from bench.nn.torch_state import SeparateRandomness
 from bench.plugins.deadline import deadline
 from bench.plugins.encodings import ENCODINGS
 from bench.records.setup import RunSpec, Settings
+from bench.runner.optimiser import AdamW
 from bench.storage import atomic
 from bench.tasks.backbones import BACKBONES
 from bench.tasks.batch import Batch, make_batch
@@ -39,6 +41,8 @@ from bench.terminal import say
 
 CHECKPOINT_SECONDS = 5.0
 """An epoch's end is saved once this much work would otherwise be lost."""
+STRETCH = 64
+"""A long epoch is validated in stretches of at least so many steps."""
 _EVALUATION_STEPS = 8192
 _EVENTS_PER_LIMIT = 1_000_000
 
@@ -92,13 +96,28 @@ class Progress:
     """All that a checkpoint holds besides the model and the optimiser."""
 
     epoch: int = 0
-    best_epoch: int = 0
-    best: float = math.nan
-    best_state: dict[str, Any] = field(default_factory=dict)
-    curves: dict[str, list[float | None]] = field(default_factory=dict)
-    training_seconds: float = 0.0
-    targets: int = 0
+    """The epochs that have begun."""
     steps: int = 0
+    targets: int = 0
+    training_seconds: float = 0.0
+    mean_weights: list[Tensor] = field(default_factory=list)
+    """A running mean, which is what is validated and kept. The last step's weights would add the
+    noise of a few batches to early stopping and to every comparison."""
+    validation: float = math.nan
+    """The fitted model's primary metric on the whole validation part."""
+    best: float = math.nan
+    """The same on the sample, so far."""
+    best_state: dict[str, Any] = field(default_factory=dict)
+    best_length: float = 0.0
+    """In epochs."""
+    best_step: int = 0
+    validations_waited: int = 0
+    curves: dict[str, list[float | None]] = field(default_factory=dict)
+    """For each epoch, the values at its best validation."""
+
+    @property
+    def best_epoch(self) -> int:
+        return math.ceil(self.best_length)
 
 
 class Trainer:
@@ -123,16 +142,7 @@ class Trainer:
         blueprint = task.blueprint(architecture(settings), backbone, encoding)
         self.model = task.build(replace(blueprint, negatives=settings.negatives))
         self.model.to(device)
-        # Decay would pull an encoding's frequencies and gates to zero, so it is spared.
-        decayed: list[Tensor] = []
-        spared: list[Tensor] = []
-        for name, parameter in self.model.named_parameters():
-            decays = parameter.dim() > 1 and not name.startswith("encoding.")
-            (decayed if decays else spared).append(parameter)
-        groups: Any = [{"params": decayed}, {"params": spared, "weight_decay": 0.0}]
-        can_fuse = all(parameter.is_floating_point() for parameter in spared)
-        optimiser = partial(torch.optim.AdamW, lr=settings.lr, weight_decay=settings.weight_decay)
-        self.optimiser = optimiser(groups, fused=can_fuse)
+        self.optimiser = AdamW(self.model, settings.lr, settings.weight_decay)
         self.progress = Progress()
         self._encodings_randomness = SeparateRandomness(encoding, device)
         self._deadline = partial(deadline, time_allowance(task))
@@ -165,8 +175,8 @@ class Trainer:
         task = self.task
         return training_windows(task.split, task.steps_ahead, self.settings.max_length, rng)
 
-    def steps(self) -> Iterator[tuple[Tensor, int]]:
-        """Train on the next epoch's batches, yielding each one's loss and count of targets."""
+    def steps(self) -> Iterator[tuple[Tensor, int, int]]:
+        """Train for an epoch. Yields a loss, its count of targets, and the epoch's steps."""
         settings, epoch = self.settings, self.progress.epoch
         reseed(self.seed, "hooks", epoch)
         self._encodings_randomness.start()
@@ -174,14 +184,15 @@ class Trainer:
         windows = self.windows(rng)
         batches = shuffled_batches(windows, settings.batch_size, rng)
         usual_targets = windows.targets / len(batches)
-        self.model.train()
+        self.progress.epoch += 1
         for index, rows in enumerate(batches):
+            if not self.model.training:
+                self.model.train()
             if settings.schedule == "cosine":
                 done = (epoch + index / len(batches)) / settings.epochs
-                for group in self.optimiser.param_groups:
-                    group["lr"] = settings.lr * (1 + math.cos(math.pi * done)) / 2
+                self.optimiser.lr = settings.lr * (1 + math.cos(math.pi * done)) / 2
             batch = self.batch(windows[rows])
-            yield self.step(batch, usual_targets), len(batch.events)
+            yield self.step(batch, usual_targets), len(batch.events), len(batches)
 
     @property
     def clock(self) -> Callable[[], float]:
@@ -189,30 +200,26 @@ class Trainer:
         alone = self.device.type == "cpu" and self.settings.threads == 1
         return time.thread_time if alone else time.perf_counter
 
-    def train_epoch(self) -> tuple[float, list[Tensor]]:
-        """The epoch's mean loss, and its mean weights.
-
-        Those weights are what is validated and kept. The last step's would add the noise of a
-        few batches to early stopping and to every comparison.
-        """
-        now = self.clock
-        started = now()
-        total, targets = torch.zeros((), device=self.device), 0
-        weights = self._weights()
-        means = [weight.clone() for weight in weights]
-        for step, (loss, count) in enumerate(self.steps(), start=1):
-            total += loss
-            targets += count
-            self.progress.steps += 1
-            torch._foreach_lerp_(means, weights, 1 / step)
-        mean_loss = total.item() / targets
-        self.progress.epoch += 1
-        self.progress.targets += targets
-        self.progress.training_seconds += now() - started
-        if not math.isfinite(mean_loss):
-            epoch = self.progress.epoch
-            raise Diverged(f"the loss is {mean_loss} in epoch {epoch}; try a lower --set lr")
-        return mean_loss, means
+    def stretches(self) -> Iterator[tuple[float, float]]:
+        """Train for an epoch. After each stretch, yields its mean loss and the epochs so far."""
+        progress, now, weights = self.progress, self.clock, self._weights()
+        progress.mean_weights = progress.mean_weights or [weight.clone() for weight in weights]
+        started, total, targets = now(), torch.zeros((), device=self.device), 0
+        for step, (loss, count, steps) in enumerate(self.steps(), start=1):
+            total, targets, progress.steps = total + loss, targets + count, progress.steps + 1
+            horizon = max(1, min(steps / 2, progress.steps / 4))
+            torch._foreach_lerp_(progress.mean_weights, weights, 1 / horizon)
+            stretches = max(1, steps // STRETCH)
+            if step * stretches % steps >= stretches:
+                continue
+            mean_loss = total.item() / max(1, targets)
+            progress.targets += targets
+            progress.training_seconds += now() - started
+            if not math.isfinite(mean_loss):
+                epoch = progress.epoch
+                raise Diverged(f"the loss is {mean_loss} in epoch {epoch}; try a lower --set lr")
+            yield mean_loss, progress.epoch - 1 + step / steps
+            started, total, targets = now(), torch.zeros_like(total), 0
 
     def _weights(self) -> list[Tensor]:
         return [weight.detach() for weight in self.model.parameters() if weight.requires_grad]
@@ -227,12 +234,17 @@ class Trainer:
 
     def predict(self, part: Part, length: int = 0) -> tuple[np.ndarray, np.ndarray]:
         """A part's targets, in order, and the model's predictions for them."""
+        return self._predict(self._evaluation_windows(part, length))
+
+    def _evaluation_windows(self, part: Part, length: int = 0) -> Windows:
         task, size = self.task, length or self.settings.max_length
-        windows = evaluation_windows(task.split, part, task.steps_ahead, size)
-        events, predictions = [], []
+        return evaluation_windows(task.split, part, task.steps_ahead, size)
+
+    def _predict(self, windows: Windows) -> tuple[np.ndarray, np.ndarray]:
+        task, events, predictions = self.task, [], []
         self.model.eval()
         with torch.no_grad(), self.autocast():
-            for rows in sorted_batches(windows, max(1, _EVALUATION_STEPS // size)):
+            for rows in sorted_batches(windows, _EVALUATION_STEPS):
                 batch = self.batch(windows[rows])
                 events.append(batch.events)
                 with self._deadline():
@@ -250,10 +262,13 @@ class Trainer:
     @property
     def ran_out_of_patience(self) -> bool:
         progress = self.progress
-        epochs_waited = progress.epoch - progress.best_epoch
-        steps_waited = epochs_waited * progress.steps / max(1, progress.epoch)
-        has_waited = 0 < self.settings.patience <= epochs_waited
-        return has_waited and steps_waited >= self.model.backbone.patience_steps
+        settings, waited = self.settings, progress.steps - progress.best_step
+        if not 0 < settings.patience <= progress.validations_waited:
+            return False
+        # A model that was slow to get here has that much longer to go on.
+        in_epochs = progress.best_step * settings.patience / progress.best_length
+        slow_start = min(progress.best_step / 2, in_epochs / 2)
+        return waited >= max(self.model.backbone.patience_steps, slow_start)
 
     @property
     def is_undertrained(self) -> bool:
@@ -264,9 +279,9 @@ class Trainer:
         self,
         checkpoint: Path | None = None,
         on_epoch: Callable[[int], None] | None = None,
-        epochs: int = 0,
+        epochs: float = 0,
     ) -> None:
-        """Train until validation stops improving, and leave the model at its best epoch.
+        """Train until validation stops improving, and leave the model at its best.
 
         With `epochs`, train for so many, and validate nothing.
         """
@@ -274,40 +289,58 @@ class Trainer:
             self._resume(checkpoint)
         saved_at, progress = time.monotonic(), self.progress
         while progress.epoch < (epochs or self.settings.epochs) and not self.ran_out_of_patience:
-            loss, mean_weights = self.train_epoch()
-            with self.using(mean_weights):
-                if epochs or self._validate(loss):
-                    progress.best_epoch = progress.epoch
-                    progress.best_state = copy.deepcopy(self.model.state_dict())
+            for loss, length in self.stretches():
+                with self.using(progress.mean_weights):
+                    progress.validations_waited += 1
+                    if epochs or self._validate(loss):
+                        progress.best_length, progress.best_step = length, progress.steps
+                        progress.best_state = copy.deepcopy(self.model.state_dict())
+                        progress.validations_waited = 0
+                if self.ran_out_of_patience or 0 < epochs <= length:
+                    break
             if checkpoint and time.monotonic() - saved_at >= CHECKPOINT_SECONDS:
                 self.save(checkpoint)
                 saved_at = time.monotonic()
             if on_epoch:
                 on_epoch(progress.epoch)
         self.model.load_state_dict(progress.best_state)
+        progress.validation = progress.best
+        if not epochs and len(self._sample) < len(self._evaluation_windows("valid")):
+            whole = self._measured(*self.predict("valid"))
+            progress.validation = whole[f"valid_{self.task.metrics[0].name}"]
+
+    @cached_property
+    def _sample(self) -> Windows:
+        """Of the validation part; the same for every encoding and seed."""
+        return sampled(self._evaluation_windows("valid"), self.task.sample_size)
+
+    def _measured(self, events: np.ndarray, predictions: np.ndarray) -> dict[str, float]:
+        measures = self.task.measure(events, predictions)
+        return {f"valid_{name}": measure.value for name, measure in measures.items() if measure}
 
     def _validate(self, training_loss: float) -> bool:
         """Whether this is the best result so far."""
         progress, primary = self.progress, self.task.metrics[0]
-        measures = self.task.measure(*self.predict("valid"))
-        values = {f"valid_{name}": measure.value for name, measure in measures.items() if measure}
-        values |= {"train_loss": training_loss}
+        values = self._measured(*self._predict(self._sample)) | {"train_loss": training_loss}
         with self._deadline():
             scalars = self.model.encoding.scalars()
         values |= {f"encoding_{name}": float(value) for name, value in scalars.items()}
-        for name, value in values.items():
-            curve = progress.curves.setdefault(name, [])
-            curve += [None] * (progress.epoch - 1 - len(curve))
-            curve.append(value if math.isfinite(value) else None)
-        value = values[f"valid_{primary.name}"]
-        is_best = (
-            not progress.best_epoch or as_loss(value - progress.best, primary.lower_is_better) < 0
-        )
+        value, epoch = values[f"valid_{primary.name}"], progress.epoch
+
+        def beats(other: float | None) -> bool:
+            return other is None or not as_loss(value - other, primary.lower_is_better) >= 0
+
+        if all(map(beats, progress.curves.get(f"valid_{primary.name}", [])[epoch - 1 :])):
+            for name, number in values.items():
+                curve = progress.curves.setdefault(name, [])
+                curve += [None] * (epoch - len(curve))
+                curve[-1] = number if math.isfinite(number) else None
+        is_best = beats(progress.best)
         progress.best = value if is_best else progress.best
         return is_best
 
     def save(self, path: Path) -> None:
-        state = {"model": self.model.state_dict(), "optimiser": self.optimiser.state_dict()}
+        state = {"model": self.model.state_dict(), "optimiser": self.optimiser.state}
         try:
             with atomic(path) as stream:
                 torch.save(state | {"progress": vars(self.progress)}, stream)
@@ -316,11 +349,11 @@ class Trainer:
 
     def _resume(self, path: Path) -> None:
         try:
-            state = torch.load(path, map_location="cpu", weights_only=True)
+            state = torch.load(path, map_location=self.device, weights_only=True)
             progress = Progress(**state["progress"])
         except Exception as error:  # a damaged file can fail in many ways
             say(f"{path} cannot be read ({describe(error)}); this run starts again.")
             return
         self.model.load_state_dict(state["model"])
-        self.optimiser.load_state_dict(state["optimiser"])
+        self.optimiser.state = state["optimiser"]
         self.progress = progress

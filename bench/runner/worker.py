@@ -22,8 +22,6 @@ def main(device: str) -> None:
     sys.stdout = sys.stderr
 
     gc.disable()  # collecting while PyTorch is imported costs a fifth of the time, and frees little
-    import torch._dynamo  # noqa: F401 (the first optimiser would import it)
-
     from bench.records.records import RunRecord
     from bench.runner.job import run_job
 

@@ -132,8 +132,8 @@ def _trained(
 
     try:
         tested, predictions = train_and_test(spec, task, device, checkpoints[0], on_epoch, True)
-        epochs = tested.progress.best_epoch
-        say(f"Validation chose epoch {epochs}. Training again to that epoch, on the whole log.")
+        epochs = tested.progress.best_length
+        say(f"Validation chose {epochs:.3g} epochs. Training for so many on the whole log.")
         trainer = repeatably(on_the_whole_log, device)
     except (NotApplicable, Diverged, Unsound) as reason:
         raise InputError(f"{spec.method} is not exported: {str(reason).rstrip('.')}.") from reason
@@ -144,7 +144,7 @@ def _trained(
             with suppress(NotApplicable):
                 record = run_rival(RunRecord(replace(spec, method=name, is_rival=True)), [task])
                 rivals[name] = record.metrics[task.metrics[0].name]
-    measured = {"targets": len(targets), "epochs": epochs, "rivals": rivals}
+    measured = {"targets": len(targets), "epochs": round(epochs, 2), "rivals": rivals}
     return task.score(targets, predictions).metrics, measured, trainer
 
 

@@ -26,6 +26,7 @@ from bench.tasks.metric import (
 )
 from bench.tasks.rival import Events, Rival
 
+SAMPLE = 8192
 # Each slice's name and its inclusive upper bound.
 HISTORY_SLICES = {"0-4": 4, "5-19": 19, "20-99": 99, "100 or more": np.inf}
 GAP_SLICES = {"up to a minute": MINUTE, "up to an hour": HOUR, "up to a day": DAY, "longer": np.inf}
@@ -124,6 +125,11 @@ class Task(ABC):
     @property
     def excludes_seen(self) -> bool:
         return False
+
+    @property
+    def sample_size(self) -> int:
+        """While a model trains, it is validated on about so many targets."""
+        return SAMPLE
 
     def obstacle(self) -> str | None:
         """Why this task cannot run on this data, if it cannot."""

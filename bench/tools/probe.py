@@ -68,12 +68,13 @@ def probe(record: RunRecord) -> dict[str, Any]:
     return {"untrained": untrained, "trained": _measure(encoding)}
 
 
-def scores(encoding: Encoding, gaps: np.ndarray, distance: int = 1) -> np.ndarray:
+def scores(encoding: Encoding, gaps: np.ndarray, distance: np.ndarray | int = 1) -> np.ndarray:
     """The logit, averaged over heads and scaled to 1 for no encoding, at each gap in seconds."""
     dims = encoding.dims
     now = dims.time_origin + dims.time_span
     tokens = Tokens.from_times(np.stack([now - gaps, np.full(len(gaps), now)], axis=1), dims)
-    tokens = replace(tokens, position=torch.tensor([0, distance]).expand(len(gaps), 2))
+    position = torch.from_numpy(np.broadcast_to(distance, len(gaps))[:, None] * np.arange(2))
+    tokens = replace(tokens, position=position)
     ones = torch.ones(len(gaps), 2, dims.heads, dims.head)
     with torch.no_grad():
         attention = Attention(encoding, tokens, tokens, strict=False)
@@ -89,8 +90,8 @@ def _measure(encoding: Encoding) -> dict[str, Any]:
         gaps = np.arange(0, span + 1, step)
         sweeps[name] = {"step_s": step, "score": scores(encoding, gaps).round(4).tolist()}
     heat_gaps = np.arange(0, _HEAT_DAYS * DAY + 1, _HEAT_STEP)
-    distances = range(min(dims.max_length, 50))
-    heat = [scores(encoding, heat_gaps, distance).round(3).tolist() for distance in distances]
+    grid, distances = np.meshgrid(heat_gaps, np.arange(min(dims.max_length, 50)))
+    heat = scores(encoding, grid.ravel(), distances.ravel()).reshape(grid.shape).round(3).tolist()
     # Whole weeks put a day and a week on exact frequencies; the span keeps to times it has seen.
     weeks = min(_MAX_WEEKS, max(_MIN_WEEKS, dims.time_span // WEEK))
     series = scores(encoding, np.arange(0, weeks * WEEK, _SPECTRUM_STEP))

@@ -115,7 +115,8 @@ def test_check_exits_1_and_names_the_broken_property(cli, tmp_path):
     assert (ended.status, "BROKEN  causality" in ended.out) == (1, True)
 
 
-def test_kernels_times_whole_steps_against_rope(cli):
+def test_kernels_times_whole_steps_against_rope(cli, monkeypatch):
+    monkeypatch.setattr("bench.tools.kernels.measure.STEP_SHAPE", (8, 4, 50, 32))
     ended = cli(
         "kernels",
         "--only",
@@ -152,7 +153,7 @@ def test_the_wheel_runs_from_an_empty_folder_with_every_kind_of_plug_in(tmp_path
     (tmp_path / "pytest.ini").write_text("[pytest]\naddopts = --benchmark-disable\n")
 
     command = [sys.executable, "-m", "bench", "run", "--all", "--datasets", log_file, *SMALL]
-    command += ["--tasks", "next-item", "--encodings", "siren-rope,dropped,pointed"]
+    command += ["--tasks", "next-item", "--encodings", "dropped,pointed", "--rivals", "markov"]
     done = subprocess.run(
         command,
         cwd=tmp_path,
@@ -164,3 +165,6 @@ def test_the_wheel_runs_from_an_empty_folder_with_every_kind_of_plug_in(tmp_path
     assert {"dropped", "pointed"} < set(pd.read_csv(tmp_path / "results/local/runs.csv").encoding)
     kernels = pd.read_csv(tmp_path / "results/local/kernels.csv")
     assert {"fused", "pointed"} < set(kernels.implementation)
+    assert set(kernels.benchmark) == {"rotation-fixed", "rotation-learned", "attention"}
+    assert set(kernels["pass"]) == {"forward", "forward+backward"}
+    assert (kernels.tokens_per_s > 0).all()

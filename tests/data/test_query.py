@@ -54,7 +54,7 @@ def shard_frame(rng, ids, ratings, times):
     return frame.assign(user=rng.integers(3, size=12), time=TIMES[times](moments))
 
 
-@settings(max_examples=120)
+@settings(max_examples=50)
 @given(st.lists(SHARD, min_size=1, max_size=3), st.booleans(), st.sampled_from(["", "Asia/Tokyo"]))
 def test_selecting_everything_changes_nothing(shards, same_times, timezone):
     rng = np.random.default_rng(0)

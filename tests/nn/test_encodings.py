@@ -9,6 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import bench
 from bench import DAY, Dims, InputError, NotApplicable, Tokens, create_encoding
 from bench.nn.attention import Attention
+from bench.plugins.checking.toy_model import Sample, ToyModel
 from bench.plugins.encodings import ENCODINGS
 from tests.logs import START, readme_example
 
@@ -145,9 +146,9 @@ def test_angles_survive_a_cast_to_bfloat16_and_autocast(name):
 
 @pytest.mark.parametrize("name", ENCODINGS.names())
 def test_an_odd_head_width_works(name):
-    assert bench.check_encoding(
-        name, dims=Dims(50, 2, max_length=6, categories=3, features=2), quick=True
-    )
+    dims = Dims(50, 2, max_length=6, categories=3, features=2)
+    toy = ToyModel(bench.encoding_class(name), dims, shaken=True)
+    assert toy.both_tasks(Sample.random(dims, 6)).isfinite().all()
 
 
 @pytest.mark.parametrize(

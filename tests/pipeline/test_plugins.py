@@ -220,7 +220,7 @@ def test_the_docs_backbone_metric_and_rival_each_work_from_one_file(cli, log_fil
         "metrics=brier,ndcg_at_20,recall_at_50",
     )
     command = ("run", "--datasets", log_file, "--encodings", "rope,none", "--seeds", 2, *SMALL)
-    ended = cli(*command, *plugins, *settings, "--rivals", "recent,markov")
+    ended = cli(*command, "--jobs", 1, *plugins, *settings, "--rivals", "recent,markov")
     assert ended.status == 0, ended.err
     for words in ("Brier ↓", "Brier interval", "NDCG@20 ↑", "Recall@50 ↑", "| recent "):
         assert words in ended.out

@@ -42,7 +42,9 @@ def test_it_repeats_columns_plug_ins_and_each_rows_seeds_from_another_folder(
     assert metrics_in("new").equals(metrics_in(tmp_path / "results/local"))
 
 
-def test_it_refuses_other_events_unless_the_command_line_asks_for_them(cli, log_file, tmp_path):
+def test_it_refuses_other_events_unless_the_command_line_asks_for_them(
+    cli, quickly, log_file, tmp_path
+):
     cli("run", "--datasets", log_file, "--tasks", "engagement", "--encodings", "rope", *SMALL)
     recipe = only_recipe(tmp_path)
     asked = cli("run", "--config", recipe, "--columns", "label=rating>=2", "--dry-run")
@@ -59,7 +61,9 @@ def test_that_of_a_data_frame_asks_for_a_file(cli, log_file, tmp_path):
     assert cli(*command, "--datasets", log_file).out.startswith("0 runs to do")
 
 
-def test_the_reports_commands_ask_for_the_very_same_runs(cli, log_file, tmp_path, monkeypatch):
+def test_the_reports_commands_ask_for_the_very_same_runs(
+    cli, in_process, log_file, tmp_path, monkeypatch
+):
     common = ("--datasets", log_file.name, "--tasks", "next-item", "--encodings", "rope", *SMALL)
     assert cli("run", *common, "--trials", 2, "--set", "lr=0.006").status == 0
     assert cli("tune", *common, "--trials", 1).status == 0

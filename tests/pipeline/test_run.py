@@ -59,7 +59,10 @@ def test_the_readmes_encoding_runs_once_and_the_same_on_any_number_of_jobs(cli, 
     assert len(metrics_in("results/local")) == len(runs)
 
 
-def test_all_skips_what_cannot_be_had_and_adds_kernels_and_the_report(cli, log_file, tmp_path):
+def test_all_skips_what_cannot_be_had(cli, in_process, log_file, tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        "bench.pipeline._Driver.time_kernels", lambda *_: None
+    )  # the wheel's test has them
     event_frame().drop(columns="rating").to_csv(log_file, index=False)
     ended = cli("run", "--all", "--datasets", f"ml-1m,{log_file}", "--encodings", "rope", *SMALL)
     assert ended.status == 0, ended.err
@@ -67,13 +70,11 @@ def test_all_skips_what_cannot_be_had_and_adds_kernels_and_the_report(cli, log_f
     for text in (ended.out, page):
         assert "ml-1m could not be had" in text
         assert "engagement cannot run on log.csv: it has no rating or label column" in text
-    kernels = pd.read_csv("results/local/kernels.csv")
-    assert set(kernels.benchmark) == {"rotation-fixed", "rotation-learned", "attention"}
-    assert set(kernels["pass"]) == {"forward", "forward+backward"}
-    assert (kernels.tokens_per_s > 0).all()
 
 
-def test_tuning_has_equal_budgets_resumes_and_hands_its_winners_to_run(cli, log_file, tmp_path):
+def test_tuning_has_equal_budgets_resumes_and_hands_its_winners_to_run(
+    cli, in_process, log_file, tmp_path
+):
     import optuna
 
     common = ("--datasets", log_file, "--tasks", "engagement", "--encodings", "rope,alibi", *SMALL)

@@ -79,7 +79,7 @@ def test_a_second_ablation_adds_to_the_first_and_arms_can_be_compared(tmp_path):
     assert bench.open_results(tmp_path).ablations().study.nunique() == 2
 
 
-def test_both_versions_of_a_grown_log_stay_and_can_be_compared(cli, log_file, tmp_path):
+def test_both_versions_of_a_grown_log_stay_and_can_be_compared(cli, in_process, log_file, tmp_path):
     frame = event_frame()
     frame[frame.time < frame.time.quantile(0.8)].to_csv(log_file, index=False)
     common = ("run", "--datasets", log_file, "--encodings", "rope", *SMALL)

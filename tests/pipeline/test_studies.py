@@ -57,14 +57,14 @@ def test_the_probe_reads_clock_ropes_known_score_and_names_its_periods():
     assert not spectrum_of(scores(create_encoding("alibi", Dims(32, 2)), gaps))["peaks"]
 
 
-def test_ablate_compares_arms_and_probe_draws_the_control(cli, log_file, tmp_path):
+def test_ablate_compares_arms_and_probe_draws_the_control(cli, in_process, log_file, tmp_path):
     (tmp_path / "mine.toml").write_text(readme_example("Your own study", "docs/studies.md", "toml"))
     common = ("--datasets", log_file, "--tasks", "engagement", "--seeds", 2, *SMALL)
     common += ("--rivals", "none")
     common += ("--encodings", "rope,siren-rope")
     outputs = {study: cli("ablate", study, *common) for study in ("mine.toml", "gate", "paper")}
     assert [ended.status for ended in outputs.values()] == [0, 0, 0]
-    assert "gain over defaults" in outputs["gate"].out
+    assert "gain over “defaults”" in outputs["gate"].out
     assert "published: long dwell" in outputs["paper"].out and "-0.39%" in outputs["paper"].out
     rows = pd.read_csv("results/local/ablations.csv").query("study == 'mine' and metric == 'ne'")
     means = rows.set_index(["encoding", "arm"])["mean"]

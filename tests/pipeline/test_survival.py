@@ -5,10 +5,11 @@ import signal
 
 import pandas as pd
 import psutil
+import pytest
 
 from bench.records import store
 from bench.results.folder import open_folder
-from bench.results.tracking.store import Tracking
+from bench.results.tracking.store import BackgroundTracker, Tracking
 from tests.logs import SMALL
 from tests.servers import started, wait_until
 
@@ -25,7 +26,10 @@ def is_gone(process):
         return True
 
 
-def test_a_killed_or_interrupted_sweep_goes_on_to_the_same_metrics(cli, log_file, tmp_path):
+@pytest.mark.mlflow
+def test_a_killed_or_interrupted_sweep_goes_on_to_the_same_metrics(
+    cli, log_file, tmp_path, request, monkeypatch
+):
     command = (
         "run",
         "--datasets",
@@ -46,7 +50,7 @@ def test_a_killed_or_interrupted_sweep_goes_on_to_the_same_metrics(cli, log_file
         "smoothed-rates",
         *SMALL,
         "--set",
-        "batch_size=4",
+        "batch_size=16",
     )
     command += ("--set", "backbone=plain")
     out = tmp_path / "disturbed"
@@ -64,8 +68,11 @@ def test_a_killed_or_interrupted_sweep_goes_on_to_the_same_metrics(cli, log_file
             wait_until(lambda workers=workers: all(map(is_gone, workers)))
         assert "Traceback" not in (tmp_path / "log").read_text()
 
-    for folder in (out, "calm"):
-        assert cli(*command, "--out", folder).status == 0
+    assert cli(*command, "--out", out).status == 0
+    assert cli("report", "--wait", "--out", out).status == 0
+    request.getfixturevalue("quickly")
+    monkeypatch.setattr(BackgroundTracker, "offer", lambda *_: None)
+    assert cli(*command, "--out", "calm").status == 0
     disturbed, calm = (
         pd.read_csv(f"{folder}/runs.csv").query("metric != 'train_targets_per_s'")
         for folder in (out, "calm")
@@ -73,7 +80,6 @@ def test_a_killed_or_interrupted_sweep_goes_on_to_the_same_metrics(cli, log_file
     assert disturbed.equals(calm)
     assert stored(out) == stored(tmp_path / "calm") == 17
 
-    assert cli("report", "--wait", "--out", out).status == 0
     client = Tracking(out, "").client
     runs = client.search_runs([each.experiment_id for each in client.search_experiments()])
     kinds = pd.Series([run.data.tags["kind"] for run in runs]).value_counts()

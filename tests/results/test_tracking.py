@@ -16,6 +16,8 @@ from tests.logs import SMALL
 from tests.made_up import MemoryStore, add_table, made_up_record
 from tests.servers import free_port, listening, started, wait_until
 
+pytestmark = pytest.mark.mlflow
+
 ODD_NAME, ODD_LABEL = "it's <b>100%</b> | $x^$", "ne_ndcg@10 é/.."
 
 
@@ -107,7 +109,7 @@ def test_a_link_shows_one_set_up_sorted_on_a_laptop_even_after_a_reload(browser,
     ):
         wait_until(lambda: "Serving" in log.read_text() or ui.poll())
         overall, main, placebo = re.findall(r"http://\S+", log.read_text())
-        assert f"127.0.0.1:{port}/#/experiments/1/runs?viewStateShareKey=leaderboard&" in overall
+        assert f"127.0.0.1:{port}/#/experiments/1/runs?viewStateShareKey=leaderboard&" in main
         page = browser.new_page(viewport={"width": 1366, "height": 768})
         page.route(re.compile(r"^https?://(?!127\.0\.0\.1)"), lambda route: route.abort())
         for visit in (lambda: page.goto(main), page.reload):
@@ -162,7 +164,7 @@ def test_a_placebos_row_is_named_apart_from_the_real_one(tmp_path):
     assert names == ["baseline · rope", "baseline · rope (placebo=gaps)"]
 
 
-def test_a_run_logs_its_own_results_and_leaves_the_older_ones(cli, log_file, tmp_path):
+def test_a_run_logs_its_own_results_and_leaves_the_older_ones(cli, in_process, log_file, tmp_path):
     out = fill(tmp_path / "out")
     grid = ("--datasets", log_file, "--tasks", "engagement", "--encodings", "rope")
     assert cli("run", *grid, "--rivals", "none", *SMALL, "--out", out).status == 0

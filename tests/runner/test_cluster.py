@@ -19,6 +19,7 @@ from bench.records.records import from_json
 from bench.records.setup import RunSpec
 from bench.runner import cluster
 from bench.runner.job import Job
+from bench.storage import cache_folder
 from bench.tasks.rival import RIVALS
 from tests.logs import ROOT, event_frame, readme_example
 from tests.servers import free_port, listening, started, wait_until
@@ -43,8 +44,8 @@ def test_a_cluster_gives_the_local_metrics_though_a_worker_is_killed(tmp_path):
     plugin.write_text(readme_example("Add an encoding") + WAITS_ONCE)
     address, quiet = f"tcp://127.0.0.1:{port}", ("--host", "127.0.0.1", "--no-dashboard")
     quiet += ("--dashboard-address", "127.0.0.1:0")
-    request = {"encodings": ["rope", "waits-once"], "tasks": "next-item", "seeds": 2, "trials": 2}
-    request |= {"plugins": plugin, "settings": {"epochs": 2, "d_model": 16}}
+    request = {"encodings": ["rope", "waits-once"], "tasks": "next-item", "trials": 2}
+    request |= {"rivals": "markov", "plugins": plugin, "settings": {"epochs": 2, "d_model": 16}}
     local = bench.run(event_frame(), out=tmp_path / "local", jobs=1, **request)
     plugin.unlink()  # only the text that the driver holds is left
     del request["plugins"]
@@ -55,6 +56,7 @@ def test_a_cluster_gives_the_local_metrics_though_a_worker_is_killed(tmp_path):
         workers = {}
         for name in "ab":
             (home := tmp_path / name).mkdir()
+            (home / "kernels").symlink_to(cache_folder() / "kernels")  # building them takes long
             own = {"BENCH_CACHE": str(home), "CLUSTER_MARKER": str(marker), "CLUSTER_WORKER": name}
             command = ("dask", "worker", address, "--nthreads", 1, "--no-nanny", *quiet)
             workers[name] = stack.enter_context(started(*command, cwd=home, **own))

@@ -202,7 +202,8 @@ def test_views_wait_until_their_labels_are_final(tmp_path):
     as_logged = model.predict(rows[:2].assign(item="i1"), ["i2"], NOW + 999)
     pd.testing.assert_frame_equal(as_logged, model.predict(labelled, ["i2"], NOW + 999))
     assert (model.observe(rows[:1]).waiting, model.observe(rows).counted) == (1, 1)
-    assert model.predict([], ["news"], NOW + 999).like[0] > model.predict([], ["x"], NOW).like[0]
+    liked, unknown = model.inputs([], NOW + 999, ["news", "x"])["counted"][:, -1, 0]
+    assert liked > unknown  # the logits of their rates
 
 
 def test_long_ids_come_back_as_text_unless_they_were_asked_for_as_numbers(tmp_path):

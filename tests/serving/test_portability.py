@@ -20,12 +20,15 @@ from benchmarks.portability import (
 )
 from tests.logs import START
 
+PARTS = ("rope", "clock-rope", "fade-rope", "gap-embedding")
+"""Of `fade-rope-gap`, which has all their operations."""
+
 
 # ONNX goes by way of torch.export, and `check` compiles every encoding as a full graph.
 @pytest.mark.parametrize(
     ("name", "route"),
     [
-        *((name, "ONNX Runtime") for name in CORE_ENCODINGS),
+        *((name, "ONNX Runtime") for name in CORE_ENCODINGS if name not in PARTS),
         *(("siren-rope", r) for r in list(ROUTES)[:2]),
     ],
 )

@@ -15,6 +15,7 @@ from bench.records.setup import Settings
 from bench.runner.job import origin_tasks
 from bench.runner.training import Trainer
 from bench.tasks.backbones import BACKBONES, strong
+from bench.tasks.next_item.pointer import add_pointer
 from bench.tasks.next_item.softmax import full_cross_entropy
 from tests.logs import log_with_feature
 
@@ -47,7 +48,7 @@ def test_every_encoding_trains_on_every_backbone(repeating_log, encoding):
     for backbone in BACKBONES.names():
         for task in ("engagement", "next-item"):
             trainer = trainer_for(repeating_log, task, encoding, backbone=backbone)
-            loss, _ = next(trainer.steps())
+            loss, *_ = next(trainer.steps())
             learned = (each for each in trainer.model.parameters() if each.requires_grad)
             assert loss.isfinite() and all(each.grad.isfinite().all() for each in learned)
 
@@ -109,7 +110,11 @@ def test_the_mixtures_scores_are_the_probabilities_that_its_loss_trains(repeatin
     trainer = trainer_for(repeating_log, "next-item", "siren-rope", backbone="strong")
     neighbours = trainer.task.live.neighbours
     monkeypatch.setattr(strong, "hide_items", lambda item, _: item)
-    monkeypatch.setattr(neighbours, "for_training", lambda _, *pair: neighbours.table[pair])
+    monkeypatch.setattr(
+        neighbours,
+        "for_training",
+        lambda _, earlier, later, counts: neighbours.table[earlier, later.repeat(counts)],
+    )
     batch = trainer.batch(Windows(*np.array([[0, 24], [10, 7], [1, 27], [11, 32]])))
     model = trainer.model.eval()
     with torch.no_grad():
@@ -117,6 +122,18 @@ def test_the_mixtures_scores_are_the_probabilities_that_its_loss_trains(repeatin
     assert (scores.sum(1) < 1 + 1e-5).all() and (scores.sum(1) > 0.5).all()
     of_target = scores.gather(1, batch.target_item[:, None] - 1)
     torch.testing.assert_close(model.loss(batch), -of_target.log().sum())
+
+
+def test_the_pointers_kernel_adds_what_torch_does(monkeypatch):
+    torch.manual_seed(0)
+    table = torch.randint(1, 9, (9, 4), dtype=torch.int32), torch.rand(9, 4)
+    table[1][0], table[1][3, 2:] = 0, 0
+    given, found = (torch.randint(12, (5, 7)), torch.rand(5, 7), torch.rand(5, 7)), []
+    for kernels in ("c", "torch"):
+        monkeypatch.setenv("BENCH_KERNELS", kernels)
+        found.append(torch.ones(5, 12))
+        add_pointer(found[-1], *given, table)
+    torch.testing.assert_close(*found)
 
 
 def test_the_mixtures_chunked_loss_has_torchs_gradients():

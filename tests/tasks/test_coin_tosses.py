@@ -12,6 +12,7 @@ import torch
 from bench.data.knowledge import Rule
 from bench.data.split import Split
 from bench.data.windows import Windows
+from bench.defaults import CORE_ENCODINGS
 from bench.plugins.encodings import ENCODINGS
 from bench.records.setup import Settings
 from bench.runner.job import origin_tasks
@@ -63,10 +64,10 @@ def rival_ne(task, name):
 
 
 @pytest.mark.parametrize(
-    ("encoding", "case"), list(zip(ENCODINGS.names(), cycle(product(CASES, BACKBONES.names()))))
+    ("encoding", "case"), list(zip(cycle(CORE_ENCODINGS), product(CASES, BACKBONES.names())))
 )
 def test_no_trained_model_predicts_them(encoding, case):
-    """Each encoding once, and each backbone in every case."""
+    """Each backbone in every case. The test of pages below has every encoding."""
     (shared, placebo), backbone = case
     trainer = trainer_for(tosses(shared), encoding, placebo=placebo, backbone=backbone)
     assert trained_ne(trainer) >= 0.99

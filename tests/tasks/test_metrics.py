@@ -131,11 +131,24 @@ def test_chunked_cross_entropy_equals_torchs(dtype, monkeypatch):
     assert softmax.full_cross_entropy(state * math.nan, table, target).isnan()
 
 
-def test_sampled_softmax_approaches_the_full_one_under_a_skewed_proposal():
+@pytest.mark.parametrize("kernels", ["c", "torch"])
+def test_a_sampled_softmax_teaches_the_gate_and_the_table_what_the_full_one_does(
+    monkeypatch, kernels
+):
+    """Each row has one item with much of the softmax's total, which is among the likely ones."""
+    monkeypatch.setenv("BENCH_KERNELS", kernels)
     torch.manual_seed(0)
-    state, table, target = torch.randn(20, 4), torch.randn(30, 4), torch.randint(30, (20,))
-    q = torch.arange(1.0, 31) / 465
-    sample = torch.multinomial(q, 200_000, replacement=True)
-    sampled = softmax.sampled_cross_entropy(state, table, target, sample, q)
-    full = softmax.full_cross_entropy(state, table, target)
-    assert sampled.item() == pytest.approx(full.item(), rel=0.01)
+    table, likely = (torch.randn(1000, 16) / 4).requires_grad_(), torch.arange(20)
+    state, target = 5 * table.detach()[likely], torch.randint(1000, (20,))
+    also = torch.full((20,), -7.0, requires_grad=True)
+
+    def results(loss):
+        return loss, *torch.autograd.grad(loss, (also, table))
+
+    full = results(softmax.full_cross_entropy(state, table, target, also))
+    draws = (
+        softmax.sampled_cross_entropy(state, table, target, likely, 200, also) for _ in range(300)
+    )
+    sampled = [torch.stack(found).mean(0) for found in zip(*map(results, draws), strict=True)]
+    torch.testing.assert_close(sampled[:2], list(full[:2]), rtol=0.02, atol=0)
+    assert (sampled[2] - full[2]).norm() < 0.05 * full[2].norm()

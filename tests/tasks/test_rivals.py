@@ -96,3 +96,19 @@ def test_no_bit_of_a_feature_depends_on_the_targets_own_label():
         events, rival.events = rival.events, replace(rival.events, labels=labels)
         np.testing.assert_array_equal(rival.features(targets)[row], usual[row])
         rival.events = events
+
+
+def test_a_labels_trees_read_a_few_labels_features_however_many_there_are():
+    rng, frame = np.random.default_rng(0), event_frame().drop(columns="rating")
+    labels = {f"label{n}": rng.random(len(frame)) < 0.5 for n in range(8)}
+    labels["label7"] = labels["label0"] ^ (rng.random(len(frame)) < 0.1)
+
+    def trees(count):
+        names = list(labels)[:count]
+        log = read(frame.assign(**labels), ",".join(f"label={name}" for name in names))
+        (task,) = origin_tasks(log, "engagement", Settings())
+        return task.fit_rival(RIVALS.get("trees-clock"))
+
+    few, many = trees(3), trees(8)
+    assert {used.sum() for used in many.columns} == {used.sum() for used in few.columns}
+    assert {0, 7} < set(many._label_of[many.columns[0]])

@@ -12,6 +12,7 @@ enum { TILE = 32, BLOCK = 96, VECTORS = TILE / LANES };
 typedef struct {
     int64_t threads, rows, items, width; /* `width` is a whole number of vectors */
     const float *state, *table;
+    const float *bias; /* if given, what to add to each item's logits */
     const int64_t *target;
     const float *also; /* if given, the logarithm of a probability to add to each target's */
     float *losses;     /* without `also` */
@@ -51,6 +52,8 @@ INLINE void run_tile(const Call *n, const int64_t width, const Work *w, int64_t 
         const int64_t count = least(BLOCK, n->items - start);
         float *logits = w->weights + start * TILE;
         multiply((Product){count, width, TILE, n->table + start * width, width, 1, w->turned, TILE, logits, TILE, 0});
+        for (int64_t item = 0; n->bias && item < count; item++)
+            EACH_VECTOR(v) AT(logits + item * TILE + v * LANES) += n->bias[start + item];
         for (int64_t row = 0; row < rows; row++)
             if ((uint64_t)(target[row] - start) < BLOCK) own[row] = w->weights[target[row] * TILE + row];
         exponentials(logits, count, w->tops + block * TILE, w->sums + block * TILE);

@@ -88,7 +88,7 @@ def _against_rivals(ranking: Overall, best: Standing) -> str:
     answers = {"better": "No", "worse": "It is better", "unclear": "It may be"}
     answer = answers[ranking.lead(best, rival)]
     gain = f"{rival.gain:+.2%} against {ranking.first.baseline}"
-    return f"{answer}: the best rival, {rival.method}, is at {gain}."
+    return f"{answer}: the best rival on all logs, {rival.method}, is at {gain}."
 
 
 def place_sentence(ranking: Overall, method: str) -> str:
@@ -186,7 +186,7 @@ def cost_plot(ranking: Overall) -> Figure:
                 (cost, cost), entry.interval, color=colour, linewidth=0.8, alpha=0.4, scaley=False
             )
             label = entry.method + " (control)" * (entry.kind == "control")
-            named.append((entry.gain, cost, label + " (not timed)" * (entry in untimed), colour))
+            named.append((entry.gain, cost, label, colour))
     for rival in [entry for entry in complete if entry.kind == "rival"][:1]:
         axes.plot((0.9, right), (rival.gain,) * 2, "--", color="#b8860b", linewidth=1)
         named.append((rival.gain, right, f"{rival.method} (best rival)", "#b8860b"))
@@ -194,6 +194,9 @@ def cost_plot(ranking: Overall) -> Figure:
         axes, [entry for entry in complete if entry.kind != "rival" or named[-1][0] == entry.gain]
     )
     _name_at_the_side(axes, named)
+    if untimed:
+        ticks = [tick for tick in axes.get_xticks() if 0.9 <= tick <= right / 1.12]
+        axes.set_xticks([*ticks, right], [*(f"{tick:.3g}" for tick in ticks), "not timed"])
     axes.axhline(0, color="#999999", linewidth=0.8, zorder=0)
     axes.yaxis.set_major_formatter(as_gain)
     baseline = ranking.first.baseline
@@ -259,7 +262,8 @@ def grid_plot(ranking: Overall) -> Figure:
             column, row, f"{gain:+.1%}", style, color="white" if abs(gain) > limit else "black"
         )
     logs = [board.name.dataset + " (sealed)" * (board in ranking.sealed) for board in boards]
-    axes.set_xticks(range(len(boards)), logs, rotation=25, ha="right", size=8)
+    axes.set_xticks(range(len(boards)), logs, rotation=25, ha="left", size=8)
+    axes.xaxis.tick_top()
     marked = (s.method + f" ({s.kind})" * (s.kind != "encoding") for s in entries)
     axes.set_yticks(range(len(entries)), list(marked), size=8)
     axes.set_title(f"Gain over {ranking.first.baseline} by log; bold is clear")

@@ -19,6 +19,7 @@ from bench.nn.layers import run_layers
 from bench.tasks.backbones import register_backbone
 from bench.tasks.batch import Batch
 from bench.tasks.engagement.task import LabelModel, head_of, hide_items
+from bench.tasks.next_item.pointer import add_pointer
 from bench.tasks.next_item.task import NextItemModel, Scorer
 from bench.tasks.task import Blueprint
 
@@ -153,17 +154,14 @@ class MixtureModel(NextItemModel):
         experts, catalogue = batch.experts, self.catalogue
         assert experts
         state, log_share, habit, neighbours, live = self.mixture(batch)
-        item, known = experts.item[batch.rows], batch.item[batch.rows]
+        item, table = experts.item[batch.rows], (self.neighbour_items, self.neighbour_weights)
 
         def scores_of(rows: Any) -> Tensor:
             scores = pad(experts.scores(rows, live[rows]), (1, 0))  # column 0 takes the unknown
-            softmax = (state[rows].float() @ catalogue.T).softmax(1) * log_share[rows, None].exp()
-            scores += pad(softmax, (1, scores.shape[1] - 1 - len(catalogue)))
-            spread = neighbours[rows, :, None] * self.neighbour_weights[known[rows]]
-            scores.scatter_add_(
-                1, self.neighbour_items[known[rows]].flatten(1).long(), spread.flatten(1)
-            )
-            return scores.scatter_add_(1, item[rows], habit[rows])[:, 1:].contiguous()
+            softmax = (state[rows].float() @ catalogue.T).softmax(1)
+            scores[:, 1 : 1 + len(catalogue)] += softmax * log_share[rows, None].exp()
+            add_pointer(scores, item[rows], habit[rows], neighbours[rows], table)
+            return scores[:, 1:].contiguous()
 
         return scores_of
 

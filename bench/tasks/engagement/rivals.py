@@ -13,6 +13,8 @@ from bench.tasks.rival import Events, Rival, register_rival
 MAX_FITTED_EVENTS = 1_000_000
 """Beyond this many, the trees are fitted to a sample of the users."""
 _CHUNK = 200_000
+_LABELS_READ = 3
+"""With every label's features in every label's model, the time would grow with their square."""
 _DECAYS = (0.7, 0.95)
 _LOOKS_BACK = (1, 2, 5)
 
@@ -47,12 +49,26 @@ class Trees(Rival):
         self.overall = events.live.split.label_rates
         train, valid = self._sample(events.train), self._sample(events.valid)
         x, x_valid = self.features(train), self.features(valid)
-        self.varies = np.nanmax(x, axis=0, initial=-np.inf) > -np.inf  # it is not all NaN
-        x, x_valid = x[:, self.varies], x_valid[:, self.varies]
+        varies = np.nanmax(x, axis=0, initial=-np.inf) > -np.inf  # it is not all NaN
+        self.columns = [
+            varies & np.isin(self._label_of, [-1, *near]) for near in self._alike(train)
+        ]
         self.models = []
-        for label, given in zip(events.labels.T, events.labelled.T, strict=True):
-            y, y_valid = label[train[given[train]]], label[valid[given[valid]]]
-            self.models.append(_fit(x[given[train]], y, x_valid[given[valid]], y_valid))
+        for label, given, used in zip(
+            events.labels.T, events.labelled.T, self.columns, strict=True
+        ):
+            rows, valid_rows = given[train], given[valid]
+            fitted = x[:, used][rows], label[train[rows]]
+            self.models.append(
+                _fit(*fitted, x_valid[:, used][valid_rows], label[valid[valid_rows]])
+            )
+
+    def _alike(self, train: np.ndarray) -> np.ndarray:
+        """For each label, itself and the others that go most with it, whose features it gets."""
+        centred = (self.events.labels[train] - self.overall) * self.events.labelled[train]
+        products = np.abs(centred.T @ centred) / np.linalg.norm(centred, axis=0).clip(min=1e-9)
+        np.fill_diagonal(products, np.inf)
+        return np.argsort(-products, axis=1)[:, :_LABELS_READ]
 
     def _sample(self, targets: np.ndarray) -> np.ndarray:
         every = 1 + len(targets) // MAX_FITTED_EVENTS
@@ -62,10 +78,10 @@ class Trees(Rival):
     def predict(self, targets: np.ndarray) -> np.ndarray:
         logits = []
         for start in range(0, len(targets), _CHUNK):
-            x = self.features(targets[start : start + _CHUNK])[:, self.varies]
+            x = self.features(targets[start : start + _CHUNK])
             columns = [
-                model.decision_function(x) if model else np.full(len(x), np.log(rate / (1 - rate)))
-                for model, rate in zip(self.models, self.overall, strict=True)
+                model.decision_function(x[:, used]) if model else np.full(len(x), logit(rate))
+                for model, used, rate in zip(self.models, self.columns, self.overall, strict=True)
             ]
             logits.append(np.stack(columns, axis=1))
         return np.concatenate(logits)
@@ -88,10 +104,14 @@ class Trees(Rival):
             (pair.sum(labels) + PAIR_PRIOR * own_rate) / (pair.count + PAIR_PRIOR),
             pair.back(labels, 1),
         ]
-        if self.events.features is not None:
-            columns.append(self.events.features[targets])
         if self.reads_clock:
             columns += self._clock_features(histories, centred)
+        label_of = [np.arange(n) if (n := block.shape[1]) > 1 else [-1] for block in columns]
+        if self.events.features is not None:
+            columns.append(self.events.features[targets])
+            label_of.append([-1] * columns[-1].shape[1])
+        self._label_of = np.concatenate(label_of)
+        """Whose each feature is, with −1 for one that all labels share."""
         return np.hstack(columns).astype(np.float32)
 
     def _clock_features(self, histories: Histories, centred: np.ndarray) -> list[np.ndarray]:

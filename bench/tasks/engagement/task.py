@@ -20,10 +20,11 @@ from bench.tasks.batch import Batch, events_of, to_tensor
 from bench.tasks.engagement.histories import PAIR_PRIOR, USER_PRIOR, Histories
 from bench.tasks.metric import Measure, Metric, mean_of, require_finite
 from bench.tasks.rival import Events, Rival
-from bench.tasks.task import Blueprint, Model, Task
+from bench.tasks.task import SAMPLE, Blueprint, Model, Task
 
 UNKNOWN_ITEM_RATE = 0.1
 """Items are hidden this often in training, so that the unknown item's embedding is learned."""
+_OF_EACH_CLASS = 200
 
 
 def hide_items(item: Tensor, share: float | Tensor) -> Tensor:
@@ -126,6 +127,13 @@ class Engagement(Task):
     def targets(self, part: Part) -> np.ndarray:
         events, labelled = self.split.events(part), self.split.log.labelled
         return events if labelled is None else events[labelled[events].any(axis=1)]
+
+    @cached_property
+    def sample_size(self) -> int:
+        """Larger for a rare or often missing label, so that the sample has enough of each class."""
+        labels = self.split.log.labels_at(self.targets("valid"))
+        rarest = np.minimum(*((labels == value).mean(axis=0) for value in (0, 1)))
+        return max(SAMPLE, int(_OF_EACH_CLASS / rarest[rarest > 0].min(initial=1)))
 
     def with_counts(self, batch: Batch, windows: Windows, training: bool) -> Batch:
         counted = self._counted[events_of(windows)]

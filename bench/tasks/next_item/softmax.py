@@ -1,5 +1,6 @@
 """Cross-entropy over a catalogue, without ever holding all the logits."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -25,6 +26,7 @@ class Call(NamedTuple):
     width: int
     state: Tensor
     table: Tensor
+    bias: Tensor | None
     target: Tensor
     also: Tensor | None
     losses: Tensor
@@ -39,7 +41,7 @@ def rows_per_chunk(items: int, device: torch.device) -> int:
 
 
 def _by_kernel(
-    state: Tensor, table: Tensor, target: Tensor, also: Tensor | None
+    state: Tensor, table: Tensor, target: Tensor, also: Tensor | None, bias: Tensor | None
 ) -> tuple[Tensor, Tensor, Tensor]:
     (rows, width), threads = state.shape, threads_for(state)
     if spare := padded(width) - width:
@@ -53,6 +55,7 @@ def _by_kernel(
         width=padded(width),
         state=state.contiguous(),
         table=table.contiguous(),
+        bias=bias,
         target=target.contiguous(),
         also=None if also is None else also.contiguous(),
         losses=losses,
@@ -64,7 +67,7 @@ def _by_kernel(
 
 
 def _by_chunks(
-    state: Tensor, table: Tensor, target: Tensor, also: Tensor | None
+    state: Tensor, table: Tensor, target: Tensor, also: Tensor | None, bias: Tensor | None
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Each row's loss without `also`, and the gradients of the states and the table."""
     grad_state, grad_table = torch.empty_like(state), torch.zeros_like(table)
@@ -72,7 +75,11 @@ def _by_chunks(
     step = rows_per_chunk(len(table), state.device)
     columns = table.T.contiguous()
     for rows in (slice(start, start + step) for start in range(0, len(state), step)):
-        log_p, wanted = (state[rows] @ columns).to(state.dtype).log_softmax(1), target[rows, None]
+        logits = (state[rows] @ columns).to(state.dtype)
+        log_p, wanted = (
+            (logits if bias is None else logits + bias).log_softmax(1),
+            target[rows, None],
+        )
         losses[rows] = -log_p.gather(1, wanted)[:, 0]
         error = log_p.exp_().scatter_add_(1, wanted, log_p.new_full(wanted.shape, -1))
         grad_state[rows], weighted = error @ table, state[rows]
@@ -99,23 +106,24 @@ class _ChunkedCrossEntropy(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, state: Tensor, table: Tensor, target: Tensor, also: Tensor | None
+        ctx: Any,
+        state: Tensor,
+        table: Tensor,
+        target: Tensor,
+        also: Tensor | None,
+        bias: Tensor | None,
     ) -> Tensor:
         compute = _by_kernel if _fits_kernel(state, table, target, also) else _by_chunks
-        losses, grad_state, grad_table = compute(state, table, target, also)
+        losses, grad_state, grad_table = compute(state, table, target, also, bias)
         grad_also = None if also is None else -(also + losses).sigmoid()
         ctx.save_for_backward(grad_state, grad_table, grad_also)
-        return _total(-losses, also)
+        return (losses if also is None else -torch.logaddexp(-losses, also)).sum()
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None, Tensor | None]:
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         grad_state, grad_table, grad_also = ctx.saved_tensors
         grad_also = None if grad_also is None else grad * grad_also
-        return grad * grad_state, grad * grad_table, None, grad_also
-
-
-def _total(log_p: Tensor, also: Tensor | None) -> Tensor:
-    return -(log_p if also is None else torch.logaddexp(log_p, also)).sum()
+        return grad * grad_state, grad * grad_table, None, grad_also, None
 
 
 _chunked: Callable[..., Tensor] = _ChunkedCrossEntropy.apply
@@ -128,23 +136,31 @@ def full_cross_entropy(
 
     `also` is the logarithm of a probability to add to each target's, for a mixture.
     """
-    return _chunked(state.to(table.dtype), table, target.contiguous(), also)
+    return _chunked(state.to(table.dtype), table, target.contiguous(), also, None)
 
 
 def sampled_cross_entropy(
     state: Tensor,
     table: Tensor,
     target: Tensor,
-    sample: Tensor,
-    q: Tensor,
+    likely: Tensor,
+    negatives: int,
     also: Tensor | None = None,
 ) -> Tensor:
-    """The same, estimated from `sample`, which was drawn with probabilities `q`.
+    """The same over the targets, the `likely` rows of the table, and a sample of the others.
 
-    Subtracting log(n q) from each sampled logit makes their summed exponentials an unbiased
-    estimate of those of all the other items. A draw of the target itself is masked.
+    Each sampled item stands for its share of the others, so the softmax's total is unbiased. Its
+    logarithm is nearly so, since the rows that can hold much of that total are not left to chance.
     """
-    of_target = (state * table[target]).sum(1, keepdim=True).float()
-    others = (state @ table[sample].T).float() - (len(sample) * q[sample]).log()
-    others = others.masked_fill(sample == target[:, None], -torch.inf)
-    return _total(torch.cat([of_target, others], dim=1).log_softmax(1)[:, 0], also)
+    is_other = torch.ones(len(table), dtype=torch.bool, device=table.device)
+    is_other[target] = is_other[likely] = False
+    others, certain = is_other.nonzero()[:, 0], (~is_other).nonzero()[:, 0]
+    if len(others) <= negatives:
+        return full_cross_entropy(state, table, target, also)
+    sample = others[torch.randperm(len(others), device=table.device)[:negatives]]
+    bias = pad(table.new_full((negatives,), math.log(len(others) / negatives)), (len(certain), 0))
+    rows, column = (
+        table.index_select(0, torch.cat([certain, sample])),
+        torch.searchsorted(certain, target),
+    )
+    return _chunked(state.to(table.dtype), rows, column, also, bias)

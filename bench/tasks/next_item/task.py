@@ -41,8 +41,8 @@ class NextItemModel(Model):
         nn.init.normal_(self.items.weight, std=0.02)
         nn.init.zeros_(self.items.weight[0])  # the unknown item, which training never meets
         self.backbone = blueprint.backbone(shape)
-        proposal = counts.sqrt()
-        self.proposal = nn.Buffer((proposal / proposal.sum()).float(), persistent=False)
+        popular = counts.argsort(descending=True, stable=True)[: self.negatives // 2]
+        self.popular = nn.Buffer(popular, persistent=False)
         self.encoding = blueprint.encoding
 
     @property
@@ -68,8 +68,8 @@ class NextItemModel(Model):
         target = batch.target_item - 1
         if not self.negatives:
             return full_cross_entropy(state, self.catalogue, target, also)
-        sample = torch.multinomial(self.proposal, self.negatives, replacement=True)
-        return sampled_cross_entropy(state, self.catalogue, target, sample, self.proposal, also)
+        likely = torch.cat([self.popular, batch.item[batch.item > 0] - 1])
+        return sampled_cross_entropy(state, self.catalogue, target, likely, self.negatives, also)
 
     def scorer(self, batch: Batch) -> Scorer:
         state, catalogue = self(batch).float(), self.catalogue
@@ -122,12 +122,10 @@ class NextItem(Task):
             row = np.arange(len(windows)).repeat(windows.end_target - windows.first_target)
             seen = self.split.knowledge.visible[targets] - windows.start[row]
             is_seen = np.arange(item.shape[1]) < seen[:, None]
-            user, later = (
-                self.split.log.user_of(targets).repeat(seen),
-                live.item[targets].repeat(seen),
-            )
             weights = np.zeros(is_seen.shape, np.float32)
-            weights[is_seen] = live.neighbours.for_training(user, item[row][is_seen], later)
+            users = self.split.log.user_of(targets)
+            earlier, later = item[row][is_seen], live.item[targets]
+            weights[is_seen] = live.neighbours.for_training(users, earlier, later, seen)
             experts = Experts(experts.item, scores, tensor(live.shares[targets]), tensor(weights))
         return replace(batch, experts=experts)
 
