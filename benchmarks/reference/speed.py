@@ -76,6 +76,15 @@ def peer(evidence: Evidence) -> str:
     return grid(["trainer", "targets/s", "Clockwise's multiple", "test NDCG@10"], rows)
 
 
+def rectools_example(evidence: Evidence) -> str:
+    lines = evidence.output_lines("rectools_example.jsonl")
+    rows = [
+        [f"`{name}`", ", ".join(f"{run['ndcg_at_10']:.3f}" for run in runs)]
+        for name, runs in grouped(lines, lambda line: line["encoding"]).items()
+    ]
+    return grid(["RecTools' SASRec with", "NDCG@10 of three seeds"], rows)
+
+
 def sweeps(evidence: Evidence) -> str:
     ((one, two, speed_up, jobs_agree),) = evidence.printed(
         "jobs.txt", r"1 job (\d+ s), 2 jobs (\d+ s): (\S+)x; same metrics: (\w+)"

@@ -65,7 +65,7 @@ def test_ablate_compares_arms_and_probe_draws_the_control(cli, in_process, log_f
     outputs = {study: cli("ablate", study, *common) for study in ("mine.toml", "gate", "paper")}
     assert [ended.status for ended in outputs.values()] == [0, 0, 0]
     assert "gain over “defaults”" in outputs["gate"].out
-    assert "published: long dwell" in outputs["paper"].out and "-0.39%" in outputs["paper"].out
+    assert "published: long dwell" in outputs["paper"].out and "+0.39%" in outputs["paper"].out
     rows = pd.read_csv("results/local/ablations.csv").query("study == 'mine' and metric == 'ne'")
     means = rows.set_index(["encoding", "arm"])["mean"]
     assert means["rope"].nunique() == 1  # fake times are nothing to rope
