@@ -33,7 +33,6 @@ SETTINGS = Settings(
     feed_forward=1,
     dropout=0.2,
     batch_size=128,
-    negatives=0,
     backbone="plain",
     split="leave-one-out",
 )

@@ -66,7 +66,7 @@ class Settings:
     """So many that early stopping ends a run."""
     patience: NonNegativeInt = 3
     """Validations without a better result before training may stop; 0 never stops early."""
-    negatives: NonNegativeInt = 4096
+    negatives: NonNegativeInt = 0
     """In next-item training, the items that are sampled beside a batch's own; 0 takes them all."""
     precision: Literal["float32", "bfloat16"] = "float32"
     threads: PositiveInt = 1
@@ -261,8 +261,7 @@ class SetUp:
         """The keys of `--set` that make it differ from its profile."""
         usual = Settings.of_profile(self.profile)
         if self.protocol < 3:
-            epochs = _EARLIER_EPOCHS.get(self.profile, usual.epochs)
-            usual = replace(usual, epochs=epochs, negatives=0)
+            usual = replace(usual, epochs=_EARLIER_EPOCHS.get(self.profile, usual.epochs))
         changed = self.settings.departures(usual)
         fixed = {key: getattr(self.settings, key) for key in self.fixed}
         return changed | fixed | dict((*self.retired, *self.reading, *self.options))
