@@ -57,8 +57,8 @@ def carry_out(
         if published:
             published.copy_into(store)
         titles = [title for request in requests for title in _show_plan(request, store, show)]
-        if goal == "advise":
-            show(f"Then up to {4 * seeds} runs for each task, to confirm and test its leader.")
+        if goal == "advise" or (asked.all and goal == "run" and not published):
+            show(f"Then up to {4 * seeds} runs for each table, to confirm and test its leader.")
         return pd.DataFrame({"run": titles}), []
 
     with open_folder(asked.out, requests[0].baseline, TOOLS) as folder:

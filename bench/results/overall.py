@@ -20,6 +20,8 @@ from bench.results.leaderboard import Leaderboard
 from bench.results.statistics import ALPHA, Estimate, holm
 from bench.tasks.metric import as_loss
 
+FEWEST_LOGS = 3
+"""For an interval. With one degree of freedom, it could reach a thousandfold gain."""
 _EXTREME = 100.0
 """No ratio counts for more, or one score of zero would decide a geometric mean."""
 _CHANGE_THE_EVENTS = ("ties", "min_events")
@@ -28,7 +30,7 @@ _CHANGE_THE_EVENTS = ("ties", "min_events")
 def over_logs(log_ratios: np.ndarray, errors: np.ndarray) -> Estimate:
     """`errors` are the tables' own, or NaN. Logs that agree by luck get no less than those."""
     logs, mean = len(log_ratios), float(log_ratios.mean())
-    if logs < 2:
+    if logs < FEWEST_LOGS:
         return Estimate(mean)
     variance = max(float(log_ratios.var(ddof=1)), float(np.square(np.nan_to_num(errors)).mean()))
     return Estimate(mean, math.sqrt(variance / logs), logs - 1.0)

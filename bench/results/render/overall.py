@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bench.results.leaderboard import Leaderboard
-from bench.results.overall import Overall, Standing
+from bench.results.overall import FEWEST_LOGS, Overall, Standing
 from bench.results.render.leaderboards import p_value_text
 from bench.results.render.plots import NEUTRAL, VERDICT_COLOURS, Picture, as_gain
 from bench.results.render.table import Table, gain_text, number
@@ -55,8 +55,10 @@ def overall_answers(ranking: Overall) -> dict[str, str]:
 
 def _how_sure(ranking: Overall, best: Standing, second: Standing) -> str:
     logs = len(ranking.boards)
-    if logs < 2:
-        return "One log gives no interval over logs. Its own table has one over users and seeds."
+    if logs < FEWEST_LOGS:
+        return (
+            f"Not at all: that takes {FEWEST_LOGS} logs or more. Each log has its own answer below."
+        )
     words = []
     if best.kind != "baseline":
         ahead = (

@@ -170,8 +170,9 @@ def overall_entries(tables: Tables) -> Iterator[Entry]:
 
 def _run_name(method: str, kind: str, verdict: str) -> str:
     """After a reload, a name is all that stays in sight, and a long one loses its end."""
-    marks = [verdict, *[kind] * (kind in ("rival", "control"))]
-    return " · ".join(filter(None, [", ".join(filter(None, marks)), method]))
+    if kind in ("rival", "control"):
+        verdict = f"{verdict} {kind}" if verdict in ("better", "worse") else kind
+    return " · ".join(filter(None, [verdict, method]))
 
 
 def run_entries(tables: Tables, only: Container[str] | None = None) -> Iterator[Entry]:
