@@ -7,7 +7,6 @@ import pytest
 import torch
 
 from bench import InputError, Tokens, create_encoding
-from bench.defaults import CORE_ENCODINGS
 from bench.plugins.encodings import ENCODINGS
 from benchmarks.portability import (
     DIMS,
@@ -20,19 +19,19 @@ from benchmarks.portability import (
 )
 from tests.logs import START
 
-PARTS = ("rope", "clock-rope", "fade-rope", "gap-embedding")
-"""Of `fade-rope-gap`, which has all their operations."""
+KINDS = ("siren-rope", "fade-rope-gap", "t5-bias", "time2vec")
+"""A network, cycles with a decay, a table, and an input term. `benchmarks.portability` has all."""
 
 
 # ONNX goes by way of torch.export, and `check` compiles every encoding as a full graph.
 @pytest.mark.parametrize(
     ("name", "route"),
     [
-        *((name, "ONNX Runtime") for name in CORE_ENCODINGS if name not in PARTS),
+        *((name, "ONNX Runtime") for name in KINDS),
         *(("siren-rope", r) for r in list(ROUTES)[:2]),
     ],
 )
-def test_a_core_encoding_runs_on_new_times_and_lengths(name, route):
+def test_each_kind_of_encoding_runs_on_new_times_and_lengths(name, route):
     assert error_of(name, route) <= TOLERANCE
 
 
