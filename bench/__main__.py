@@ -1,4 +1,5 @@
 import gc
+import os
 import sys
 
 from bench.cli.main import main, reserve_stdout
@@ -12,6 +13,13 @@ if __name__ == "__main__":
     reserve_stdout()
     try:
         main()
+    except SystemExit as ended:
+        if ended.code == 130:
+            # Ctrl-C can leave a lock held, such as logging's. A thread that needs it never ends,
+            # and an ordinary exit would wait for that thread.
+            sys.stdout.flush()
+            os._exit(130)
+        raise
     finally:
         sys.stdout.flush()
         sys.stdout = sys.stderr  # for what a plug-in prints at exit

@@ -63,7 +63,7 @@ def test_a_killed_or_interrupted_sweep_goes_on_to_the_same_metrics(
             wait_until(lambda after=after: stored(out) >= after)
             workers = psutil.Process(driver.pid).children()
             driver.send_signal(how)
-            assert driver.wait() == status, (tmp_path / "log").read_text()
+            assert driver.wait(120) == status, (tmp_path / "log").read_text()
             assert len(workers) >= 2
             wait_until(lambda workers=workers: all(map(is_gone, workers)))
         assert "Traceback" not in (tmp_path / "log").read_text()
@@ -85,6 +85,21 @@ def test_a_killed_or_interrupted_sweep_goes_on_to_the_same_metrics(
     kinds = pd.Series([run.data.tags["kind"] for run in runs]).value_counts()
     assert kinds.to_dict() == {"trial": 12, "run": 5, "summary": 3, "overall": 3, "tables": 1}
     assert {run.info.status for run in runs} == {"FINISHED"}
+
+
+STUCK = """
+import os, signal, threading, time
+
+threading.Thread(target=threading.Event().wait).start()
+os.kill(os.getpid(), signal.SIGINT)
+time.sleep(60)
+"""
+
+
+def test_ctrl_c_ends_a_command_though_a_thread_is_stuck(tmp_path):
+    (tmp_path / "stuck.py").write_text(STUCK)
+    with started("bench", "list", "--plugin", tmp_path / "stuck.py") as command:
+        assert command.wait(120) == 130
 
 
 def test_a_second_command_on_one_folder_is_refused(cli, log_file, tmp_path):
