@@ -2,7 +2,7 @@ import gc
 import os
 import sys
 
-from bench.cli.main import main, reserve_stdout
+from bench.cli.main import INTERRUPTED, main, reserve_stdout
 from bench.plugins.deadline import enforce_deadlines, exit_with
 
 if __name__ == "__main__":
@@ -14,11 +14,11 @@ if __name__ == "__main__":
     try:
         main()
     except SystemExit as ended:
-        if ended.code == 130:
+        if ended.code == INTERRUPTED:
             # Ctrl-C can leave a lock held, such as logging's. A thread that needs it never ends,
             # and an ordinary exit would wait for that thread.
             sys.stdout.flush()
-            os._exit(130)
+            os._exit(INTERRUPTED)
         raise
     finally:
         sys.stdout.flush()
