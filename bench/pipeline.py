@@ -52,12 +52,14 @@ def carry_out(
     asked, seeds = screening_options(options) if goal == "advise" else (options, CONFIRMATION_SEEDS)
     published = Published(asked.against, asked) if asked.against else None
     requests = published.requests() if published else [resolve(asked, goal == "tune")]
+    is_everything = asked.all and goal == "run" and not published
+    gives_advice = goal == "advise" or is_everything
     if dry_run:
         store = Store(asked.out, writes=False)
         if published:
             published.copy_into(store)
         titles = [title for request in requests for title in _show_plan(request, store, show)]
-        if goal == "advise" or (asked.all and goal == "run" and not published):
+        if gives_advice:
             show(f"Then up to {4 * seeds} runs for each table, to confirm and test its leader.")
         return pd.DataFrame({"run": titles}), []
 
@@ -66,9 +68,8 @@ def carry_out(
             published.copy_into(folder.store)
         driver = _Driver(folder)
         sweeps = [driver.sweep(replace(request, deadline=stop_at)) for request in requests]
-        is_everything = asked.all and goal == "run" and not published
         advice = []
-        if goal == "advise" or is_everything:
+        if gives_advice:
             advice = Adviser(options, folder, driver.sweep, seeds).advise(sweeps[0])
         is_a_contest = goal == "run" and not requests[0].study
         if is_a_contest:

@@ -41,6 +41,13 @@ class Row:
         return [record for record in self.records if record.status == "finished"]
 
     @property
+    def kind(self) -> str:
+        """`rival`, `control` or `encoding`, of a row that has a finished run."""
+        if self.is_rival:
+            return "rival"
+        return "control" if self.finished[0].is_control else "encoding"
+
+    @property
     def is_rival(self) -> bool:
         return self.records[0].spec.is_rival
 

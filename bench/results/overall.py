@@ -129,12 +129,7 @@ class Overall:
 
     def _standing(self, row: Row) -> Standing:
         name, baseline = row.method, self.first.baseline
-        kinds = {
-            "baseline": name == baseline,
-            "rival": row.is_rival,
-            "control": row.finished[0].is_control,
-        }
-        kind = next((kind for kind, holds in kinds.items() if holds), "encoding")
+        kind = "baseline" if name == baseline else row.kind
         on_tables = {b: found for b in self.boards if (found := _against(b, name, baseline))}
         cost = 1.0 if name == baseline and not row.is_rival else self.costs.get(name, math.nan)
         entry = Standing(name, kind, on_tables, training_cost=cost)

@@ -61,9 +61,10 @@ def _seconds_left(request: Request, planned: Plan, store: Store) -> float:
     total = 0.0
     for runs in grouped(planned.runs_left, lambda run: run.table).values():
         trainings = [run.spec for run in runs if not run.spec.is_rival]
-        of_training, of_rival = _timed(runs[0], device)
-        of_training = (trainings and _like_runs_took(trainings[0], store)) or of_training
-        total += len(trainings) * of_training + (len(runs) - len(trainings)) * of_rival
+        rivals = len(runs) - len(trainings)
+        known = _like_runs_took(trainings[0], store) if trainings else 0.0
+        of_training, of_rival = _timed(runs[0], device) if rivals or not known else (known, 0.0)
+        total += len(trainings) * (known or of_training) + rivals * of_rival
     return total and _AROUND_A_COMMAND + total / min(request.jobs, len(planned.runs_left))
 
 

@@ -19,6 +19,7 @@ from bench.results.render.table import Table, interval, latex, number
 from bench.results.studies import Ablation
 from bench.runner.options import Options
 from bench.storage import atomic, file_stem, write_text
+from bench.tasks.metric import as_loss
 
 _USUAL_COLUMNS = ("95% interval", "gain interval", "verdict")
 _NOT_OVERALL = ("place", "p", "tables")
@@ -79,11 +80,11 @@ def write_for_paper(
 
 def _with_differences(board: Leaderboard) -> Table:
     """With the gain in the metric's own units too, for those who ask for it."""
-    table, sign = leaderboard_table(board), -1 if board.primary.lower_is_better else 1
+    table, lower_is_better = leaderboard_table(board), board.primary.lower_is_better
     rows = []
     for row in table.rows:
         delta = cell.delta if (cell := board.cells.get(row[0])) else None
-        gain = replace(delta, mean=sign * delta.mean) if delta else None
+        gain = replace(delta, mean=-as_loss(delta.mean, lower_is_better)) if delta else None
         rows.append([*row, number(gain.mean if gain else None, "+.4f"), interval(gain, "+.4f")])
     columns = [*table.columns, f"Δ {board.baseline}", "Δ interval"]
     notes = [*table.notes, "Δ is a gain in the metric's own units, so positive is better."]

@@ -231,12 +231,11 @@ def _summary(board: Leaderboard, row: Row, suffix: str, caveat: Caveat | None, l
         metrics["delta_low"], metrics["delta_high"] = cell.delta.interval
     if cell and cell.gain:
         metrics["gain"] = cell.gain.mean
-    kind = "rival" if row.is_rival else "control" if row.finished[0].is_control else "encoding"
     defined = {name: value for name, value in metrics.items() if not math.isnan(value)}
     return Entry(
         experiment_of(board.setup),
         key=_summary_key(board, row),
-        name=_run_name(row.method + suffix, kind, cell.verdict if cell else ""),
+        name=_run_name(row.method + suffix, row.kind, cell.verdict if cell else ""),
         tags={
             "kind": "summary",
             "encoding": row.method,
@@ -248,7 +247,7 @@ def _summary(board: Leaderboard, row: Row, suffix: str, caveat: Caveat | None, l
             "trials": 0 if row.is_rival else board.setup.trials,
             "note": row_note(row, caveat),
             "mlflow.note.content": links,
-            "entry": kind,
+            "entry": row.kind,
             # A reload drops the view's columns, and this is one that MLflow keeps.
             "mlflow.source.name": f"{cell.value.mean:.4f}" if cell else "",
         },
