@@ -29,7 +29,7 @@ from bench.results.reader import Results
 from bench.results.render.files import pages, shares_of, write_files
 from bench.results.render.frames import data_frame
 from bench.results.render.leaderboards import version_tables
-from bench.results.render.table import Table, escape_markdown, number
+from bench.results.render.table import escape_markdown
 from bench.results.tracking.server import Ui, viewing
 from bench.results.tracking.store import external_uri
 from bench.runner.options import Options, Overrides, options_from, split_names
@@ -46,7 +46,7 @@ from bench.tools.kernels.show import KERNEL_COLUMNS, kernel_rows, kernel_tables
 from bench.tools.listing import encodings_table, everything_on_offer, listing_text
 from bench.tools.paper import write_for_paper
 from bench.tools.probe import probe_folder, probe_picture, probe_table
-from bench.tools.verify import VERIFY_COLUMNS, verify_entry
+from bench.tools.verify import VERIFY_COLUMNS, verify_entry, verify_table
 
 Names = str | Sequence[str]
 Source = str | Path | pd.DataFrame
@@ -184,18 +184,10 @@ def verify(
     """Repeat a sample of an entry's runs. Returns a row for each, or raises `RunsFailed`."""
     options, show = _parsed(keywords, encodings=encodings)
     lines = verify_entry(Path(folder).expanduser(), options, validated(PositiveInt, runs, "runs"))
-    cells = [
-        [
-            number(v, ".6f") if isinstance(v, float) else str(v) * (v is not None)
-            for v in line.values()
-        ]
-        for line in lines
-    ]
-    show(Table(f"Runs of {folder}, repeated", list(VERIFY_COLUMNS), cells).text())
+    show(verify_table(folder, lines).text())
     wrong = sum(line["outcome"] not in ("same", "within noise") for line in lines)
-    return _unless_failed(
-        data_frame(VERIFY_COLUMNS, lines), [f"Runs that do not hold: {wrong}."] * bool(wrong)
-    )
+    failures = [f"Runs that do not hold: {wrong}."] if wrong else []
+    return _unless_failed(data_frame(VERIFY_COLUMNS, lines), failures)
 
 
 def probe(
@@ -358,14 +350,10 @@ def ui(port: int = 5000, **keywords: Unpack[Keywords]) -> AbstractContextManager
 
 def _parsed(keywords: Mapping[str, Any], **choices: object) -> tuple[Options, Show]:
     """An empty choice is left to the configuration file, or else to the profile."""
-    chosen = {name: value for name, value in choices.items() if not _is_empty(value)}
+    chosen = {k: v for k, v in choices.items() if not isinstance(v, Sequence) or v}
     given = {**keywords, **chosen}
     show = given.pop("show", None) or (lambda text: None)
     return options_from(given), show
-
-
-def _is_empty(choice: object) -> bool:
-    return isinstance(choice, Sequence) and not choice
 
 
 def _swept(

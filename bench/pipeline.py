@@ -12,6 +12,7 @@ import pandas as pd
 from bench.defaults import CORE_ENCODINGS, DEFAULT_PROFILE
 from bench.records.store import Store
 from bench.results.folder import OutputFolder, open_folder
+from bench.results.overall import Overall
 from bench.results.render import frames
 from bench.results.render.frames import data_frame
 from bench.results.render.leaderboards import leaderboard_table
@@ -31,7 +32,7 @@ from bench.tools.advise.show import advice_chapter, advice_line, advice_text
 from bench.tools.against import Published
 from bench.tools.audit import audit_chapter, record_audit
 from bench.tools.capacity import capacity_chapter
-from bench.tools.costs import time_for_overall
+from bench.tools.costs import Asked, time_for_overall
 from bench.tools.kernels.measure import time_kernels
 from bench.tools.kernels.show import kernels_chapter
 from bench.tools.probe import probe_chapter
@@ -73,7 +74,8 @@ def carry_out(
             advice = Adviser(options, folder, driver.sweep, seeds).advise(sweeps[0])
         is_a_contest = goal == "run" and not requests[0].study
         if is_a_contest:
-            time_for_overall(requests, folder)
+            for ranking in folder.tables().overall:
+                time_for_overall(ranking, _asked_in(ranking, requests), folder)
         if is_everything:
             driver.time_kernels(options, sweeps[0])
         tables = folder.publish()
@@ -148,12 +150,21 @@ class _Driver:
         self.failures += finding.content["failures"]
 
 
+def _asked_in(ranking: Overall, requests: list[Request]) -> list[Asked]:
+    """The ranking's tables that these requests have asked for."""
+    return [
+        (board, request, table)
+        for board, request in product(ranking.boards, requests)
+        for table in request.tables
+        if table.setup.with_budget(0) == board.setup.with_budget(0)
+    ]
+
+
 def _overall(
     tables: Tables, requests: list[Request], published: Published | None, is_everything: bool
 ) -> Iterator[str]:
     """The rankings that these requests have added to, and then the places of any entries."""
-    setups = {table.setup.with_budget(0) for request in requests for table in request.tables}
-    touched = [r for r in tables.overall if any(b.setup.with_budget(0) in setups for b in r.boards)]
+    touched = [ranking for ranking in tables.overall if _asked_in(ranking, requests)]
     for ranking in touched:
         if len(ranking.boards) > 1 or is_everything:
             yield from map(Table.text, overall_tables(ranking))

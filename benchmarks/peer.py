@@ -1,8 +1,11 @@
-"""Next-item training beside RecTools' SASRec: same data, split, model size, loss and thread.
+"""Next-item training beside RecTools' SASRec, with the same data, split and thread.
+
+On `ml-100k` both have one model size and loss. On Foursquare each has its own defaults.
 
 python -m venv .venv-rectools
 .venv-rectools/bin/pip install -c constraints.txt -r benchmarks/rectools.txt
-python -m benchmarks.peer .venv-rectools/bin/python
+python -m benchmarks.peer .venv-rectools/bin/python ml-100k
+python -m benchmarks.peer .venv-rectools/bin/python foursquare-nyc-filtered
 """
 
 import json
@@ -22,6 +25,8 @@ from bench import encoding_class
 from bench.data.load import load
 from bench.data.options import ReadOptions
 from bench.data.split import PARTS, Split
+from bench.defaults import DEFAULT_BASELINE
+from bench.nn.native import build_kernels
 from bench.nn.torch_state import torch_state
 from bench.records.setup import Settings
 from bench.runner.environment import KEEP_MEMORY, describe_environment, process_environment
@@ -36,21 +41,31 @@ SETTINGS = Settings(
     backbone="plain",
     split="leave-one-out",
 )
-EPOCHS, PEER_EPOCHS, PEER_TUNED_EPOCHS = 25, 80, 10
+MOVIES, FOURSQUARE = "ml-100k", "foursquare-nyc-filtered"
+OURS = {MOVIES: ("learned", SETTINGS, 25), FOURSQUARE: (DEFAULT_BASELINE, Settings(), 10)}
+"""The encoding, the settings and the epochs."""
+PEER_EPOCHS, PEER_TUNED_EPOCHS = 80, 10
 CPU = torch.device("cpu")
 
 
-def split() -> Split:
-    log = load("ml-100k", ReadOptions(ties="file")).log
+def split(dataset: str) -> Split:
+    log = load(dataset, ReadOptions(ties="file")).log
     return NextItem.hiding(Split.of(log, "leave-one-out"), False, True)
 
 
-def ours() -> dict[str, Any]:
-    """Test NDCG is traced per epoch to time the crossing; validation alone picks the result."""
-    task, trace, seconds = NextItem(split()), [], 0.0
+def ours(dataset: str) -> dict[str, Any]:
+    """Test NDCG is traced per epoch to time the crossing; validation alone picks the result.
+
+    The time includes the live counts and the building of the model, and no scoring.
+    """
+    (encoding, settings, epochs), data, trace = OURS[dataset], split(dataset), []
+    make = encoding_class(encoding)
+    build_kernels()
     with torch_state(threads=1):
-        trainer = Trainer(task, encoding_class("learned"), SETTINGS, 0, CPU)
-        for _ in range(EPOCHS):
+        started, task = time.perf_counter(), NextItem(data)
+        trainer = Trainer(task, make, settings, 0, CPU)
+        seconds = time.perf_counter() - started
+        for _ in range(epochs):
             started = time.perf_counter()
             list(trainer.stretches())
             seconds += time.perf_counter() - started
@@ -66,8 +81,8 @@ def result_of(command: list[str], environment: dict[str, str]) -> Any:
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def compare(peer_python: str) -> dict[str, Any]:
-    data = split()
+def compare(peer_python: str, dataset: str) -> dict[str, Any]:
+    data = split(dataset)
     every = np.arange(len(data.log))
     events = pd.DataFrame(
         {"user_id": data.log.user_of(every), "item_id": data.log.item, "part": ""}
@@ -79,30 +94,33 @@ def compare(peer_python: str) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         events.to_csv(path := os.fspath(Path(folder, "events.csv")), index=False)
         peer = [peer_python, str(Path(__file__).with_name("peer_rectools.py")), path]
-        own = result_of([sys.executable, "-m", "benchmarks.peer", "--ours"], tuned)
-        peer_tuned = result_of([*peer, str(PEER_TUNED_EPOCHS)], tuned)
-        shipped = result_of([*peer, str(PEER_EPOCHS)], as_shipped)
-    crossing = next(
-        (e["seconds"] for e in own["trace"] if e["test"] >= shipped["ndcg_at_10"]), None
-    )
-    return {
+        own = result_of([sys.executable, "-m", "benchmarks.peer", "--ours", dataset], tuned)
+        if dataset == MOVIES:
+            peer_tuned = result_of([*peer, str(PEER_TUNED_EPOCHS)], tuned)["targets_per_s"]
+            shipped = result_of([*peer, str(PEER_EPOCHS)], as_shipped)
+            rates = {
+                "rectools_allocator_tuned_targets_per_s": peer_tuned,
+                "clockwise_targets_per_s": own["targets_per_s"],
+                "speed_ratio": own["targets_per_s"] / shipped["targets_per_s"],
+                "speed_ratio_allocator_tuned": own["targets_per_s"] / peer_tuned,
+            }
+        else:
+            shipped, rates = result_of([*peer, str(PEER_EPOCHS), "--defaults"], as_shipped), {}
+    reached = (epoch for epoch in own["trace"] if epoch["test"] >= shipped["ndcg_at_10"])
+    crossing = next((epoch["seconds"] for epoch in reached), None)
+    return rates | {
         "environment": describe_environment(CPU),
         "rectools": shipped,
-        "rectools_allocator_tuned_targets_per_s": peer_tuned["targets_per_s"],
-        "clockwise_targets_per_s": own["targets_per_s"],
         "clockwise_at_best_validation": max(own["trace"], key=lambda epoch: epoch["valid"]),
         "clockwise_seconds_to_rectools_ndcg": crossing,
-        "speed_ratio": own["targets_per_s"] / shipped["targets_per_s"],
-        "speed_ratio_allocator_tuned": own["targets_per_s"] / peer_tuned["targets_per_s"],
         "time_ratio": crossing and crossing / shipped["seconds"],
     }
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 2:
+    if len(sys.argv) != 3 or sys.argv[2] not in OURS:
         sys.exit(__doc__)
-    print(
-        json.dumps(ours())
-        if sys.argv[1] == "--ours"
-        else json.dumps(compare(sys.argv[1]), indent=1)
-    )
+    if sys.argv[1] == "--ours":
+        print(json.dumps(ours(sys.argv[2])))
+    else:
+        print(json.dumps(compare(*sys.argv[1:]), indent=1))

@@ -3,10 +3,8 @@
 Each is made by sorting the events once or twice, and takes a few numbers per event.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
 
 import numpy as np
 
@@ -26,6 +24,8 @@ QUIET = 0.01
 """Added to a trend's total, so that one with nothing left but rounding error gives no shares."""
 _FORGOTTEN = 40.0
 """After so many timescales, an event's weight is below what float64 can add."""
+_REQUESTS, _ARRIVALS = 32, 1024
+"""Requests share one trend, until there are so many of them, or so many events between them."""
 
 
 def smoothed(positives: np.ndarray, count: np.ndarray, overall: np.ndarray) -> np.ndarray:
@@ -142,10 +142,14 @@ class Live:
         if self.split.kind == "leave-one-out":
             return np.full(len(events), len(self.codes))
         arrived = self._arrivals[1].searchsorted(self.knowledge.cutoff[events], "right")
-        row, history = self.histories(events)
-        size: np.ndarray = self.split.items + arrived
-        np.maximum.at(size, row, self.item[history])
-        return size
+        return np.asarray(np.maximum(self.split.items + arrived, self._newest_seen[events]))
+
+    @cached_property
+    def _newest_seen(self) -> np.ndarray:
+        """The highest item that each request sees of its own user, or less than 1."""
+        floor = self.split.log.user.astype(np.int64) * (len(self.codes) + 1)
+        highest = np.append(0, np.maximum.accumulate(floor + self.item))
+        return np.asarray((highest[self.knowledge.visible] - floor).clip(min=0), np.int32)
 
     def histories(self, events: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """All that these requests see of their own users: each one's row, and the event."""
@@ -196,50 +200,48 @@ class Live:
 
     def scores(self, events: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """`[events, catalogue]`: the experts' shares of each item, under `[events, EXPERTS]`."""
-        log, cutoff = self.split.log, self.knowledge.cutoff[events]
-        per_count = weights[:, :-1] / (self._trend_totals[:, events].T.clip(min=0) + QUIET)
-        scores = np.empty((len(events), len(self.codes)))
-        in_time = cutoff.argsort()
-        for row, counts in zip(in_time, self._trends_at(cutoff[in_time]), strict=True):
-            np.dot(per_count[row], counts, out=scores[row])
+        log, cutoff, known = self.split.log, self.knowledge.cutoff[events], self._known[events]
+        per_count = weights[:, :-1].T / (self._trend_totals[:, events].clip(min=0) + QUIET)
+        scores, in_time = np.empty((len(events), len(self.codes))), cutoff.argsort()
+
+        def add(row: np.ndarray, counted: np.ndarray, values: np.ndarray) -> None:
+            np.add.at(scores.ravel(), row * len(self.codes) + self.item[counted] - 1, values)
+
+        def weight(row: np.ndarray, counted: np.ndarray) -> np.ndarray:
+            ages = cutoff[row] - self.knowledge.counted_at[counted]
+            return np.asarray(np.einsum("tp,tp->p", per_count.take(row, 1), faded(ages)))
+
+        group = np.arange(len(events)) // _REQUESTS + known[in_time] // _ARRIVALS
+        for rows in np.split(in_time, 1 + np.flatnonzero(np.diff(group))):
+            trend = self._trend_at(cutoff[rows[0]], known[rows[0]])
+            scores[rows] = (per_count[:, rows] * faded(cutoff[rows] - trend.time)).T @ trend.counts
+            row = rows.repeat(known[rows] - trend.known)
+            since = self._order[ranges(np.full(len(rows), trend.known), known[rows])]
+            add(row, since, weight(row, since))
 
         user = log.user_of(events)
-        row = np.arange(len(events)).repeat(np.diff(log.offsets)[user])
+        row = np.arange(len(events)).repeat(log.offsets[user + 1] - log.offsets[user])
         of_user = ranges(log.offsets[user], log.offsets[user + 1])
         is_counted = self.knowledge.counted_at[of_user] <= cutoff[row]
         row, of_user = row[is_counted], of_user[is_counted]
-        ages = cutoff[row] - self.knowledge.counted_at[of_user]
-        np.subtract.at(
-            scores, (row, self.item[of_user] - 1), (per_count[row].T * faded(ages)).sum(0)
-        )
+        add(row, of_user, -weight(row, of_user))
         scores.clip(min=0, out=scores)
 
         row, history = self.histories(events)
         per_event = weights[:, -1] / np.bincount(row, minlength=len(events)).clip(min=1)
-        np.add.at(scores, (row, self.item[history] - 1), per_event[row])
+        add(row, history, per_event[row])
         return scores
 
-    def _trends_at(self, times: np.ndarray) -> Iterator[np.ndarray]:
-        """`Trend.counts` at each of these ascending times, in one array that is used again.
-
-        They go on from the last trend that was asked for, or else from the earliest.
-        """
-        nothing = Trend(times[0], 0, np.zeros((len(TIMESCALES), len(self.codes))))
-        start = next((trend for trend in self._trends if trend.time <= times[0]), nothing)
-        counts, known = start.counts.copy(), self._times.searchsorted(times, "right")
-        arrived, new = np.diff(known, prepend=start.known), slice(start.known, known[-1])
-        weights = faded(times.repeat(arrived) - self._times[new]).T.ravel()
-        cells = self.item[self._order[new], None] - 1 + np.arange(0, counts.size, counts.shape[1])
-        cells, flat = cells.ravel(), counts.ravel()
-        bounds = pairwise([0, *(arrived.cumsum() * len(counts)).tolist()])
-        fades = faded(np.diff(times, prepend=start.time)).T[:, :, None]
-        earliest = None if start is nothing else self._trends[-1]
-        for time, count, fade, (first, end) in zip(times, known, fades, bounds, strict=True):
-            counts *= fade
-            np.add.at(flat, cells[first:end], weights[first:end])
-            earliest = earliest or Trend(time, count, counts.copy())
-            yield counts
-        self._trends = [Trend(time, count, counts), *filter(None, [earliest])]
+    def _trend_at(self, time: int, known: int) -> Trend:
+        """It goes on from the last one that was asked for, or else from the earliest."""
+        start = next((trend for trend in self._trends if trend.time <= time), None)
+        start = start or Trend(time, 0, np.zeros((len(TIMESCALES), len(self.codes))))
+        counts, new = start.counts * faded(np.array([time - start.time])), slice(start.known, known)
+        for row, weights in zip(counts, faded(time - self._times[new]), strict=True):
+            np.add.at(row, self.item[self._order[new]] - 1, weights)
+        trend = Trend(time, known, counts)
+        self._trends = [trend, min([trend, *self._trends], key=lambda each: each.time)]
+        return trend
 
     @cached_property
     def neighbours(self) -> Neighbours:

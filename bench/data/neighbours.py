@@ -72,23 +72,12 @@ class Neighbours:
         items[is_filled], weights[is_filled] = self.table.indices, self.table.data
         return items, weights
 
-    def for_training(
-        self, user: np.ndarray, earlier: np.ndarray, later: np.ndarray, counts: np.ndarray
-    ) -> np.ndarray:
-        """Entries of a table that leaves out the user's own fifth of the users.
-
-        One that held a training target's own pairs would be trusted too much. Each of `user` and
-        `later` goes with its `counts` entries of `earlier`.
-        """
-        rows = user % FOLDS * (self._items + 1) + later
-        return np.asarray(
-            self._held_out[rows.astype(np.int32).repeat(counts), earlier.astype(np.int32)]
-        )
-
     @cached_property
-    def _held_out(self) -> Sparse:
-        """Each fold's table, transposed, so that one target's entries lie side by side."""
+    def held_out(self) -> Sparse:
+        """For training: a table without each fifth of the users, one below the other.
+
+        One that held a training target's own pairs would be trusted too much.
+        """
         from scipy.sparse import vstack
 
-        tables = [self._table_without(fold)[0].T.tocsr() for fold in range(FOLDS)]
-        return vstack(tables, format="csr")
+        return vstack([self._table_without(fold)[0] for fold in range(FOLDS)], format="csr")

@@ -14,6 +14,7 @@ from bench.grouping import ranges
 
 _POOL_BATCHES = 16
 """Windows are sorted by length within pools of this many batches, which keeps batches mixed."""
+_FEWEST_STEPS, MOST_STEPS, _USUAL_BATCHES = 512, 2048, 32
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,11 @@ class Windows:
     @property
     def targets(self) -> int:
         return int((self.end_target - self.first_target).sum())
+
+    @property
+    def steps_per_batch(self) -> int:
+        """Unless its rows are set. A few short windows would cost more in Python than in sums."""
+        return int(np.clip(self.length.sum() // _USUAL_BATCHES, _FEWEST_STEPS, MOST_STEPS))
 
 
 def training_windows(
@@ -105,10 +111,17 @@ def _steps(starts: np.ndarray, ends: np.ndarray, stride: int) -> tuple[np.ndarra
 
 
 def shuffled_batches(windows: Windows, size: int, rng: np.random.Generator) -> list[np.ndarray]:
-    """Rows of `windows` for each batch, with little padding."""
-    order = rng.permutation(len(windows))
-    pool = np.arange(len(order)) // (size * _POOL_BATCHES)
-    batches = _cut(order[np.lexsort((windows.length[order], pool))], size)
+    """Rows of `windows` for each batch, with little padding. A `size` of 0 goes by their steps."""
+    order, batches = rng.permutation(len(windows)), []
+    counted = np.arange(len(order)) if size else windows.length[order].cumsum() - 1
+    steps = windows.steps_per_batch
+    pool = counted // ((size or steps) * _POOL_BATCHES)
+    for rows in np.split(order, 1 + np.flatnonzero(np.diff(pool))):
+        if size:
+            rows = rows[windows.length[rows].argsort(kind="stable")]
+            batches += np.split(rows, range(size, len(rows), size))
+        else:
+            batches += [rows[places] for places in sorted_batches(windows[rows], steps)]
     return [batches[index] for index in rng.permutation(len(batches))]
 
 
@@ -127,7 +140,3 @@ def sampled(windows: Windows, targets: int) -> Windows:
     order = np.random.default_rng(0).permutation(len(windows))
     counts = (windows.end_target - windows.first_target)[order]
     return windows[order[: 1 + counts.cumsum().searchsorted(targets)]]
-
-
-def _cut(rows: np.ndarray, size: int) -> list[np.ndarray]:
-    return [rows[start : start + size] for start in range(0, len(rows), size)]

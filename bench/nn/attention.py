@@ -139,6 +139,23 @@ class Attention:
         logits = self._logits(self._encoded(layer, q, k, torch.zeros_like(k), x), bonus)
         return logits[:, :, self.cached :] if self.cached > self._first else logits
 
+    def at_steps(
+        self, layer: int, q: Tensor, k: Tensor, steps: Tensor, values: Tensor | None, x: Tensor
+    ) -> Tensor:
+        """`[T, H, S]`: the softmax weights of the `steps`, which index the flattened `[B, S]`.
+
+        With `values` of each one's own, `[T, C, S]`, it gives their `[T, H, C]` weighted sums.
+        """
+        encoded, form = self._encoded(layer, q, k, torch.zeros_like(k), x), self._form(layer)
+        if self._takes_kernel(encoded, form, values) and fused.can_point(q, steps, values):
+            pointing = fused.Pointing.of(q, steps, values)
+            return fused.attend(self._window, encoded.q, encoded.k, k, form, None, None, pointing)
+        logits = self._logits(encoded).transpose(1, 2).flatten(0, 1).index_select(0, steps)
+        weights = logits.float().softmax(-1)
+        if values is None:
+            return weights
+        return torch.stack([(weights * each[:, None]).sum(-1) for each in values.unbind(1)], -1)
+
     def __call__(
         self, layer: int, q: Tensor, k: Tensor, v: Tensor, x: Tensor | None = None
     ) -> Tensor:

@@ -179,34 +179,6 @@ def _read_by_backward(nodes: list[Node]) -> set[int]:
 _Tensors = Sequence[Tensor | None]
 
 
-class Call(NamedTuple):
-    """The kernel's struct of this name. The nodes follow it."""
-
-    backward: bool
-    threads: int
-    rows: int
-    nodes: int
-
-
-class NodeFields(NamedTuple):
-    """The kernel's struct `Node`."""
-
-    kind: Kind
-    source: int
-    other: int
-    width: int
-    stride: int
-    number: float
-    weight: Tensor | None
-    bias: Tensor | None
-    draws: Tensor | None
-    least_draw: int
-    values: Tensor | None
-    grad: Tensor | None
-    grad_weight: Tensor | None
-    grad_bias: Tensor | None
-
-
 def _call(
     nodes: list[Node],
     tensors: _Tensors,
@@ -218,32 +190,33 @@ def _call(
     """`tensors` has two entries for each node, and the others one. Gradients make it backward."""
     first = tensors[0]
     assert first is not None
-    call = Call(bool(grad_values), threads_for(first), first.shape[:-1].numel(), len(nodes))
+    call = {"backward": bool(grad_values), "threads": threads_for(first)}
     grad_values = grad_values or [None] * len(nodes)
     grad_tensors = grad_tensors or [None] * len(tensors)
 
-    def fields_of(index: int, node: Node) -> NodeFields:
+    def fields_of(index: int, node: Node) -> dict[str, Any]:
         weight, bias = tensors[2 * index : 2 * index + 2]
         grad_weight, grad_bias = grad_tensors[2 * index : 2 * index + 2]
         is_input = node.kind is Kind.INPUT  # which has its tensor in the place of a weight
-        return NodeFields(
-            kind=node.kind,
-            source=node.source,
-            other=node.other,
-            width=node.width,
-            stride=padded(node.width),
-            number=float(node.number),
-            weight=weight,
-            bias=bias,
-            draws=draws[index],
-            least_draw=node.dropout.least_draw if node.dropout else 0,
-            values=weight if is_input else values[index],
-            grad=grad_weight if is_input else grad_values[index],
-            grad_weight=None if is_input else grad_weight,
-            grad_bias=grad_bias,
-        )
+        return {
+            "kind": node.kind,
+            "source": node.source,
+            "other": node.other,
+            "width": node.width,
+            "stride": padded(node.width),
+            "number": float(node.number),
+            "weight": weight,
+            "bias": bias,
+            "draws": draws[index],
+            "least_draw": node.dropout.least_draw if node.dropout else 0,
+            "values": weight if is_input else values[index],
+            "grad": grad_weight if is_input else grad_values[index],
+            "grad_weight": None if is_input else grad_weight,
+            "grad_bias": grad_bias,
+        }
 
-    KERNELS.call("run_chain", call, *map(fields_of, range(len(nodes)), nodes))
+    rows, structs = first.shape[:-1].numel(), tuple(map(fields_of, range(len(nodes)), nodes))
+    KERNELS.call("run_chain", **call, rows=rows, nodes=len(nodes), node=structs)
 
 
 class _RunChain(torch.autograd.Function):

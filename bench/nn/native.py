@@ -9,6 +9,7 @@ import struct
 import subprocess
 import sys
 from array import array
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
@@ -115,41 +116,35 @@ class Kernels:
         """Whether these are ordinary float32 tensors on a CPU, in eager mode, and C can be had."""
         if is_captured() or torch.is_autocast_enabled("cpu") or chosen_kernels() == "torch":
             return False
-        for tensor in tensors:
-            if tensor is None:
-                continue
-            if (
-                type(tensor) not in _ORDINARY
-                or tensor.dtype is not torch.float32
-                or not tensor.is_cpu
-            ):
-                return False
+        given = (tensor for tensor in tensors if tensor is not None)
+        if not all(type(t) in _ORDINARY and t.dtype is torch.float32 and t.is_cpu for t in given):
+            return False
         return not torch._C._are_functorch_transforms_active() and self._library is not None
 
-    def call(self, function: str, *structs: tuple[Any, ...]) -> None:
-        if getattr(self._library, function)(packed(*structs)):
+    def call(self, function: str, /, **fields: Any) -> None:
+        if getattr(self._library, function)(packed(**fields)):
             raise MemoryError(f"the kernel {function} got no memory")
 
 
-def packed(*structs: tuple[Any, ...]) -> bytes:
-    """Named tuples as C structs with the same fields, one after another.
+def packed(**fields: Any) -> bytes:
+    """A C struct that has these fields, in this order. A dict or a tuple is one within it.
 
     Every field takes eight bytes. A tensor is its address, None is null, and a float is a double.
     """
-    fields: list[int] = []
-    _flatten(structs, fields)
-    return array("q", fields).tobytes()
+    words: list[int] = []
+    _flatten(fields.values(), words)
+    return array("q", words).tobytes()
 
 
-def _flatten(fields: tuple[Any, ...], into: list[int]) -> None:
+def _flatten(fields: Iterable[Any], into: list[int]) -> None:
     # Most fields are numbers, and asking whether one is a Tensor is slow.
     for field in fields:
         if field is None:
             into.append(0)
         elif isinstance(field, int):
             into.append(field)
-        elif isinstance(field, tuple):
-            _flatten(field, into)
+        elif isinstance(field, (tuple, dict)):
+            _flatten(field.values() if isinstance(field, dict) else field, into)
         else:
             into.append(_bits_of(field) if isinstance(field, float) else field.data_ptr())
 

@@ -1,7 +1,9 @@
 """What an encoding may learn from before training starts: the events, and their spectrum."""
 
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -68,9 +70,8 @@ def user_spectrum(user: np.ndarray, time: np.ndarray, labels: np.ndarray) -> Spe
     for values in signals[:3] if len(signals) else [None]:
         if values is not None:
             given = np.bincount(user, ~np.isnan(values)).clip(min=1)
-            values = np.nan_to_num(
-                values - (np.bincount(user, np.nan_to_num(values)) / given)[user]
-            )
+            means = np.bincount(user, np.nan_to_num(values)) / given
+            values = np.nan_to_num(values - means[user])
         series = np.zeros((user[-1] + 1, _BINS), np.float32)
         np.add.at(series, (user, age), 1 if values is None else values)
         # Roots and scaling keep one burst, or one busy user, from outweighing the rest.
@@ -110,13 +111,15 @@ class TrainingEvents:
 
     def copy(self) -> "TrainingEvents":
         """For a plug-in, which may then change its arrays without harm to later runs."""
-        return TrainingEvents(
-            *map(np.copy, (self.user, self.item, self.time, self.labels, self.labelled))
-        )
+        arrays = self.user, self.item, self.time, self.labels, self.labelled
+        copy = TrainingEvents(*map(np.copy, arrays))
+        vars(copy)["_original"] = self  # so that a table's runs share one spectrum
+        return copy
 
     @cached_property
     def spectrum(self) -> Spectrum:
         """The users' periodograms, summed: of label residuals, or else of activity."""
-        return user_spectrum(
-            self.user, self.time, np.where(self.labelled, self.labels, np.float32("nan"))
-        )
+        if original := vars(self).get("_original"):
+            return cast(Spectrum, deepcopy(original.spectrum))
+        labels = np.where(self.labelled, self.labels, np.float32("nan"))
+        return user_spectrum(self.user, self.time, labels)

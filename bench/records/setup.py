@@ -18,16 +18,8 @@ SEARCHED = ("lr", "dropout", "weight_decay")
 """What tuning varies for every encoding, unless `--set` has fixed it."""
 RETIRED = {"placebo_span": "true", "tied_labels": "hidden"}
 """Settings that stored records, recipes and exports have, with the value that now always holds."""
-_OF_THE_TASK = (
-    "time_is",
-    "split",
-    "query_time",
-    "placebo",
-    "metrics",
-    "cuts",
-    "origins",
-    "horizon",
-)
+_OF_THE_SPLIT = ("split", "cuts", "origins", "horizon")
+_OF_THE_TASK = (*_OF_THE_SPLIT, "time_is", "query_time", "placebo", "metrics")
 
 Pairs = tuple[tuple[str, Any], ...]
 """Sorted keys of `--set`, with their values."""
@@ -61,12 +53,13 @@ class Settings:
     lr: Positive = 0.006
     weight_decay: NonNegative = 0.0
     schedule: Literal["constant", "cosine"] = "constant"
-    batch_size: PositiveInt = 64
+    batch_size: NonNegativeInt = 0
+    """In windows; 0 for as many as hold some two thousand events."""
     epochs: PositiveInt = 1000
     """So many that early stopping ends a run."""
     patience: NonNegativeInt = 3
     """Validations without a better result before training may stop; 0 never stops early."""
-    negatives: NonNegativeInt = 0
+    negatives: NonNegativeInt = 8192
     """In next-item training, the items that are sampled beside a batch's own; 0 takes them all."""
     precision: Literal["float32", "bfloat16"] = "float32"
     threads: PositiveInt = 1
@@ -118,7 +111,11 @@ class Settings:
         return Settings(**{key: getattr(self, key) for key in _OF_THE_TASK})
 
 
-_EARLIER_EPOCHS = {"quick": 40, "standard": 100}
+_EARLIER: dict[str, dict[str, Any]] = {
+    "quick": {"negatives": 0, "epochs": 40, "batch_size": 64},
+    "standard": {"negatives": 0, "epochs": 100, "batch_size": 64},
+    "paper": {"negatives": 0},
+}
 """Before protocol 3. A stored table is named by its departures from the profile of its day."""
 
 PROTOCOL_VERSION = 3
@@ -261,7 +258,7 @@ class SetUp:
         """The keys of `--set` that make it differ from its profile."""
         usual = Settings.of_profile(self.profile)
         if self.protocol < 3:
-            usual = replace(usual, epochs=_EARLIER_EPOCHS.get(self.profile, usual.epochs))
+            usual = replace(usual, **_EARLIER.get(self.profile, {}))
         changed = self.settings.departures(usual)
         fixed = {key: getattr(self.settings, key) for key in self.fixed}
         return changed | fixed | dict((*self.retired, *self.reading, *self.options))

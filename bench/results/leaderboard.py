@@ -31,10 +31,13 @@ class TableName:
         return self.dataset + (" (synthetic)" if self.synthetic else "")
 
     @property
-    def title(self) -> str:
-        title = f"{self.dataset_title} · {self.task} · {self.setup}"
+    def setup_title(self) -> str:
         is_marked = self.protocol == PROTOCOL_VERSION or "~protocol" in self.setup
-        return title if is_marked else f"{title} (protocol {self.protocol})"
+        return self.setup if is_marked else f"{self.setup} (protocol {self.protocol})"
+
+    @property
+    def title(self) -> str:
+        return f"{self.dataset_title} · {self.task} · {self.setup_title}"
 
 
 def version_name(data: DataVersion) -> str:

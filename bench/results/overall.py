@@ -82,35 +82,23 @@ class Overall:
     @property
     def missing_logs(self) -> list[str]:
         """Of its profile's own tables."""
-        profile, present = (
-            PROFILES.get(self.first.setup.profile),
-            {b.name.dataset for b in self.boards},
-        )
-        return [
-            log
-            for log in (profile.tables if profile else {}).get(self.first.name.task, ())
-            if log not in present
-        ]
+        profile = PROFILES.get(self.first.setup.profile)
+        present = {b.name.dataset for b in self.boards}
+        wanted = profile.tables.get(self.first.name.task, ()) if profile else ()
+        return [log for log in wanted if log not in present]
 
     @cached_property
     def standings(self) -> list[Standing]:
         """Best first, and the incomplete last. Rivals have a correction of their own."""
         rows = {row.method: row for board in self.boards for row in board.rows if row.finished}
-        judged = []
-        for family in grouped(
-            map(self._standing, rows.values()), lambda s: s.kind == "rival"
-        ).values():
-            for entry, p_value in zip(
-                family, holm([entry.p_value for entry in family]), strict=True
-            ):
-                verdict = (
-                    ("better" if entry.gain > 0 else "worse") if p_value < ALPHA else entry.verdict
-                )
+        entries, judged = map(self._standing, rows.values()), []
+        for family in grouped(entries, lambda entry: entry.kind == "rival").values():
+            for entry, p_value in zip(family, holm([s.p_value for s in family]), strict=True):
+                direction = "better" if entry.gain > 0 else "worse"
+                verdict = direction if p_value < ALPHA else entry.verdict
                 judged.append(replace(entry, p_value=p_value, verdict=verdict))
-        return sorted(
-            judged,
-            key=lambda s: (-s.gain if s.is_complete else math.inf, s.kind != "baseline", s.method),
-        )
+        judged.sort(key=lambda entry: (entry.kind != "baseline", entry.method))
+        return sorted(judged, key=lambda entry: -entry.gain if entry.is_complete else math.inf)
 
     @property
     def contenders(self) -> list[Standing]:
@@ -140,9 +128,8 @@ class Overall:
         ratio, gains = _log_ratio(on_tables.values()), [c.gain.mean for c in on_tables.values()]
         low, high = sorted(map(self._gain, ratio.interval))
         entry = replace(entry, gain=self._gain(ratio.mean), interval=(low, high), verdict="unclear")
-        return replace(
-            entry, win_rate=float((np.sign(gains) + 1).mean() / 2), p_value=ratio.p_value
-        )
+        win_rate = float((np.sign(gains) + 1).mean() / 2)
+        return replace(entry, win_rate=win_rate, p_value=ratio.p_value)
 
 
 def _against(board: Leaderboard, method: str, reference: str) -> Comparison | None:
@@ -195,6 +182,5 @@ def _costs(boards: list[Leaderboard], findings: Sequence[Finding]) -> dict[str, 
     variants = {row.variant: row.method for board in boards for row in board.encodings}
     timings = (finding.content for finding in findings)
     against_baseline = (t for t in timings if variants.get(t["reference"]) == boards[0].baseline)
-    return {
-        variants[t["variant"]]: t["training"] for t in against_baseline if t["variant"] in variants
-    }
+    current = (timing for timing in against_baseline if timing["variant"] in variants)
+    return {variants[timing["variant"]]: timing["training"] for timing in current}

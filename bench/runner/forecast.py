@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bench.data.windows import shuffled_batches
+from bench.data.windows import MOST_STEPS, shuffled_batches
 from bench.errors import InputError
 from bench.grouping import grouped
 from bench.nn.encoding import Encoding, count_parameters
@@ -57,8 +57,7 @@ def runs_left(request: Request, store: Store) -> tuple[list[str], str]:
 
 
 def _seconds_left(request: Request, planned: Plan, store: Store) -> float:
-    device = torch.device("cpu" if request.scheduler else devices_for(request.device)[0])
-    total = 0.0
+    device, total = request.local_device, 0.0
     for runs in grouped(planned.runs_left, lambda run: run.table).values():
         trainings = [run.spec for run in runs if not run.spec.is_rival]
         rivals = len(runs) - len(trainings)
@@ -86,7 +85,7 @@ def _timed(run: Run, device: torch.device) -> tuple[float, float]:
         windows = trainer.windows(reseed(0, "estimate"))
         epoch = _seconds_per_target(trainer) * windows.targets
     epoch *= settings.origins if settings.split == "rolling" else 1
-    steps = math.ceil(len(windows) / settings.batch_size)
+    steps = len(shuffled_batches(windows, settings.batch_size, reseed(0, "estimate")))
     usual = _USUAL_STEPS / steps + _USUAL_EPOCHS + settings.patience
     epochs = min(settings.epochs, usual if settings.patience else math.inf)
     return _AROUND_A_RUN + _WITH_SCORING * epochs * epoch, _AROUND_A_RUN + _RIVAL_PASSES * epoch
@@ -96,6 +95,7 @@ def _seconds_per_target(trainer: Trainer) -> float:
     """Batches grow from one window, and stop short of their full size once a step is slow."""
     rng = reseed(0, "estimate")
     windows, full_size = trainer.windows(rng), trainer.settings.batch_size
+    full_size = full_size or max(1, int(windows.steps_per_batch / windows.length.mean()))
 
     def timed(rows: np.ndarray) -> tuple[float, int]:
         started = time.perf_counter()
@@ -157,7 +157,7 @@ def generous_bound(settings: Settings, items: int) -> float:
     length, passes = settings.max_length, settings.layers + 1
     per_event = passes * (64 * settings.heads * length + 256 * settings.d_model)
     weights = settings.d_model * (items + 16 * passes * settings.d_model)
-    return settings.batch_size * length * per_event + 20 * weights
+    return (settings.batch_size * length or max(MOST_STEPS, length)) * per_event + 20 * weights
 
 
 def _large_runs(planned: Plan, ample: float) -> Iterator[Run]:
@@ -177,7 +177,8 @@ def step_need(trainer: Trainer, cap: float) -> tuple[float, int]:
     The batch doubles up to its real size, so a step that would pass the cap is never taken.
     """
     windows = trainer.windows(reseed(0, "memory"))
-    longest = np.argsort(-windows.length)[: trainer.settings.batch_size]
+    size = trainer.settings.batch_size or max(1, windows.steps_per_batch // windows.length.max())
+    longest = np.argsort(-windows.length)[:size]
     weights = 4 * 4 * count_parameters(trainer.model)  # with Adam's two moments, and their mean
     rows = peak = 0
     while rows < len(longest):

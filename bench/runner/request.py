@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from bench.data.load import Data
 from bench.data.split import Split
 from bench.defaults import CORE_ENCODINGS, profile_named
@@ -16,6 +18,7 @@ from bench.plugins.identity import Code, code_of
 from bench.plugins.loading import Module, file_of, load_plugins
 from bench.records.records import Source, Study
 from bench.records.setup import Settings, SetUp
+from bench.runner.environment import devices_for
 from bench.runner.options import Options, Overrides
 from bench.runner.screening import made_up_dims
 from bench.tasks.metric import TASKS
@@ -70,6 +73,11 @@ class Request:
     scheduler: str | None
     deadline: float = math.inf
     """On `time.monotonic`'s clock. Runs are then broken off, to go on from their checkpoints."""
+
+    @property
+    def local_device(self) -> torch.device:
+        """For what this process tries or times. A cluster's devices are its own."""
+        return torch.device("cpu" if self.scheduler else devices_for(self.device)[0])
 
 
 def settings_for(options: Options) -> Settings:

@@ -133,10 +133,8 @@ class _Arm:
 
     def _tasks_on(self, dataset: str) -> list[str]:
         """A table that the profile leaves out runs only if its data and task are both named."""
-        profile, is_named = (
-            profile_named(self.options.profile),
-            self.options.tasks and self.options.datasets,
-        )
+        profile = profile_named(self.options.profile)
+        is_named = self.options.tasks and self.options.datasets
         return [task for task in self.tasks if is_named or not profile.leaves_out(dataset, task)]
 
     def _obstacle(self, data: Data, origins: list[Task], task: str) -> str | None:

@@ -11,11 +11,9 @@ _CALLS = {
 
 
 def model_card(description: Description) -> str:
-    data, measured, primary = (
-        description.data,
-        description.measured,
-        primary_metric(description.task),
-    )
+    data = description.data
+    measured = description.measured
+    primary = primary_metric(description.task)
     facts = {
         "task": description.task,
         "encoding": f"{description.encoding} {assignments(description.options, '', ' ')}".strip(),

@@ -9,6 +9,7 @@ from bench.serving.counts import Counts
 from bench.serving.network import Network, as_tensors
 from bench.serving.request import Events
 from bench.serving.windows import Requests, time_inputs
+from bench.tasks.engagement.histories import Runs
 from bench.tasks.engagement.task import count_features
 
 _IN_ONE_PASS, _ROWS_AT_ONCE = 1024, 256
@@ -26,9 +27,9 @@ class Showing:
         self.network, self.history = network, size - start
         micros = np.append(events.micros, requests.now)
         latest = requests.latest_seen(micros)
-        visible = (
-            np.arange(size + 1) if latest is None else events.micros.searchsorted(latest, "right")
-        )
+        visible = np.arange(size + 1)
+        if latest is not None:
+            visible = events.micros.searchsorted(latest, "right")
         if requests.description.settings.get("time_is") == "end":
             micros = np.where(visible > 0, micros[visible - 1], micros - micros % (DAY * MICRO))
         labels = np.pad(events.labels, ((0, 1), (0, 0)))
@@ -44,7 +45,10 @@ class Showing:
                 cutoff[-1] = counts.until
             excess = np.nan_to_num(labels[:-1] - counts.rates(events.item, cutoff[:-1]))
             rates = counts.rates(arrays["item"], cutoff[steps])
-            arrays["counted"] = _counted(arrays["item"], rates, visible[steps], events.item, excess)
+            item, seen = arrays["item"], visible[steps]
+            of_user = Runs(np.arange(size), 0 * seen, seen)
+            of_pair = Runs.by_group(events.item, item, seen * (item > 0))
+            arrays["counted"] = count_features(rates, excess, of_user, of_pair)
         self.inputs = as_tensors({name: array[None] for name, array in arrays.items()})
         self.items = torch.arange(self.history, len(steps))
 
@@ -57,30 +61,15 @@ class Showing:
         """`[items, labels]`."""
         together = torch.cat([self._together(items) for items in self.items.split(_IN_ONE_PASS)])
         # An encoding that adds up over steps would let one item change the next one's answer.
-        last = min(len(self.items), _IN_ONE_PASS) - 1
-        if not last or torch.allclose(
-            together[last], self.network(self.apart(self.items[[last]]))[0], 0, _TOLERANCE
-        ):
-            return together
-        return torch.cat(
-            [self.network(self.apart(part)) for part in self.items.split(_ROWS_AT_ONCE)]
-        )
+        if last := min(len(self.items), _IN_ONE_PASS) - 1:
+            alone = self.network(self.apart(self.items[[last]]))[0]
+            if not torch.allclose(together[last], alone, 0, _TOLERANCE):
+                parts = map(self.apart, self.items.split(_ROWS_AT_ONCE))
+                return torch.cat(list(map(self.network, parts)))
+        return together
 
     def _together(self, items: Tensor) -> Tensor:
         steps = torch.cat([torch.arange(self.history), items])
         inputs = {name: tensor[:, steps] for name, tensor in self.inputs.items()}
         logits: Tensor = self.network.model(self.network.side_by_side(inputs, self.history))
         return logits.sigmoid()
-
-
-def _counted(
-    shown: np.ndarray, rates: np.ndarray, visible: np.ndarray, item: np.ndarray, excess: np.ndarray
-) -> np.ndarray:
-    """For events of the items `shown`, each of which sees so many of the history's."""
-    size, before = len(item) + 1, np.zeros((1, excess.shape[1]))
-    totals = np.vstack([before, excess.cumsum(0)])
-    order = item.argsort(kind="stable")
-    keys, pair_totals = item[order] * size + order, np.vstack([before, excess[order].cumsum(0)])
-    first, end = (keys.searchsorted(shown * size + seen) for seen in (0, visible * (shown > 0)))
-    of_pair = (end - first)[:, None], pair_totals[end] - pair_totals[first]
-    return count_features(rates, (visible[:, None], totals[visible]), of_pair)

@@ -90,10 +90,8 @@ def read_folder(folder: Path) -> tuple[Description, Vocabularies, dict[str, Tens
         for name, content in files.items():
             if hashlib.sha256(content).hexdigest() != checksums[name]:
                 raise ValueError(f"{name} is not as it was written")
-        vocabularies, weights = (
-            json.loads(files[_VOCABULARIES]),
-            safetensors.torch.load(files[_WEIGHTS]),
-        )
+        vocabularies = json.loads(files[_VOCABULARIES])
+        weights = safetensors.torch.load(files[_WEIGHTS])
         counts = migrate(body, vocabularies, weights) if version == 1 else None
         if not counts or (folder / COUNTS).exists():
             counts = Counts.from_bytes((folder / COUNTS).read_bytes())

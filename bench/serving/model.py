@@ -109,10 +109,8 @@ class ExportedModel:
         self._description, self._counts = description, counts
         self.reader = Reader(description, vocabularies)
         self._learn_items(counts.new_items, counts.new_categories)
-        settings, self._popularity = (
-            Settings(**description.settings),
-            np.array(vocabularies.item_counts),
-        )
+        settings = Settings(**description.settings)
+        self._popularity = np.array(vocabularies.item_counts)
         trained_on = self._popularity, np.array(vocabularies.label_rates), description.excludes_seen
         with torch.random.fork_rng(devices=[]):
             dims = Dims(**description.dims)
@@ -223,10 +221,8 @@ class ExportedModel:
         new = events[is_new & (micros <= until)]
         assert new.ids
         codes, first, place = np.unique(new.ids.codes[new.item == 0], True, True)
-        arrivals, categories = (
-            texts.take(codes).to_pylist(),
-            new.category[new.item == 0][first].tolist(),
-        )
+        arrivals = texts.take(codes).to_pylist()
+        categories = new.category[new.item == 0][first].tolist()
         new.item[new.item == 0] = len(self.reader.items) + 1 + place
         self._learn_items(arrivals, categories)
         counts.new_items += arrivals

@@ -33,10 +33,8 @@ class Ranking:
 
     def batches(self) -> Iterator[tuple[int, "Ranking"]]:
         """Each with its first user."""
-        events, rows = (
-            self.requests.events,
-            min(_STEPS // self.length, _SCORES // self.trends.shape[1]),
-        )
+        events = self.requests.events
+        rows = min(_STEPS // self.length, _SCORES // self.trends.shape[1])
         for first in range(0, len(events.users), max(1, rows)):
             users = slice(first, first + max(1, rows))
             of_users = slice(*events.user.searchsorted([users.start, users.stop]))

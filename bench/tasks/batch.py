@@ -26,8 +26,8 @@ class Experts:
     """As `Live.scores`, for some rows of the targets."""
     of_target: Tensor | None = None
     """In training, `[T, EXPERTS]`: each one's share of the target."""
-    neighbours: Tensor | None = None
-    """In training, `[T, S]`: the target's weight among the neighbours of each step's item."""
+    votes: Tensor | None = None
+    """In training, `[T, 2, S]`: what each step gives the target, as habit and by its neighbours."""
 
 
 @dataclass(frozen=True)

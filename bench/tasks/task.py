@@ -16,14 +16,7 @@ from bench.nn.attention import Attention
 from bench.nn.backbone import Architecture, Backbone
 from bench.nn.encoding import Encoding
 from bench.tasks.batch import Batch
-from bench.tasks.metric import (
-    TASKS,
-    Measure,
-    Metric,
-    clusters_of,
-    metric_named,
-    summed_by,
-)
+from bench.tasks.metric import TASKS, Measure, Metric, clusters_of, metric_named, summed_by
 from bench.tasks.rival import Events, Rival
 
 SAMPLE = 8192

@@ -1,7 +1,7 @@
 """An encoding's time over the baseline's, from steps in which the two take turns."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from statistics import median
 
 import torch
@@ -13,9 +13,11 @@ from bench.plugins.deadline import SLOW, deadline
 from bench.records.records import Finding
 from bench.records.setup import RunSpec
 from bench.results.folder import OutputFolder
-from bench.runner.environment import devices_for, synchronise
+from bench.results.leaderboard import Leaderboard
+from bench.results.overall import Overall
+from bench.runner.environment import synchronise
 from bench.runner.job import origin_tasks
-from bench.runner.request import Request
+from bench.runner.request import Request, TableRequest
 from bench.runner.training import Trainer, reseed
 from bench.tasks.batch import Batch
 from bench.tasks.task import Task
@@ -24,6 +26,8 @@ from bench.terminal import say
 _ROUNDS, _SECONDS = (5, 40), 5.0
 """The least and the most rounds, and the time after which the least is enough."""
 _SECONDS_AMONG_MANY = 0.5
+
+Asked = tuple[Leaderboard, Request, TableRequest]
 
 
 def cost_ratios(
@@ -39,44 +43,36 @@ def cost_ratios(
         }
 
 
-def time_for_overall(requests: Sequence[Request], folder: OutputFolder) -> None:
-    """Stores the training costs that an overall ranking of several logs lacks."""
-    asked = {
-        table.setup.with_budget(0): (request, table)
-        for request in requests
-        for table in request.tables
-    }
-    for ranking in folder.tables().overall:
-        boards = [board for board in ranking.boards if board.setup.with_budget(0) in asked]
-        if len(ranking.boards) < 2 or not boards:
-            continue
-        board = boards[0]
-        (request, table), baseline = asked[board.setup.with_budget(0)], board.row(board.baseline)
-        untimed = {entry.method for entry in ranking.standings if entry.is_complete}
-        untimed -= {board.baseline, *ranking.costs}
-        methods = [method for method in table.encodings if method.name in untimed]
-        if not methods or not baseline or baseline.is_rival or time.monotonic() > request.deadline:
-            continue
-        say(f"Timing {len(methods)} encodings beside {board.baseline}, at {board.name.task}.")
-        folder.tracker.wait()  # timings need a quiet machine
-        device = torch.device("cpu" if request.scheduler else devices_for(request.device)[0])
-        reference = baseline.finished[0].spec
-        task = origin_tasks(table.data.log, reference.task, reference.settings)[-1]
-        with torch_state(reference.settings.threads):
-            other = Trainer.of(reference, task, device)
-            batches = _batches(other)
-            for method in methods:
-                row = board.row(method.name)
-                assert row
-                try:
-                    with deadline(SLOW, method.code.files):
-                        trainer = Trainer.of(row.finished[0].spec, task, device)
-                        ratio = _ratio(_train, [trainer, other], batches, _SECONDS_AMONG_MANY)
-                except Exception as error:  # a plug-in's fault costs only its own figure
-                    say(f"{method.name} could not be timed ({describe(error)}).")
-                    continue
-                content = {"variant": row.variant, "reference": baseline.variant, "training": ratio}
-                folder.store.add(Finding(f"cost-{row.variant}-{baseline.variant}", "cost", content))
+def time_for_overall(ranking: Overall, asked: list[Asked], folder: OutputFolder) -> None:
+    """Stores the training costs that a ranking of several logs lacks."""
+    if len(ranking.boards) < 2 or not asked:
+        return
+    board, request, table = asked[0]
+    baseline = board.row(board.baseline)
+    untimed = {entry.method for entry in ranking.standings if entry.is_complete}
+    untimed -= {board.baseline, *ranking.costs}
+    methods = [method for method in table.encodings if method.name in untimed]
+    if not methods or not baseline or baseline.is_rival or time.monotonic() > request.deadline:
+        return
+    say(f"Timing {len(methods)} encodings beside {board.baseline}, at {board.name.task}.")
+    folder.tracker.wait()  # timings need a quiet machine
+    reference, device = baseline.finished[0].spec, request.local_device
+    task = origin_tasks(table.data.log, reference.task, reference.settings)[-1]
+    with torch_state(reference.settings.threads):
+        other = Trainer.of(reference, task, device)
+        batches = _batches(other)
+        for method in methods:
+            row = board.row(method.name)
+            assert row
+            try:
+                with deadline(SLOW, method.code.files):
+                    trainer = Trainer.of(row.finished[0].spec, task, device)
+                    ratio = _ratio(_train, [trainer, other], batches, _SECONDS_AMONG_MANY)
+            except Exception as error:  # a plug-in's fault costs only its own figure
+                say(f"{method.name} could not be timed ({describe(error)}).")
+                continue
+            content = {"variant": row.variant, "reference": baseline.variant, "training": ratio}
+            folder.store.add(Finding(f"cost-{row.variant}-{baseline.variant}", "cost", content))
 
 
 def _batches(trainer: Trainer) -> list[Batch]:

@@ -8,6 +8,7 @@ from statistics import stdev
 from bench.errors import InputError
 from bench.records.records import RunRecord
 from bench.results.leaderboard import Leaderboard
+from bench.results.render.table import Table, number
 from bench.runner.environment import devices_for
 from bench.runner.job import Job, run_job
 from bench.runner.options import Options
@@ -48,6 +49,14 @@ def verify_entry(folder: Path, options: Options, runs: int) -> list[dict[str, ob
         outcome = f"failed: {again.reason}" if found is None else _outcome(board, record, found)
         lines.append(_line(board, record, found, outcome))
     return lines
+
+
+def verify_table(folder: str | Path, lines: list[dict[str, object]]) -> Table:
+    def cell(value: object) -> str:
+        return number(value, ".6f") if value is None or isinstance(value, float) else str(value)
+
+    rows = [list(map(cell, line.values())) for line in lines]
+    return Table(f"Runs of {folder}, repeated", list(VERIFY_COLUMNS), rows)
 
 
 def _fault(board: Leaderboard, record: RunRecord) -> str:

@@ -102,6 +102,5 @@ def test_neighbours_and_their_training_table_that_leaves_out_a_fifth_of_the_user
         return table / (table.sum(1, keepdims=True) + 1)
 
     np.testing.assert_allclose(neighbours.table.toarray(), table_of(user >= 0), atol=1e-6)
-    earlier, later = np.divmod(np.arange(81), 9)
-    held_out = neighbours.for_training(np.full(81, 7), earlier, later, np.ones(81, int))
-    np.testing.assert_allclose(held_out, table_of(user % 5 != 2).ravel(), atol=1e-6)
+    without_fold_2 = neighbours.held_out[2 * 9 : 3 * 9].toarray()
+    np.testing.assert_allclose(without_fold_2, table_of(user % 5 != 2), atol=1e-6)

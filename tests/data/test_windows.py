@@ -3,7 +3,7 @@ from hypothesis import given, strategies as st
 
 from bench.data.events import EventLog
 from bench.data.split import PARTS, Split
-from bench.data.windows import evaluation_windows, shuffled_batches, training_windows
+from bench.data.windows import Windows, evaluation_windows, shuffled_batches, training_windows
 from bench.grouping import ranges
 
 
@@ -55,9 +55,18 @@ def test_windows_score_every_target_once_with_enough_history(split, part, ahead,
         assert ((step >= size // 2) | (windows.start == log.offsets[user])[row]).all()
 
 
-@given(splits(), st.integers(1, 9))
+@given(splits(), st.integers(0, 9))
 def test_batches_hold_every_window_once(split, size):
     rng = np.random.default_rng(0)
     windows = training_windows(split, 0, 7, rng)
     batches = shuffled_batches(windows, size, rng)
     assert sorted(row for batch in batches for row in batch) == list(range(len(windows)))
+
+
+def test_batches_of_no_set_size_are_bounded_with_their_padding_and_have_little_of_it():
+    rng = np.random.default_rng(0)
+    lengths = rng.geometric(0.1, 20_000).clip(max=100)
+    batches = shuffled_batches(Windows(lengths, lengths, lengths, lengths), 0, rng)
+    padded = np.array([len(rows) * lengths[rows].max() for rows in batches])
+    assert padded.max() <= 2048 and padded.mean() > 1900
+    assert padded.sum() < 1.2 * lengths.sum()

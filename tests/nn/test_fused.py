@@ -80,6 +80,21 @@ def test_attention_agrees_with_the_plain_path(name, method, length, shape, stric
     assert_agree(compute[method], leaves)
 
 
+@given(
+    st.sampled_from([*BIASES, "rope"]), st.integers(1, 70), st.integers(1, 3), st.integers(1, 99)
+)
+def test_a_pointer_agrees_with_the_plain_path(name, length, heads, targets):
+    """Some steps have no target, and some have several."""
+    make, leaves = scene(name, 2, length, heads, 16, strict=False)
+    q, k, v = leaves[:3]
+    steps, values = torch.randint(2 * length, (targets,)).sort()[0], torch.rand(targets, 2, length)
+    assert_agree(lambda: make().at_steps(1, q, k, steps, values, v), leaves)
+    with torch.no_grad():
+        weights = make().logits(1, q, k).softmax(-1)[steps // length, :, steps % length]
+        torch.testing.assert_close(make().at_steps(1, q, k, steps, None, v), weights)
+        torch.testing.assert_close(make().at_steps(1, q, k, steps, values, v), weights @ values.mT)
+
+
 @pytest.mark.parametrize("name", BIASES)
 def test_threads_share_the_work_and_its_gradients(name):
     make, leaves = scene(name, 16, 70, 4, 32)
@@ -98,8 +113,10 @@ def test_a_declared_bias_makes_no_tensor_with_an_entry_per_pair(name):
             sizes.append(out.numel() if isinstance(out, torch.Tensor) else 0)
             return out
 
+    steps, values = torch.arange(0, 512, 16), torch.rand(32, 2, 512)
     with Watch():
         make().or_nothing(0, *leaves[:5]).sum().backward()
+        make().at_steps(0, *leaves[:2], steps, values, leaves[2]).sum().backward()
     assert 0 < max(sizes) < 512 * 512 / 4
 
 

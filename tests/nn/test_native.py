@@ -1,16 +1,23 @@
 """The C kernels' cache, and the structs that they are handed."""
 
 import re
+import shutil
 import subprocess
 import sys
-from typing import get_type_hints
+from itertools import chain
 
 import pytest
+import torch
 
-from bench.nn import layers, native
+from bench import encoding_class
+from bench.data.load import load
+from bench.data.options import ReadOptions
+from bench.nn import native
 from bench.nn.fused import attention
 from bench.nn.rotation import c_backend
-from bench.tasks.next_item import softmax
+from bench.records.setup import Settings
+from bench.runner.job import origin_tasks
+from bench.runner.training import Trainer
 from tests.logs import ROOT
 
 
@@ -18,34 +25,40 @@ from tests.logs import ROOT
 def test_a_compiled_file_that_was_cut_short_is_built_again(tmp_path, monkeypatch, kept):
     monkeypatch.setenv("BENCH_CACHE", str(tmp_path))
     (source := tmp_path / "answer.c").write_text("int answer(void) { return 42; }")
-    load = f"from bench.nn.native import *; print(library(Path({str(source)!r})).answer())"
+    script = f"from bench.nn.native import *; print(library(Path({str(source)!r})).answer())"
     if not native.library(source):
         pytest.skip("no C compiler")
     (built,) = tmp_path.glob("kernels/*/*.so")
     content = built.read_bytes()
     built.unlink()  # this process has the file itself mapped
     built.write_bytes(content[: int(kept * len(content))])
-    done = subprocess.run([sys.executable, "-c", load], cwd=ROOT, capture_output=True, text=True)
+    done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (0, "42\n"), done.stderr
 
 
-@pytest.mark.parametrize(
-    ("file", "name", "fields"),
-    [
-        ("fused/attention.c", "Call", attention.Call),
-        ("fused/attention.c", "Operand", attention.Operand),
-        ("fused/chain.c", "Call", layers.Call),
-        ("fused/chain.c", "Node", layers.NodeFields),
-        ("fused/cross_entropy.c", "Call", softmax.Call),
-        ("rotation/rotation.c", "Call", c_backend.Call),
-        ("rotation/rotation.c", "Operand", c_backend.Operand),
-    ],
-)
-def test_python_and_c_name_the_same_fields_in_the_same_order(file, name, fields):
-    source = re.sub(r"/\*.*?\*/", "", (ROOT / "bench/nn" / file).read_text(), flags=re.DOTALL)
-    body = re.search(rf"typedef struct {{([^}}]*)}} {name};", source)[1]
-    in_c = re.findall(r"(\w+)(?:\[\d\])?[,;]", body)
-    in_python = []
-    for field, kind in get_type_hints(fields).items():
-        in_python += kind._fields if kind in (attention.Terms, attention.Gradients) else [field]
-    assert in_python == in_c
+def structs_in_c():
+    for path in (ROOT / "bench/nn").glob("*/*.c"):
+        source = re.sub(r"/\*.*?\*/", "", path.read_text(), flags=re.DOTALL)
+        for body in re.findall(r"typedef struct {([^}]*)}", source):
+            yield tuple(re.findall(r"(\w+)(?:\[\d?\])?[,;]", body))
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="no C compiler")
+def test_python_and_c_name_the_same_fields_in_the_same_order(log_file, monkeypatch):
+    in_python, packed = {attention.Operand._fields}, native.packed
+    inlined = attention.Terms, attention.Gradients, attention.Pointing
+
+    def noted(**fields):
+        names = (
+            value._fields if isinstance(value, inlined) else [n] for n, value in fields.items()
+        )
+        in_python.add(tuple(chain(*names)))
+        in_python.update(map(tuple, fields.get("node", fields.get("operand", ()))))
+        return packed(**fields)
+
+    monkeypatch.setattr(native, "packed", noted)
+    monkeypatch.setattr(c_backend, "packed", noted)
+    settings = Settings(epochs=1)
+    (task,) = origin_tasks(load(log_file, ReadOptions()).log, "next-item", settings)
+    Trainer(task, encoding_class("rope"), settings, 0, torch.device("cpu")).fit()
+    assert len(in_python) == 9 and in_python <= set(structs_in_c())

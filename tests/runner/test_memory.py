@@ -17,6 +17,7 @@ from tests.logs import event_frame, read
 
 CPU = torch.device("cpu")
 LONG = ("--set", "max_length=400", "--tasks", "next-item", "--rivals", "none")
+LONG += ("--set", "batch_size=64")
 
 
 def long_histories():

@@ -4,10 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import scipy.sparse
 import torch
 from torch.nn.functional import layer_norm, silu
 
 from bench import Architecture, Attention, Dims, Tokens, backbone_class, create_encoding
+from bench.data.neighbours import FOLDS
 from bench.data.windows import Windows
 from bench.plugins.checking.conformance import backbone_fault
 from bench.plugins.encodings import ENCODINGS
@@ -15,7 +17,7 @@ from bench.records.setup import Settings
 from bench.runner.job import origin_tasks
 from bench.runner.training import Trainer
 from bench.tasks.backbones import BACKBONES, strong
-from bench.tasks.next_item.pointer import add_pointer
+from bench.tasks.next_item.pointer import add_pointer, votes_for
 from bench.tasks.next_item.softmax import full_cross_entropy
 from tests.logs import log_with_feature
 
@@ -110,11 +112,7 @@ def test_the_mixtures_scores_are_the_probabilities_that_its_loss_trains(repeatin
     trainer = trainer_for(repeating_log, "next-item", "siren-rope", backbone="strong")
     neighbours = trainer.task.live.neighbours
     monkeypatch.setattr(strong, "hide_items", lambda item, _: item)
-    monkeypatch.setattr(
-        neighbours,
-        "for_training",
-        lambda _, earlier, later, counts: neighbours.table[earlier, later.repeat(counts)],
-    )
+    neighbours.held_out = scipy.sparse.vstack([neighbours.table] * FOLDS, format="csr")
     batch = trainer.batch(Windows(*np.array([[0, 24], [10, 7], [1, 27], [11, 32]])))
     model = trainer.model.eval()
     with torch.no_grad():
@@ -134,6 +132,18 @@ def test_the_pointers_kernel_adds_what_torch_does(monkeypatch):
         found.append(torch.ones(5, 12))
         add_pointer(found[-1], *given, table)
     torch.testing.assert_close(*found)
+
+
+@pytest.mark.parametrize("kernels", ["c", "torch"])
+def test_votes_are_a_repeat_and_the_entry_of_the_users_own_table(kernels, monkeypatch):
+    monkeypatch.setenv("BENCH_KERNELS", kernels)
+    rng, user, counts = np.random.default_rng(0), np.array([3, 9, 5]), np.array([6, 1, 12])
+    tables = (rng.random((FOLDS, 8, 8)) * (rng.random((FOLDS, 8, 8)) < 0.4)).astype(np.float32)
+    item, target = rng.integers(1, 8, (3, 5)), rng.integers(1, 8, counts.sum())
+    votes = votes_for(target, counts, item, user, scipy.sparse.csr_array(np.vstack(tables)))
+    for found, wanted, row in zip(votes, target, np.arange(3).repeat(counts), strict=True):
+        expected = item[row] == wanted, tables[user[row] % FOLDS, item[row], wanted]
+        np.testing.assert_array_equal(found, expected)
 
 
 def test_the_mixtures_chunked_loss_has_torchs_gradients():

@@ -66,7 +66,7 @@ def test_the_trees_features_are_those_of_a_loop_over_what_is_visible():
     )
     events = rival.events
     targets = np.arange(5, 300, 7)
-    for target, features in zip(targets, rival.features(targets), strict=True):
+    for target, features in zip(targets, rival.features(targets)[0], strict=True):
         own = np.flatnonzero(
             (events.user == events.user[target]) & (events.time < events.time[target])
         )
@@ -89,12 +89,12 @@ def test_the_trees_features_are_those_of_a_loop_over_what_is_visible():
 def test_no_bit_of_a_feature_depends_on_the_targets_own_label():
     _, rival = fitted(event_frame(), "engagement", "trees-clock")
     targets = rival.events.valid
-    usual = rival.features(targets)
+    usual = rival.features(targets)[0]
     for row in (0, len(targets) // 2):
         labels = rival.events.labels.copy()
         labels[targets[row:]] ^= 1
         events, rival.events = rival.events, replace(rival.events, labels=labels)
-        np.testing.assert_array_equal(rival.features(targets)[row], usual[row])
+        np.testing.assert_array_equal(rival.features(targets)[0][row], usual[row])
         rival.events = events
 
 
@@ -111,4 +111,4 @@ def test_a_labels_trees_read_a_few_labels_features_however_many_there_are():
 
     few, many = trees(3), trees(8)
     assert {used.sum() for used in many.columns} == {used.sum() for used in few.columns}
-    assert {0, 7} < set(many._label_of[many.columns[0]])
+    assert {0, 7} < set(many.features(many.events.valid)[1][many.columns[0]])

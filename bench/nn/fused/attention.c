@@ -24,6 +24,9 @@ typedef struct {
     float *grad_terms; /* [threads, H, 4 + distances + buckets] */
     float *grad_bias;  /* like `bias`, for each thread */
     int64_t bias_size;
+    const int64_t *first_target; /* for a pointer, whose `out` is [targets, H, channels] */
+    const float *values;
+    int64_t targets, channels;
 } Call;
 
 enum { NOTHING, BONUS, DECAY, RATE, TABLES };
@@ -134,6 +137,57 @@ INLINE Terms terms_of(const Call *n, const Head *h, const Queries *b, int64_t ke
     return t;
 }
 
+#define EACH_TARGET(target, lane) \
+    for (int64_t lane = b->skipped, *first = (int64_t *)n->first_target + h->row * n->length + b->first; lane < LANES; lane++) \
+        for (int64_t target = first[lane]; target < first[lane + 1]; target++)
+
+/* Weights are turned to [LANES, keys], so that a target's values can be read as vectors. */
+static void point(const Call *n, const Head *h, const Queries *b, Floats inverse) {
+    for (int64_t key = 0; key < b->keys; key++)
+        UNROLLED EACH_LANE(lane) h->grad_weights[lane * b->keys + key] = h->weights[key * LANES + lane];
+    EACH_TARGET(target, lane) {
+        const float *weights = h->grad_weights + lane * b->keys;
+        float *out = n->out + (target * n->heads + h->head) * n->channels;
+        for (int64_t key = 0; !n->values && key < b->keys; key++) out[key] = weights[key] * inverse[lane];
+        for (int64_t c = 0; n->values && c < n->channels; c++) {
+            const float *values = n->values + (target * n->channels + c) * n->length;
+            float sum = 0;
+#pragma omp simd reduction(+ : sum)
+            for (int64_t key = 0; key < b->keys; key++) sum += weights[key] * values[key];
+            out[c] = sum * inverse[lane];
+        }
+    }
+}
+
+/* This and the next fill `grad_weights`, and give their mean under each query's weights. */
+static Floats grad_of_pointing(const Call *n, const Head *h, const Queries *b) {
+    Floats mean = spread(0);
+    memset(h->weights, 0, 4 * LANES * b->keys);
+    EACH_TARGET(target, lane) for (int64_t c = 0; c < n->channels; c++) {
+        const int64_t at = (target * n->heads + h->head) * n->channels + c;
+        const float grad = n->grad_out.values[at], *values = n->values + (target * n->channels + c) * n->length;
+        mean[lane] += grad * n->out[at];
+#pragma omp simd
+        for (int64_t key = 0; key < b->keys; key++) h->weights[lane * b->keys + key] += grad * values[key];
+    }
+    for (int64_t key = 0; key < b->keys; key++)
+        UNROLLED EACH_LANE(lane) h->grad_weights[key * LANES + lane] = h->weights[lane * b->keys + key];
+    return mean;
+}
+
+static Floats grad_of_mixing(const Call *n, const Head *h, const Queries *b) {
+    Floats mean = spread(0);
+    products_with(n, h, b, n->grad_out, h->grad_out, h->v, h->grad_weights);
+    for (int64_t lane = b->skipped; lane < LANES; lane++) {
+        Floats products = spread(0);
+        copy_padded(h->mixed, n->out + place(n, h, b->first + lane) * n->width, n->width);
+        for (int64_t d = 0; d < h->width; d += LANES)
+            products += AT(h->mixed + d) * AT(h->grad_out + lane * h->width + d);
+        mean[lane] = total(products);
+    }
+    return mean;
+}
+
 INLINE void forward(const Call *n, const Head *h, const Queries *b) {
     products_with(n, h, b, n->q, h->q, h->k, h->weights);
     const Floats nothing = spread(n->nothing ? n->nothing[h->head] : -INFINITY);
@@ -147,10 +201,14 @@ INLINE void forward(const Call *n, const Head *h, const Queries *b) {
     }
     sum = at_least(sum, spread(1)); /* a query that sees no key has 0 */
     const Floats inverse = 1 / sum, log_total = top + logarithm(sum);
+    for (int64_t lane = b->skipped; lane < LANES; lane++) n->log_total[place(n, h, b->first + lane)] = log_total[lane];
+    if (n->first_target) {
+        point(n, h, b, inverse);
+        return;
+    }
     mix_keys(h, b, h->weights, h->v);
     for (int64_t lane = b->skipped; lane < LANES; lane++) {
         const int64_t at = place(n, h, b->first + lane);
-        n->log_total[at] = log_total[lane];
         float *mixed = h->mixed + lane * h->width;
         for (int64_t d = 0; d < h->width; d += LANES) AT(mixed + d) *= inverse[lane];
         copy(n->out + at * n->width, mixed, n->width);
@@ -163,18 +221,10 @@ INLINE void add_to_buckets(float *sums, Ints bucket, Floats values) {
 }
 
 INLINE void backward(const Call *n, const Head *h, const Queries *b, float *grad_terms, float *grad_bias) {
+    const Floats mean_grad = n->first_target ? grad_of_pointing(n, h, b) : grad_of_mixing(n, h, b);
     products_with(n, h, b, n->q, h->q, h->k, h->weights);
-    products_with(n, h, b, n->grad_out, h->grad_out, h->v, h->grad_weights);
-    Floats log_total = spread(0), mean_grad = spread(0);
-    for (int64_t lane = b->skipped; lane < LANES; lane++) {
-        const int64_t at = place(n, h, b->first + lane);
-        log_total[lane] = n->log_total[at];
-        Floats products = spread(0);
-        copy_padded(h->mixed, n->out + at * n->width, n->width);
-        for (int64_t d = 0; d < h->width; d += LANES)
-            products += AT(h->mixed + d) * AT(h->grad_out + lane * h->width + d);
-        mean_grad[lane] = total(products);
-    }
+    Floats log_total = spread(0);
+    for (int64_t lane = b->skipped; lane < LANES; lane++) log_total[lane] = n->log_total[place(n, h, b->first + lane)];
     Floats of_bonus = spread(0), of_decay = spread(0), of_rate = spread(0);
     for (int64_t key = 0; key < b->keys; key++) {
         const Terms t = terms_of(n, h, b, key);
@@ -193,7 +243,7 @@ INLINE void backward(const Call *n, const Head *h, const Queries *b, float *grad
     }
     if (n->bonus) grad_terms[BONUS] += total(of_bonus);
     if (n->decay) grad_terms[DECAY] -= total(of_decay), grad_terms[RATE] -= n->decay[h->head] * total(of_rate);
-    mix_queries(h, b, h->weights, h->grad_out, h->grad_v);
+    if (!n->first_target) mix_queries(h, b, h->weights, h->grad_out, h->grad_v);
     mix_queries(h, b, h->grad_weights, h->q, h->grad_k);
     mix_keys(h, b, h->grad_weights, h->k);
     for (int64_t lane = b->skipped; lane < LANES; lane++)

@@ -85,6 +85,32 @@ class Window:
         return torch.stack([(seconds - fine).float(), fine.float() + fraction], dim=-1)
 
 
+class Pointing(NamedTuple):
+    """In place of `v`: each query has its targets, and each of those has its own values."""
+
+    first_target: Tensor | None = None
+    """`[B · S + 1]`."""
+    values: Tensor | None = None
+    """`[T, channels, S]`. Without them, the weights themselves are given."""
+    targets: int = 0
+    channels: int = 0
+
+    @classmethod
+    def of(cls, q: Tensor, steps: Tensor, values: Tensor | None) -> "Pointing":
+        first = torch.searchsorted(steps, torch.arange(q.shape[:2].numel() + 1))
+        if values is None:
+            return cls(first, None, len(steps), q.shape[1])
+        return cls(first, values.contiguous(), len(steps), values.shape[1])
+
+
+def can_point(q: Tensor, steps: Tensor, values: Tensor | None) -> bool:
+    if values is None:
+        fits = not q.requires_grad
+    else:
+        fits = values.shape[::2] == (len(steps), q.shape[1]) and not values.requires_grad
+    return fits and bool((steps.diff() >= 0).all())
+
+
 class _Pass(NamedTuple):
     """All of one call that has no gradient."""
 
@@ -92,6 +118,7 @@ class _Pass(NamedTuple):
     query_item: Tensor | None
     times: list[Tensor] | tuple[None, None]
     bucket_width: float
+    pointing: Pointing
 
 
 def attend(
@@ -102,6 +129,7 @@ def attend(
     form: BiasForm | None,
     nothing: Tensor | None,
     bonus: Tensor | None,
+    pointing: Pointing | None = None,
 ) -> Tensor:
     """`[B, S, H, D]`. A `bonus` needs the window's items."""
     form = form or BiasForm()
@@ -113,7 +141,7 @@ def attend(
         times = window.whole_times if form.decay is None else window.exact_times
     item = None if bonus is None or window.item is None else _int32(window.item.expand(q.shape[:2]))
     apply: Any = _Attend.apply
-    one_pass = _Pass(window, item, times, float(form.bucket_width))
+    one_pass = _Pass(window, item, times, float(form.bucket_width), pointing or Pointing())
     out: Tensor = apply(one_pass, q, k, v, window.turned_bias, *terms)
     return out
 
@@ -161,38 +189,6 @@ class Gradients(NamedTuple):
     grad_bias: Tensor | None = None
 
 
-class Call(NamedTuple):
-    """The kernel's struct of this name."""
-
-    backward: bool
-    threads: int
-    rows: int
-    length: int
-    heads: int
-    width: int
-    scale: float
-    bucket_width: float
-    q: Operand
-    k: Operand
-    v: Operand
-    grad_out: Operand
-    bias: Operand
-    prefix: Tensor
-    query_item: Tensor | None
-    key_item: Tensor | None
-    query_time: Tensor | None
-    key_time: Tensor | None
-    terms: Terms
-    distances: int
-    buckets: int
-    out: Tensor
-    log_total: Tensor
-    scratch: Tensor
-    scratch_size: int
-    gradients: Gradients
-    bias_size: int
-
-
 def _table_sizes(terms: Terms) -> list[int]:
     return [0 if table is None else table.shape[1] for table in (terms.by_distance, terms.by_time)]
 
@@ -212,7 +208,8 @@ def _call(
     distances, buckets = _table_sizes(terms)
     scratch_size = 4 * padded(width) * (length + LANES) + 2 * padded(LANES + length)
     scratch_size += LANES * (2 * length + buckets)
-    call = Call(
+    KERNELS.call(
+        "attend",
         backward=gradients is not None,
         threads=threads,
         rows=rows,
@@ -240,8 +237,8 @@ def _call(
         scratch_size=scratch_size,
         gradients=gradients or Gradients(),
         bias_size=0 if bias is None else bias.numel(),
+        pointing=one_pass.pointing,
     )
-    KERNELS.call("attend", call)
 
 
 class _Attend(torch.autograd.Function):
@@ -255,8 +252,8 @@ class _Attend(torch.autograd.Function):
         bias: Tensor | None,
         *terms: Tensor | None,
     ) -> Tensor:
-        log_total = q.new_empty(q.shape[:3])
-        out = q.new_empty(q.shape)
+        log_total, (_, _, targets, channels) = q.new_empty(q.shape[:3]), one_pass.pointing
+        out = q.new_zeros(targets, q.shape[2], channels) if channels else q.new_empty(q.shape)
         _call(one_pass, (q, k, v, bias), Terms(*terms), out, log_total)
         ctx.save_for_backward(q, k, v, bias, out, log_total, *terms)
         ctx.one_pass = one_pass
@@ -277,6 +274,8 @@ class _Attend(torch.autograd.Function):
             grad_terms=of_terms,
             grad_bias=of_bias,
         )
+        is_pointer = ctx.one_pass.pointing.channels > 0
+        grad_out = grad_out.contiguous() if is_pointer else grad_out
         _call(ctx.one_pass, (q, k, v, bias), terms, out, log_total, grad_out, found)
         parts = summed_over_threads(of_terms).split(sizes, dim=1)
         grad_terms = [
@@ -284,4 +283,5 @@ class _Attend(torch.autograd.Function):
             for term, part in zip(terms, parts, strict=True)
         ]
         grad_bias = None if of_bias is None else summed_over_threads(of_bias)
-        return None, found.grad_q, found.grad_k, found.grad_v, grad_bias, *grad_terms
+        grad_v = None if is_pointer else found.grad_v
+        return None, found.grad_q, found.grad_k, grad_v, grad_bias, *grad_terms

@@ -1,6 +1,6 @@
 /* A chain of layers that each treat every row alone, forward and backward.
  *
- * A tile of rows goes through the whole chain while it is in the cache. chain.py describes the nodes.
+ * A tile of rows goes through the whole chain while it is in the cache. layers.py describes the nodes.
  */
 #include <stdlib.h>
 

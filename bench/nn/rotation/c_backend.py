@@ -2,7 +2,7 @@
 
 import ctypes
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,35 +11,6 @@ from bench.nn.native import library, packed, threads_for
 from bench.nn.rotation.complex_backend import Tensors
 
 _SOURCE = Path(__file__).with_name("rotation.c")
-
-
-class Operand(NamedTuple):
-    x: Tensor
-    y: Tensor
-    out: Tensor
-    row_stride: int
-    step_stride: int
-    head_stride: int
-
-
-class Call(NamedTuple):
-    """The kernel's struct of this name."""
-
-    rows: int
-    length: int
-    heads: int
-    width: int
-    angle_rows: int
-    angle_heads: int
-    planes: int
-    threads: int
-    bfloat16: bool
-    backward: bool
-    operands: int
-    cos: Tensor
-    sin: Tensor
-    grad_angles: Tensor | None
-    operand: tuple[Operand, Operand]
 
 
 def supports(dtype: torch.dtype) -> bool:
@@ -61,8 +32,8 @@ def turn(
     rows, length, heads, width = xs[0].shape
     angle_rows, _, angle_heads, planes = cos.shape
     triples = zip(xs, ys or outs, outs, strict=True)
-    operands = [Operand(x, y, out, *x.stride()[:3]) for x, y, out in triples]
-    call = Call(
+    operands = [{"x": x, "y": y, "out": out, "strides": x.stride()[:3]} for x, y, out in triples]
+    call = packed(
         rows=rows,
         length=length,
         heads=heads,
@@ -79,7 +50,7 @@ def turn(
         grad_angles=grad_angles,
         operand=(operands[0], operands[-1]),
     )
-    _function("turn")(packed(call))
+    _function("turn")(call)
 
 
 def _function(name: str) -> Any:

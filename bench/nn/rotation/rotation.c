@@ -10,7 +10,7 @@
 typedef struct {
     const void *x, *y; /* y is the forward output, which the angles' gradient needs */
     void *out;
-    int64_t row_stride, step_stride, head_stride;
+    int64_t strides[3]; /* of a row, a step and a head */
 } Operand;
 
 /* Every field is eight bytes, as c_backend.py packs them. */
@@ -82,9 +82,9 @@ INLINE void turn_planes(int half, int learned, int vectors, int count, const Cal
         }
         for (int t = 0; t < n.operands; t++) {
             const Operand o = n.operand[t];
-            int64_t from = row * o.row_stride + step * o.step_stride + a * o.head_stride + 2 * p;
+            int64_t from = row * o.strides[0] + step * o.strides[1] + a * o.strides[2] + 2 * p;
             int64_t to = ((row * n.length + step) * n.heads + a) * n.width + 2 * p;
-            for (int64_t h = 0; h < sharing; h++, from += o.head_stride, to += n.width)
+            for (int64_t h = 0; h < sharing; h++, from += o.strides[2], to += n.width)
                 UNROLLED for (int i = 0; i < vectors; i++) {
                     Eight v = load(half, o.x, from + 8 * i, 2 * count), swapped = SWAP_PAIRS(v);
                     if (learned) cross[i] += swapped * load(half, o.y, to + 8 * i, 2 * count);
@@ -116,7 +116,7 @@ INLINE void turn_steps(int half, int learned, const Call *n, int64_t row, int64_
         for (int64_t step = first; step < last; step++)
             for (int64_t h = 0; h < n->heads; h++) {
                 const Operand *o = &n->operand[t];
-                int64_t from = row * o->row_stride + step * o->step_stride + h * o->head_stride + d;
+                int64_t from = row * o->strides[0] + step * o->strides[1] + h * o->strides[2] + d;
                 int64_t to = ((row * n->length + step) * n->heads + h) * n->width + d;
                 memcpy((char *)o->out + to * size, (char *)o->x + from * size, (n->width - d) * size);
             }

@@ -27,16 +27,8 @@ _SEARCH = ("encoding", "metric", "trials", "failed", "defaults", "best", "parame
 TUNING_COLUMNS = (*_PLACE, *_SEARCH, *_SETUP)
 _HEADROOM = ("rival", "metric", "without_clock", "with_clock")
 HEADROOM_COLUMNS = (*_PLACE, *_HEADROOM, *_DIFFERENCE, *_SETUP)
-_STANDING = (
-    "task",
-    "encoding",
-    "tables",
-    "gain",
-    "gain_low",
-    "gain_high",
-    "win_rate",
-    "training_cost",
-)
+_GAIN = ("gain", "gain_low", "gain_high")
+_STANDING = ("task", "encoding", "tables", *_GAIN, "win_rate", "training_cost")
 OVERALL_COLUMNS = (*_STANDING, "kind", "p_value", "verdict", "setup", "synthetic", *_SETUP)
 
 _UNDEFINED = Estimate(math.nan)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -18,12 +19,14 @@ _NAMED = 8
 """In a plot of many, so many of the best have their names."""
 
 
+def logs_text(ranking: Overall) -> str:
+    count, kind = len(ranking.boards), "synthetic " * ranking.first.name.synthetic
+    return f"{count} {kind}log{'s' * (count > 1)}"
+
+
 def overall_title(ranking: Overall) -> str:
     name = ranking.first.name
-    logs = (
-        f"{len(ranking.boards)} {'synthetic ' * name.synthetic}log{'s' * (len(ranking.boards) > 1)}"
-    )
-    return name.title.replace(name.dataset_title, f"Overall, on {logs}", 1)
+    return f"Overall, on {logs_text(ranking)} · {name.task} · {name.setup_title}"
 
 
 def _gain(entry: Standing) -> str:
@@ -32,11 +35,9 @@ def _gain(entry: Standing) -> str:
 
 
 def overall_answers(ranking: Overall) -> dict[str, str]:
-    baseline, logs, metric = (
-        ranking.first.baseline,
-        len(ranking.boards),
-        ranking.first.primary.title,
-    )
+    baseline = ranking.first.baseline
+    logs = len(ranking.boards)
+    metric = ranking.first.primary.title
     contenders = ranking.contenders
     if len(contenders) < 2:
         return {"Which is best?": f"No two encodings have a result on all {logs} of these logs."}
@@ -56,18 +57,12 @@ def overall_answers(ranking: Overall) -> dict[str, str]:
 def _how_sure(ranking: Overall, best: Standing, second: Standing) -> str:
     logs = len(ranking.boards)
     if logs < FEWEST_LOGS:
-        return (
-            f"Not at all: that takes {FEWEST_LOGS} logs or more. Each log has its own answer below."
-        )
-    words = []
+        return f"Not at all: that takes {FEWEST_LOGS} logs or more. Each has its own answer below."
+    words, baseline, has_won = [], ranking.first.baseline, best.verdict == "better"
     if best.kind != "baseline":
-        ahead = (
-            f"It is ahead of {ranking.first.baseline} on {best.win_rate * logs:g} of {logs} logs"
-        )
-        clear = (
-            "and clearly better overall" if best.verdict == "better" else "which is no clear win"
-        )
-        is_corrected = best.verdict != "better" and best.interval[0] > 0
+        ahead = f"It is ahead of {baseline} on {best.win_rate * logs:g} of {logs} logs"
+        clear = "and clearly better overall" if has_won else "which is no clear win"
+        is_corrected = not has_won and best.interval[0] > 0
         words.append(f"{ahead}, {clear}{' once all the entries are allowed for' * is_corrected}.")
     if second.kind != "baseline":
         is_clear = ranking.lead(best, second) == "better"
@@ -99,10 +94,8 @@ def place_sentence(ranking: Overall, method: str) -> str:
     if not entry or method not in names:
         tables = f"{len(entry.on_tables) if entry else 0} of {len(ranking.boards)} tables"
         return f"{method} has no place at {task}: it is incomplete, with results on {tables}."
-    logs = (
-        f"{len(ranking.boards)} logs"
-        + f", without {len(ranking.missing_logs)} of the suite's" * bool(ranking.missing_logs)
-    )
+    missing = len(ranking.missing_logs)
+    logs = f"{len(ranking.boards)} logs" + f", without {missing} of the suite's" * bool(missing)
     return (
         f"{method} takes place {names.index(method) + 1} of {len(names)} at {task}, on {logs}. It "
         f"gains {_gain(entry)} over {ranking.first.baseline}: {entry.verdict}."
@@ -154,9 +147,8 @@ def by_log_table(ranking: Overall, boards: list[Leaderboard], title: str) -> Tab
 def overall_tables(ranking: Overall) -> Iterator[Table]:
     yield overall_table(ranking)
     if ranking.sealed and len(ranking.standings) > 1:
-        yield by_log_table(
-            ranking, ranking.sealed, "The sealed logs, which had no part in any design"
-        )
+        title = "The sealed logs, which had no part in any design"
+        yield by_log_table(ranking, ranking.sealed, title)
 
 
 def overall_pictures(ranking: Overall) -> list[Picture]:
@@ -179,22 +171,17 @@ def cost_plot(ranking: Overall) -> Figure:
     named = []
     for place, entry in enumerate([*timed, *untimed]):
         cost = entry.training_cost if entry in timed else right
-        colour = (
-            "#999999" if entry.kind == "control" else VERDICT_COLOURS.get(entry.verdict, NEUTRAL)
-        )
-        axes.plot(cost, entry.gain, "s" if entry.kind == "control" else "o", color=colour, ms=4)
+        is_control = entry.kind == "control"
+        colour = "#999999" if is_control else VERDICT_COLOURS.get(entry.verdict, NEUTRAL)
+        axes.plot(cost, entry.gain, "s" if is_control else "o", color=colour, ms=4)
         if place < _NAMED or entry.kind in ("baseline", "control"):
-            axes.plot(
-                (cost, cost), entry.interval, color=colour, linewidth=0.8, alpha=0.4, scaley=False
-            )
-            label = entry.method + " (control)" * (entry.kind == "control")
+            axes.plot((cost, cost), entry.interval, color=colour, lw=0.8, alpha=0.4, scaley=False)
+            label = entry.method + " (control)" * is_control
             named.append((entry.gain, cost, label, colour))
     for rival in [entry for entry in complete if entry.kind == "rival"][:1]:
         axes.plot((0.9, right), (rival.gain,) * 2, "--", color="#b8860b", linewidth=1)
         named.append((rival.gain, right, f"{rival.method} (best rival)", "#b8860b"))
-    _frame(
-        axes, [entry for entry in complete if entry.kind != "rival" or named[-1][0] == entry.gain]
-    )
+    _frame(axes, [s for s in complete if s.kind != "rival" or named[-1][0] == s.gain])
     _name_at_the_side(axes, named)
     if untimed:
         ticks = [tick for tick in axes.get_xticks() if 0.9 <= tick <= right / 1.12]
@@ -209,10 +196,8 @@ def cost_plot(ranking: Overall) -> Figure:
 
 def _frame(axes: Axes, entries: list[Standing]) -> None:
     """All the gains, and the intervals as far as they leave those readable."""
-    gains, ends = (
-        [0.0, *(s.gain for s in entries)],
-        [0.0, *(end for s in entries for end in s.interval)],
-    )
+    gains = [0.0, *(s.gain for s in entries)]
+    ends = [0.0, *(end for s in entries for end in s.interval)]
     span = max(max(gains) - min(gains), 0.002)
     low, high = max(np.nanmin(ends), min(gains) - span), min(np.nanmax(ends), max(gains) + span)
     axes.set_ylim(min(low, min(gains)) - span / 10, max(high, max(gains)) + span / 10)
@@ -223,46 +208,28 @@ def _name_at_the_side(axes: Axes, points: list[tuple[float, float, str, str]]) -
     for place, (gain, cost, label, colour) in enumerate(sorted(points, reverse=True)):
         at = 1.03, 1 - (place + 0.5) / len(points)
         line = {"arrowstyle": "-", "color": colour, "alpha": 0.25, "relpos": (0, 0.5), "lw": 0.6}
-        axes.annotate(
-            label,
-            (cost, gain),
-            at,
-            "data",
-            "axes fraction",
-            line,
-            va="center",
-            size=8,
-            color=colour,
-        )
+        style: dict[str, Any] = {"va": "center", "size": 8, "color": colour}
+        axes.annotate(label, (cost, gain), at, "data", "axes fraction", line, **style)
 
 
 def grid_plot(ranking: Overall) -> Figure:
     """Each entry's gain on each log."""
     entries, boards = [s for s in ranking.standings if s.kind != "baseline"], ranking.boards
-    gains = np.array(
-        [
-            [s.on_tables[b].gain.mean if b in s.on_tables else np.nan for b in boards]
-            for s in entries
-        ]
-    )
+    by_log = [{board: found.gain.mean for board, found in s.on_tables.items()} for s in entries]
+    gains = np.array([[of_entry.get(board, np.nan) for board in boards] for of_entry in by_log])
     figure = Figure(figsize=(max(5.6, 2.2 + 0.55 * len(boards)), 1.7 + 0.19 * len(entries)))
     axes = figure.subplots()
     of_encodings = gains[[entry.kind != "rival" for entry in entries]]
-    limit = max(
-        0.005,
-        float(np.quantile(np.append(0, np.abs(of_encodings[np.isfinite(of_encodings)])), 0.95)),
-    )
+    sizes = np.append(0, np.abs(of_encodings[np.isfinite(of_encodings)]))
+    limit = max(0.005, float(np.quantile(sizes, 0.95)))
     axes.imshow(gains, cmap="PiYG", vmin=-1.6 * limit, vmax=1.6 * limit, aspect="auto")
     for row, column in np.argwhere(np.isfinite(gains)):
         cell = boards[column].cells.get(entries[row].method)
         weight = "bold" if cell and cell.verdict in ("better", "worse") else "normal"
-        gain, style = (
-            gains[row, column],
-            {"ha": "center", "va": "center", "size": 7, "weight": weight},
-        )
-        axes.text(
-            column, row, f"{gain:+.1%}", style, color="white" if abs(gain) > limit else "black"
-        )
+        gain = gains[row, column]
+        style = {"ha": "center", "va": "center", "size": 7, "weight": weight}
+        colour = "white" if abs(gain) > limit else "black"
+        axes.text(column, row, f"{gain:+.1%}", style, color=colour)
     logs = [board.name.dataset + " (sealed)" * (board in ranking.sealed) for board in boards]
     axes.set_xticks(range(len(boards)), logs, rotation=25, ha="left", size=8)
     axes.xaxis.tick_top()

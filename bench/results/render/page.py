@@ -20,10 +20,10 @@ from bench.results.render.leaderboards import (
 )
 from bench.results.render.overall import (
     by_log_table,
+    logs_text,
     overall_answers,
     overall_pictures,
     overall_tables,
-    overall_title,
 )
 from bench.results.render.plots import (
     Picture,
@@ -94,14 +94,11 @@ def _sections(tables: Tables, boards: list[Leaderboard]) -> dict[str, list[Exhib
 
 
 def _overall_card(ranking: Overall) -> Card:
-    logs, task, setup = overall_title(ranking).split(" · ", 2)
-    evidence = {"the whole ranking": f"overall-{task}"}
-    missing = ", ".join(ranking.missing_logs)
+    name, missing = ranking.first.name, ", ".join(ranking.missing_logs)
+    evidence = {"the whole ranking": f"overall-{name.task}"}
     warnings = [f"It is still without the suite's {missing}."] if missing else []
-    title = f"{_TASKS[task]} · {logs.removeprefix('Overall, on ')}"
-    return Card(
-        title, setup, overall_answers(ranking), warnings, evidence, overall_pictures(ranking)
-    )
+    title, answers = f"{_TASKS[name.task]} · {logs_text(ranking)}", overall_answers(ranking)
+    return Card(title, name.setup_title, answers, warnings, evidence, overall_pictures(ranking))
 
 
 def _overall_exhibit(ranking: Overall) -> Exhibit:
@@ -164,9 +161,8 @@ def ablation_answer(ablation: Ablation) -> str:
         return _ONE_SEED
     words = _verdicts(compared, against)
     only, *more = compared.values()
-    return (
-        words if more else f"{words} The gain in {first.primary.title} is {gain_text(only.gain)}."
-    )
+    gain = f" The gain in {first.primary.title} is {gain_text(only.gain)}."
+    return words if more else words + gain
 
 
 def _has_clear_best(board: Leaderboard) -> bool:

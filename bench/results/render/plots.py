@@ -146,10 +146,8 @@ def ablation_plot(ablation: Ablation) -> Figure:
 
 def _forest(axes: Axes, cells: Mapping[str, Cell], compared: bool) -> None:
     for place, cell in enumerate(cells.values()):
-        colour, shown = (
-            VERDICT_COLOURS.get(cell.verdict, NEUTRAL),
-            cell.gain if compared else cell.value,
-        )
+        colour = VERDICT_COLOURS.get(cell.verdict, NEUTRAL)
+        shown = cell.gain if compared else cell.value
         if shown:
             axes.plot(shown.interval, (place, place), color=colour, linewidth=1.5)
         if shown or cell.verdict == "baseline":

@@ -5,13 +5,7 @@ from collections.abc import Iterator
 from bench.records.setup import MetricInfo
 from bench.results.leaderboard import Leaderboard
 from bench.results.render.leaderboards import FIRST_LOOK, mean_text, row_note
-from bench.results.render.table import (
-    Table,
-    assignments,
-    gain_text,
-    interval,
-    number,
-)
+from bench.results.render.table import Table, assignments, gain_text, interval, number
 from bench.results.studies import Ablation, SearchResult, Tuning
 from bench.tasks.metric import as_loss
 

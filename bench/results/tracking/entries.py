@@ -186,9 +186,7 @@ def run_entries(tables: Tables, only: Container[str] | None = None) -> Iterator[
         record = tables.store.result(run_id)
         if record and (only is None or run_id in only):
             trial = record.spec.trial
-            has_won = bool(trial) and record is best_trial(
-                tables.store.trials(trial.search if trial else "")
-            )
+            has_won = record is (trial and best_trial(tables.store.trials(trial.search)))
             yield _run(record, setup, tables.names[setup].setup, has_won)
 
 
@@ -265,9 +263,8 @@ def _links(board: Leaderboard, row: Row, tables: Tables) -> str:
             best_first = f"&orderByKey={quote('metrics.`best_validation`')}"
             best_first += f"&orderByAsc={str(board.primary.lower_is_better).lower()}"
             trial = tuning.searches[row.method].trials[0].spec.trial
-            links += (
-                [link_to_runs("Its trials", "search", trial.search, best_first)] if trial else []
-            )
+            if trial:
+                links.append(link_to_runs("Its trials", "search", trial.search, best_first))
     curves = f" The curves here are seed {row.finished[0].spec.seed}'s." * (not row.is_rival)
     return f"{'. '.join(links)}.{curves}"
 

@@ -10,7 +10,6 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import pad
 
 from bench.data.live import EXPERTS
 from bench.nn.attention import Attention
@@ -110,58 +109,53 @@ class MixtureModel(NextItemModel):
         self.neighbour_items = nn.Buffer(torch.from_numpy(blueprint.neighbours[0]))
         self.neighbour_weights = nn.Buffer(torch.from_numpy(blueprint.neighbours[1]))
         self.query_key = nn.Linear(shape.width, 2 * shape.width)
-        self.experts = [1, shape.heads, shape.heads, EXPERTS]
-        """The gate's outputs: the softmax, habit, neighbours, and the live counts."""
+        self.experts = [1, 2 * shape.heads, EXPERTS]
+        """The gate's outputs: the softmax, habit and neighbours, and the live counts."""
         self.gates = nn.Linear(shape.width, sum(self.experts))
 
     @classmethod
     def extra_passes(cls) -> int:
         return 1
 
-    def mixture(self, batch: Batch) -> tuple[Tensor, ...]:
-        """For each target: its state, the softmax's log share, the `[T, S]` weights of habit and
-        of neighbours, and the `[T, EXPERTS]` weights of the live counts."""
+    def mixture(self, batch: Batch, votes: Tensor | None = None) -> tuple[Tensor, ...]:
+        """For each target: its state, the softmax's log share, the `[T, 2, heads]` shares of habit
+        and of neighbours, those of the live counts, and what `Attention.at_steps` gives."""
         shape, attention = self.backbone.shape, self.attention(batch)
         states = self.states(batch, attention)
         both, gates = (run_layers([layer], states) for layer in (self.query_key, self.gates))
         q, k = split_heads(shape.heads, *both.chunk(2, dim=-1))
-        # Along a short last axis, log_softmax is many times slower.
-        log_shares = gates.float().movedim(-1, 0).log_softmax(0).movedim(0, -1)
-        _, habit, neighbours, live = log_shares.exp().split(self.experts, dim=-1)
         last_pass = self.encoding.dims.layers - 1
-        weights = attention.logits(last_pass, q, k, x=states).float().softmax(-1)  # [B, H, S, S]
-        by_habit, by_neighbours = (
-            (weights * shares.transpose(1, 2)[..., None]).sum(1) for shares in (habit, neighbours)
-        )
-        parts = states, log_shares[..., 0], by_habit, by_neighbours, live
-        return tuple(map(batch.at_targets, parts))
+        pointed = attention.at_steps(last_pass, q, k, batch.scored, votes, states)
+        # Along a short last axis, log_softmax is many times slower.
+        log_shares = batch.at_targets(gates).float().T.log_softmax(0).T
+        _, pointer, live = log_shares.exp().split(self.experts, dim=-1)
+        pointer = pointer.unflatten(1, (2, -1))
+        return batch.at_targets(states), log_shares[:, 0], pointer, live, pointed
 
     def loss(self, batch: Batch) -> Tensor:
         experts, item = batch.experts, batch.item
-        assert experts and experts.neighbours is not None and experts.of_target is not None
+        assert experts and experts.of_target is not None
         # A window of new items must still be served, so each hides a random share of its own.
-        hidden = torch.rand(len(item), 1, device=item.device)
-        state, log_share, habit, neighbours, live = self.mixture(
-            replace(batch, item=hide_items(item, hidden))
-        )
-        is_repeat = item[batch.rows] == batch.target_item[:, None]
-        counted = (habit * is_repeat + neighbours * experts.neighbours).sum(1)
-        counted = (counted + (live * experts.of_target).sum(1)).clamp(min=1e-30)
+        batch = replace(batch, item=hide_items(item, torch.rand(len(item), 1, device=item.device)))
+        state, log_share, pointer, live, votes = self.mixture(batch, experts.votes)
+        counted = (pointer * votes.mT).sum((1, 2)) + (live * experts.of_target).sum(1)
         # −log(share · softmax + counted), with the share taken out of the sum.
-        return self.cross_entropy(state, batch, also=counted.log() - log_share) - log_share.sum()
+        also = counted.clamp(min=1e-30).log() - log_share
+        return self.cross_entropy(state, batch, also) - log_share.sum()
 
     def scorer(self, batch: Batch) -> Scorer:
         experts, catalogue = batch.experts, self.catalogue
         assert experts
-        state, log_share, habit, neighbours, live = self.mixture(batch)
+        state, log_share, pointer, live, weights = self.mixture(batch)
+        habit, neighbours = ((share[..., None] * weights).sum(1) for share in pointer.unbind(1))
         item, table = experts.item[batch.rows], (self.neighbour_items, self.neighbour_weights)
 
         def scores_of(rows: Any) -> Tensor:
-            scores = pad(experts.scores(rows, live[rows]), (1, 0))  # column 0 takes the unknown
+            scores = experts.scores(rows, live[rows])
             softmax = (state[rows].float() @ catalogue.T).softmax(1)
-            scores[:, 1 : 1 + len(catalogue)] += softmax * log_share[rows, None].exp()
+            scores[:, : len(catalogue)].addcmul_(softmax, log_share[rows, None].exp())
             add_pointer(scores, item[rows], habit[rows], neighbours[rows], table)
-            return scores[:, 1:].contiguous()
+            return scores
 
         return scores_of
 
@@ -177,7 +171,7 @@ class Strong(Transformer):
         "engagement": ResidualEngagementModel,
         "next-item": MixtureModel,
     }
-    patience_steps = 150
+    patience_steps = 100
 
     @staticmethod
     def block(shape: Architecture, layer: int) -> nn.Module:

@@ -20,6 +20,14 @@ class Runs:
         self.order, self.first, self.end = order, first, end
         self.count = (end - first)[:, None]
 
+    @classmethod
+    def by_group(cls, group: np.ndarray, of_target: np.ndarray, visible: np.ndarray) -> "Runs":
+        """Each target sees the events of its own group among the first `visible` of all."""
+        size = len(group) + 1
+        keys = np.sort(group * size + np.arange(len(group)))
+        first = of_target * size
+        return cls(keys % size, keys.searchsorted(first), keys.searchsorted(first + visible))
+
     def sum(self, values: np.ndarray, decay: float = 1.0) -> np.ndarray:
         """Of `[events, columns]`, each weighted by `decay` to the power of its steps back."""
         if decay == 1:
@@ -48,12 +56,7 @@ class Histories:
         self.targets = np.searchsorted(self.rows, targets)
         visible = self.targets - (targets - events.visible[targets])
         first = self.targets - (targets - events.first[targets])
-        size = len(self.rows)
-        self.of_user = Runs(np.arange(size), first, visible)
-
+        self.of_user = Runs(np.arange(len(self.rows)), first, visible)
         pairs = events.user[self.rows] * events.catalogue + events.catalogue_item[self.rows]
         pair = np.unique(pairs, return_inverse=True)[1]
-        keys = np.sort(pair * size + np.arange(size))
-        pair_key = pair[self.targets] * size
-        end = np.searchsorted(keys, pair_key + visible)
-        self.of_pair = Runs(keys % size, np.searchsorted(keys, pair_key), end)
+        self.of_pair = Runs.by_group(pair, pair[self.targets], visible)

@@ -28,10 +28,8 @@ class SmoothedRates(Rival):
     def predict(self, targets: np.ndarray) -> np.ndarray:
         events, overall = self.events, self.events.live.split.label_rates
         first, visible = events.first[targets], events.visible[targets]
-        both = events.labels, events.labelled
-        totals = (
-            np.pad(values.cumsum(axis=0, dtype=np.int32), ((1, 0), (0, 0))) for values in both
-        )
+        both = (values.cumsum(0, np.int32) for values in (events.labels, events.labelled))
+        totals = (np.pad(sums, ((1, 0), (0, 0))) for sums in both)
         positives, given = (before[visible] - before[first] for before in totals)
         of_user = smoothed(positives, given, overall)
         return np.asarray(logit(events.item_rate[targets]) + logit(of_user) - logit(overall))
@@ -48,20 +46,14 @@ class Trees(Rival):
         super().__init__(events)
         self.overall = events.live.split.label_rates
         train, valid = self._sample(events.train), self._sample(events.valid)
-        x, x_valid = self.features(train), self.features(valid)
+        (x, label_of), (x_valid, _) = self.features(train), self.features(valid)
         varies = np.nanmax(x, axis=0, initial=-np.inf) > -np.inf  # it is not all NaN
-        self.columns = [
-            varies & np.isin(self._label_of, [-1, *near]) for near in self._alike(train)
-        ]
+        self.columns = [varies & np.isin(label_of, [-1, *near]) for near in self._alike(train)]
         self.models = []
-        for label, given, used in zip(
-            events.labels.T, events.labelled.T, self.columns, strict=True
-        ):
+        for y, given, used in zip(events.labels.T, events.labelled.T, self.columns, strict=True):
             rows, valid_rows = given[train], given[valid]
-            fitted = x[:, used][rows], label[train[rows]]
-            self.models.append(
-                _fit(*fitted, x_valid[:, used][valid_rows], label[valid[valid_rows]])
-            )
+            fitted = x[:, used][rows], y[train[rows]]
+            self.models.append(_fit(*fitted, x_valid[:, used][valid_rows], y[valid[valid_rows]]))
 
     def _alike(self, train: np.ndarray) -> np.ndarray:
         """For each label, itself and the others that go most with it, whose features it gets."""
@@ -78,7 +70,7 @@ class Trees(Rival):
     def predict(self, targets: np.ndarray) -> np.ndarray:
         logits = []
         for start in range(0, len(targets), _CHUNK):
-            x = self.features(targets[start : start + _CHUNK])
+            x, _ = self.features(targets[start : start + _CHUNK])
             columns = [
                 model.decision_function(x[:, used]) if model else np.full(len(x), logit(rate))
                 for model, used, rate in zip(self.models, self.columns, self.overall, strict=True)
@@ -86,8 +78,8 @@ class Trees(Rival):
             logits.append(np.stack(columns, axis=1))
         return np.concatenate(logits)
 
-    def features(self, targets: np.ndarray) -> np.ndarray:
-        """`[targets, features]`, for targets in ascending order."""
+    def features(self, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`[targets, features]`, for ascending targets; and each feature's label, or −1 for all."""
         histories = Histories(self.events, targets)
         rows, user, pair = histories.rows, histories.of_user, histories.of_pair
         rate = self.events.item_rate[rows]
@@ -110,9 +102,7 @@ class Trees(Rival):
         if self.events.features is not None:
             columns.append(self.events.features[targets])
             label_of.append([-1] * columns[-1].shape[1])
-        self._label_of = np.concatenate(label_of)
-        """Whose each feature is, with −1 for one that all labels share."""
-        return np.hstack(columns).astype(np.float32)
+        return np.hstack(columns).astype(np.float32), np.concatenate(label_of)
 
     def _clock_features(self, histories: Histories, centred: np.ndarray) -> list[np.ndarray]:
         targets, user = histories.targets, histories.of_user

@@ -17,7 +17,7 @@ from bench.data.windows import Windows
 from bench.nn.backbone import Architecture, attend
 from bench.nn.layers import run_layers
 from bench.tasks.batch import Batch, events_of, to_tensor
-from bench.tasks.engagement.histories import PAIR_PRIOR, USER_PRIOR, Histories
+from bench.tasks.engagement.histories import PAIR_PRIOR, USER_PRIOR, Histories, Runs
 from bench.tasks.metric import Measure, Metric, mean_of, require_finite
 from bench.tasks.rival import Events, Rival
 from bench.tasks.task import SAMPLE, Blueprint, Model, Task
@@ -40,14 +40,12 @@ def head_of(shape: Architecture, labels: int) -> nn.Module:
     return nn.Sequential(*layers, nn.Linear(widths[-1], labels))
 
 
-def count_features(
-    rate: np.ndarray, of_user: tuple[np.ndarray, np.ndarray], of_pair: tuple[np.ndarray, np.ndarray]
-) -> np.ndarray:
-    """`[events, 2 + 3 · labels]`: the logit of the item's rate; then, for the user and for the pair
-    of both, the events so far and their labels' summed excess over their items' rates."""
+def count_features(rate: np.ndarray, excess: np.ndarray, user: Runs, pair: Runs) -> np.ndarray:
+    """`[targets, 2 + 3 · labels]`: the logit of the item's rate; then, for the user and for the
+    pair of both, the events so far and their labels' summed `excess` over their items' rates."""
     columns = [np.log(rate / (1 - rate))]
-    for (count, excess), prior in ((of_user, USER_PRIOR), (of_pair, PAIR_PRIOR)):
-        columns += [np.log1p(count) / 4, 4 * excess / (count + prior)]
+    for runs, prior in ((user, USER_PRIOR), (pair, PAIR_PRIOR)):
+        columns += [np.log1p(runs.count) / 4, 4 * runs.sum(excess) / (runs.count + prior)]
     return np.hstack(columns, dtype=np.float32)
 
 
@@ -110,9 +108,8 @@ class Engagement(Task):
             return split
         log = split.log
         micros = last_seen(log, split.knowledge.visible)
-        return split.with_clock(
-            log.with_ticks(micros // MICRO if log.microsecond is None else micros)
-        )
+        ticks = micros // MICRO if log.microsecond is None else micros
+        return split.with_clock(log.with_ticks(ticks))
 
     def obstacle(self) -> str | None:
         log = self.split.log
@@ -143,9 +140,8 @@ class Engagement(Task):
     def _counted(self) -> np.ndarray:
         events = Events.of(self.live, self.targets("valid"), excludes_seen=False)
         histories, rate = Histories(events, np.arange(len(events.item))), events.item_rate
-        both = histories.of_user, histories.of_pair
         excess = (events.labels - rate) * events.labelled
-        return count_features(rate, *((runs.count, runs.sum(excess)) for runs in both))
+        return count_features(rate, excess, histories.of_user, histories.of_pair)
 
     def predict(self, model: Model, batch: Batch) -> np.ndarray:
         logits: np.ndarray = model(batch).cpu().numpy()
@@ -197,9 +193,8 @@ def _has_both_classes(labels: np.ndarray) -> bool:
 def _where_given(metric: Metric, labels: np.ndarray, logits: np.ndarray) -> Measure | None:
     """A target that lacks this label has no influence on it."""
     given, influence = ~np.isnan(labels), np.zeros(len(labels))
-    if not given.any() or not (
-        measure := metric.measure(labels[given].astype(np.uint8), logits[given])
-    ):
+    measure = given.any() and metric.measure(labels[given].astype(np.uint8), logits[given])
+    if not measure:
         return None
     influence[given] = measure.influence
     return Measure(measure.value, influence)

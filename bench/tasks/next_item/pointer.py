@@ -1,24 +1,13 @@
-"""From a pointer's weights on a window's events to scores of the catalogue's items."""
+"""What the events of a window say of the catalogue's items, as habit and by their neighbours."""
 
-from typing import NamedTuple
-
+import numpy as np
 import torch
 from torch import Tensor
 
+from bench.data.neighbours import FOLDS, Sparse
 from bench.nn.native import Kernels
 
 KERNELS = Kernels("pointer.c")
-
-
-class Call(NamedTuple):
-    """The kernel's struct of this name."""
-
-    rows: int
-    length: int
-    columns: int
-    items: int
-    kept: int
-    tensors: tuple[Tensor, ...]
 
 
 def add_pointer(
@@ -27,18 +16,56 @@ def add_pointer(
     """In place. The next three are `[rows, S]`, and `table` is as `Neighbours.padded`."""
     items, weights = table
     is_plain = (item.dtype, items.dtype, items.shape) == (torch.int64, torch.int32, weights.shape)
-    if (
-        not habit.requires_grad
-        and KERNELS.can_take(scores, habit, neighbours, weights)
-        and is_plain
-    ):
-        given = (tensor.contiguous() for tensor in (item, habit, neighbours, items, weights))
-        (rows, length), (known, kept) = item.shape, items.shape
+    is_plain &= scores.is_contiguous() and not habit.requires_grad
+    if is_plain and KERNELS.can_take(scores, habit, neighbours, weights):
         KERNELS.call(
-            "add_pointer", Call(rows, length, scores.shape[1], known, kept, (*given, scores))
+            "add_pointer",
+            rows=len(item),
+            length=item.shape[1],
+            columns=scores.shape[1],
+            items=len(items),
+            kept=items.shape[1],
+            item=item.contiguous(),
+            habit=habit.contiguous(),
+            neighbours=neighbours.contiguous(),
+            neighbour_items=items.contiguous(),
+            neighbour_weights=weights.contiguous(),
+            scores=scores,
+            of_item=scores.new_zeros(len(items)),
         )
         return
     in_table = item * (item < len(items))  # row 0 is empty
     spread = neighbours[:, :, None] * weights[in_table]
-    scores.scatter_add_(1, items[in_table].flatten(1).long(), spread.flatten(1))
-    scores.scatter_add_(1, item, habit)
+    scores.scatter_add_(1, (items[in_table].flatten(1).long() - 1).clamp(min=0), spread.flatten(1))
+    scores.scatter_add_(1, (item - 1).clamp(min=0), habit * (item > 0))
+
+
+def votes_for(
+    target: np.ndarray, counts: np.ndarray, item: np.ndarray, user: np.ndarray, held_out: Sparse
+) -> np.ndarray:
+    """`[T, 2, S]`: whether each step has the target's item, and that item's weight among the
+    step's neighbours. Each window, a row of `item`, has its `user` and its `counts` of `target`."""
+    table_row = item + (user % FOLDS * held_out.shape[1])[:, None]
+    votes = torch.zeros(1 + len(target), 2, item.shape[1], dtype=torch.float32)
+    if KERNELS.can_take(votes) and max(item.max(), target.max()) < held_out.shape[1]:
+        KERNELS.call(
+            "votes_for",
+            rows=len(item),
+            length=item.shape[1],
+            item=_tensor(item),
+            table_row=_tensor(table_row),
+            first_target=_tensor(np.append(0, counts.cumsum())),
+            target=_tensor(target),
+            starts=_tensor(held_out.indptr, np.int32),
+            neighbours=_tensor(held_out.indices, np.int32),
+            weights=_tensor(held_out.data, np.float32),
+            place=torch.zeros(held_out.shape[1], dtype=torch.int32),
+            votes=votes,
+        )
+        return votes[1:].numpy()
+    weights = held_out[table_row.repeat(counts, 0), target[:, None]].toarray()
+    return np.stack([item.repeat(counts, 0) == target[:, None], weights], 1, dtype=np.float32)
+
+
+def _tensor(array: np.ndarray, dtype: type = np.int64) -> Tensor:
+    return torch.from_numpy(np.ascontiguousarray(array, dtype))

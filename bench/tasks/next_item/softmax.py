@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,23 +15,6 @@ _CPU_LOGITS = 1 << 18
 """Logits held at once: on a CPU few enough to stay in cache, elsewhere enough to fill it."""
 _GPU_LOGITS = 1 << 26
 _MIN_ROWS = 64
-
-
-class Call(NamedTuple):
-    """The kernel's struct of this name."""
-
-    threads: int
-    rows: int
-    items: int
-    width: int
-    state: Tensor
-    table: Tensor
-    bias: Tensor | None
-    target: Tensor
-    also: Tensor | None
-    losses: Tensor
-    grad_state: Tensor
-    grad_table: Tensor
 
 
 def rows_per_chunk(items: int, device: torch.device) -> int:
@@ -48,7 +31,8 @@ def _by_kernel(
         state, table = pad(state, (0, spare)), pad(table, (0, spare))
     losses, grad_state = state.new_empty(rows), state.new_empty(state.shape)
     grad_table = table.new_zeros(threads, *table.shape)
-    call = Call(
+    KERNELS.call(
+        "cross_entropy",
         threads=threads,
         rows=rows,
         items=len(table),
@@ -62,7 +46,6 @@ def _by_kernel(
         grad_state=grad_state,
         grad_table=grad_table,
     )
-    KERNELS.call("cross_entropy", call)
     return losses, grad_state[:, :width], summed_over_threads(grad_table)[:, :width]
 
 
@@ -76,10 +59,8 @@ def _by_chunks(
     columns = table.T.contiguous()
     for rows in (slice(start, start + step) for start in range(0, len(state), step)):
         logits = (state[rows] @ columns).to(state.dtype)
-        log_p, wanted = (
-            (logits if bias is None else logits + bias).log_softmax(1),
-            target[rows, None],
-        )
+        log_p = (logits if bias is None else logits + bias).log_softmax(1)
+        wanted = target[rows, None]
         losses[rows] = -log_p.gather(1, wanted)[:, 0]
         error = log_p.exp_().scatter_add_(1, wanted, log_p.new_full(wanted.shape, -1))
         grad_state[rows], weighted = error @ table, state[rows]
@@ -159,8 +140,6 @@ def sampled_cross_entropy(
         return full_cross_entropy(state, table, target, also)
     sample = others[torch.randperm(len(others), device=table.device)[:negatives]]
     bias = pad(table.new_full((negatives,), math.log(len(others) / negatives)), (len(certain), 0))
-    rows, column = (
-        table.index_select(0, torch.cat([certain, sample])),
-        torch.searchsorted(certain, target),
-    )
+    rows = table.index_select(0, torch.cat([certain, sample]))
+    column = torch.searchsorted(certain, target)
     return _chunked(state.to(table.dtype), rows, column, also, bias)

@@ -18,6 +18,7 @@ from bench.nn.backbone import Architecture, Backbone
 from bench.nn.encoding import Encoding
 from bench.tasks.batch import Batch, Experts, events_of, to_tensor
 from bench.tasks.metric import Measure, Metric, require_finite
+from bench.tasks.next_item.pointer import votes_for
 from bench.tasks.next_item.softmax import full_cross_entropy, rows_per_chunk, sampled_cross_entropy
 from bench.tasks.rival import Rival
 from bench.tasks.task import Blueprint, Model, Task
@@ -66,7 +67,7 @@ class NextItemModel(Model):
     def cross_entropy(self, state: Tensor, batch: Batch, also: Tensor | None = None) -> Tensor:
         """`also` is the logarithm of a probability to add to each target's."""
         target = batch.target_item - 1
-        if not self.negatives:
+        if not 0 < self.negatives < len(self.catalogue):
             return full_cross_entropy(state, self.catalogue, target, also)
         likely = torch.cat([self.popular, batch.item[batch.item > 0] - 1])
         return sampled_cross_entropy(state, self.catalogue, target, likely, self.negatives, also)
@@ -107,11 +108,8 @@ class NextItem(Task):
         return replace(blueprint, neighbours=self.live.neighbours.padded())
 
     def with_counts(self, batch: Batch, windows: Windows, training: bool) -> Batch:
-        live, targets, tensor = (
-            self.live,
-            batch.events,
-            partial(to_tensor, device=batch.item.device),
-        )
+        live, targets = self.live, batch.events
+        tensor = partial(to_tensor, device=batch.item.device)
         item = live.item[events_of(windows)].astype(np.int64)
 
         def scores(rows: Any, weights: Tensor) -> Tensor:
@@ -119,14 +117,10 @@ class NextItem(Task):
 
         experts = Experts(tensor(item), scores)
         if training:
-            row = np.arange(len(windows)).repeat(windows.end_target - windows.first_target)
-            seen = self.split.knowledge.visible[targets] - windows.start[row]
-            is_seen = np.arange(item.shape[1]) < seen[:, None]
-            weights = np.zeros(is_seen.shape, np.float32)
-            users = self.split.log.user_of(targets)
-            earlier, later = item[row][is_seen], live.item[targets]
-            weights[is_seen] = live.neighbours.for_training(users, earlier, later, seen)
-            experts = Experts(experts.item, scores, tensor(live.shares[targets]), tensor(weights))
+            counts = windows.end_target - windows.first_target
+            user = self.split.log.user_of(windows.start)
+            votes = votes_for(live.item[targets], counts, item, user, live.neighbours.held_out)
+            experts = Experts(experts.item, scores, tensor(live.shares[targets]), tensor(votes))
         return replace(batch, experts=experts)
 
     @cached_property

@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-import torch
-
 from bench.defaults import CONTROL_ENCODING, CORE_ENCODINGS, DEFAULT_BASELINE
 from bench.errors import InputError
 from bench.plugins.deadline import SLOW, deadline
@@ -13,7 +11,6 @@ from bench.records.setup import SetUp
 from bench.results.comparison import Row
 from bench.results.folder import OutputFolder
 from bench.results.leaderboard import Leaderboard
-from bench.runner.environment import devices_for
 from bench.runner.execute import Sweep
 from bench.runner.job import origin_tasks
 from bench.runner.options import Options
@@ -186,15 +183,14 @@ class Adviser:
         return not outcome.is_cut_short
 
     def _time(self, contest: _Contest) -> None:
-        plan, request = contest.plan, self.request
+        plan = contest.plan
         if plan.costs or not plan.leader or not self._advice(contest).gain:
             return
         self.folder.tracker.wait()  # timings need a quiet machine
         leader, other = (contest.screened[name][0] for name in (plan.leader, plan.baseline))
         task = origin_tasks(contest.table.data.log, contest.setup.task, leader.spec.settings)[-1]
-        device = torch.device("cpu" if request.scheduler else devices_for(request.device)[0])
         with deadline(SLOW, leader.method.code.files | other.method.code.files):
-            costs = cost_ratios(task, leader.spec, other.spec, device)
+            costs = cost_ratios(task, leader.spec, other.spec, self.request.local_device)
         self._revise(contest, replace(plan, costs=costs))
 
 

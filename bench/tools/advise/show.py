@@ -2,7 +2,6 @@
 
 import json
 import math
-import re
 import textwrap
 from typing import Any
 
@@ -60,33 +59,21 @@ def _which(advice: Advice) -> str:
     verdict = f"Use {advice.choice}." if advice.has_won else f"Keep {baseline}."
     if gain and not advice.has_won and gain.gain.interval[1] > _WORTH_KNOWING:
         verdict = f"Keep {baseline} for now: this log cannot tell, as {_why_unclear(gain)}."
-    if advice.rival and advice.rival.verdict == "worse":
-        rival = advice.rival.reference.method
-        return f"Use the rival {rival}, which needs no transformer. Among encodings: {verdict}"
-    if (
-        advice.rival
-        and advice.rival.verdict != "better"
-        and not math.isnan(advice.rival.delta.error)
-    ):
-        rival = advice.rival.reference.method
-        return f"{verdict} The rival {rival}, which needs no transformer, may be as good."
+    if against := advice.rival:
+        rival = f"rival {against.reference.method}, which needs no transformer"
+        if against.verdict == "worse":
+            return f"Use the {rival}. Among encodings: {verdict}"
+        if against.verdict != "better" and not math.isnan(against.delta.error):
+            return f"{verdict} The {rival}, may be as good."
     return verdict
 
 
 def _why_unclear(gain: Comparison) -> str:
     record = gain.row.finished[0]
     targets = sum(n for name, n in record.slice_targets.items() if name.startswith("history"))
-    # Format 1 had no slices, and gave the count in a note.
-    noted = (
-        int(n.replace(",", ""))
-        for n in re.findall(r"([\d,]+) test targets", " ".join(record.notes))
-    )
-    targets = targets or next(noted, 0)
     seeds = len(gain.row.by_seed(gain.metric).keys() & gain.reference.by_seed(gain.metric).keys())
-    return (
-        f"{targets:,} test targets and " * bool(targets)
-        + f"{seeds} seeds leave too wide an interval"
-    )
+    sample = f"{targets:,} test targets and " * bool(targets)  # format 1 has no slices
+    return f"{sample}{seeds} seeds leave too wide an interval"
 
 
 def _how_much(advice: Advice) -> str:
@@ -107,18 +94,15 @@ def _how_much(advice: Advice) -> str:
 
 
 def _is_it_time(advice: Advice) -> str:
-    if not advice.placebo:
-        words = (
-            "No run on shuffled times has tested that."
-            if advice.has_won
-            else "There is no clear gain to explain."
-        )
-    else:
+    words = "There is no clear gain to explain"
+    if advice.placebo:
         openings = {"yes": "The gain is from time", "no": "Time is not shown to be the cause"}
         words = (
-            f"{openings.get(advice.uses_time, 'There is no clear gain to explain')}: "
+            f"{openings.get(advice.uses_time, words)}: "
             f"{advice.leader} gains {_share(advice.placebo)} on the true times over shuffled gaps."
         )
+    else:
+        words = "No run on shuffled times has tested that." if advice.has_won else f"{words}."
     for headroom in headrooms(advice.board)[:1]:
         words += (
             f" As a guide to how much time matters here, the rival {headroom.reference.method} "
@@ -212,20 +196,15 @@ def advice_chapter(tables: Tables) -> Chapter:
 
 def _placebo_exhibit(advice: Advice, placebo: Comparison) -> Exhibit:
     board, true, shuffled = advice.board, placebo.row, placebo.reference
+    gain, mean = gain_text(placebo.gain, placebo.verdict), true.mean(placebo.metric, shuffled)
     rows = [
-        [
-            true.method,
-            "true",
-            number(true.mean(placebo.metric, shuffled)),
-            gain_text(placebo.gain, placebo.verdict),
-        ],
+        [true.method, "true", number(mean), gain],
         [true.method, "shuffled gaps", number(placebo.reference_mean), ""],
     ]
     columns = ["encoding", "times", board.primary.heading, "gain over shuffled gaps"]
     note = "Shuffling each user's gaps keeps the order of events, and destroys their clock."
-    return Exhibit(
-        Table(board.name.title, columns, rows, [note], keys=2), anchor=f"shuffled-{board.setup.id}"
-    )
+    table = Table(board.name.title, columns, rows, [note], keys=2)
+    return Exhibit(table, anchor=f"shuffled-{board.setup.id}")
 
 
 def _fullest_first(advice: Advice) -> tuple[bool, bool]:
@@ -240,5 +219,4 @@ def _card(advice: Advice) -> Card:
     if advice.audit:
         evidence["time audit"] = data_anchor(name.dataset)
     title = f"{name.dataset_title} · {name.task}"
-    setup = name.title.removeprefix(f"{title} · ")
-    return Card(title, setup, four_answers(advice), warnings_of(advice), evidence)
+    return Card(title, name.setup_title, four_answers(advice), warnings_of(advice), evidence)
