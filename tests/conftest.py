@@ -8,7 +8,7 @@ from hypothesis import settings
 
 from bench.cli.main import main
 from bench.plugins.registry import REGISTRIES
-from bench.results.render import page
+from bench.results import folder
 from bench.results.tracking import store as tracking
 from bench.results.tracking.store import BackgroundTracker
 from bench.runner.executors import Worker
@@ -21,12 +21,14 @@ torch.set_num_threads(1)
 
 
 @pytest.fixture(scope="session", autouse=True)
-def private_environment(tmp_path_factory):
+def private_environment(tmp_path_factory, pytestconfig):
     """No test reads the user's cache or settings, or reaches the network."""
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith(("BENCH_", "MLFLOW_"))]:
             patch.delenv(name)
-        patch.setenv("BENCH_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("BENCH_CACHE", str(home := tmp_path_factory.mktemp("cache")))
+        # Kernels are named by their source, so every worker and every later run can share them.
+        (home / "kernels").symlink_to(pytestconfig.cache.mkdir("kernels"))
         patch.setenv("BENCH_OFFLINE", "1")
         patch.setenv("no_proxy", "127.0.0.1")
         yield
@@ -51,10 +53,12 @@ def clean_registries():
 
 @pytest.fixture(autouse=True)
 def sparing(monkeypatch, request):
-    """Costs are timed in few rounds, and only the tests that are marked `mlflow` log to it."""
+    """Costs are timed in few rounds. Only marked tests log to MLflow, or write a command's page."""
     monkeypatch.setattr("bench.tools.costs._ROUNDS", (2, 2))
     if not request.node.get_closest_marker("mlflow"):
         monkeypatch.setattr(BackgroundTracker, "offer", lambda *_: None)
+    if not request.node.get_closest_marker("page"):
+        monkeypatch.setattr(folder, "write_page", lambda *_: None)
 
 
 @pytest.fixture
@@ -62,12 +66,6 @@ def in_process(monkeypatch):
     """Runs train here, which spares the workers' start."""
     monkeypatch.setattr(Job, "portable", False)
     monkeypatch.setattr(Worker, "start", lambda *_: None)
-
-
-@pytest.fixture
-def quickly(in_process, monkeypatch):
-    """Nor is the page written."""
-    monkeypatch.setattr(page, "write_page", lambda *_: None)
 
 
 @dataclass

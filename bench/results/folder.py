@@ -14,8 +14,8 @@ from bench.errors import InputError, unknown
 from bench.records.records import RunRecord
 from bench.records.store import Store
 from bench.results.leaderboard import Leaderboard
-from bench.results.render import page
 from bench.results.render.files import Chapter, shares_of, write_tables
+from bench.results.render.page import write_page
 from bench.results.tables import Tables
 from bench.results.tracking.entries import Update, update_of
 from bench.results.tracking.store import BackgroundTracker
@@ -91,7 +91,7 @@ class OutputFolder:
         chapters = self.chapters(tables)
         write_tables(tables, chapters, self.path)
         if with_page:
-            page.write_page(tables, chapters, self.path)
+            write_page(tables, chapters, self.path)
         self.tracker.offer(self.update(tables, chapters, everything))
         return tables
 

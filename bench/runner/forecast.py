@@ -181,13 +181,16 @@ def step_need(trainer: Trainer, cap: float) -> tuple[float, int]:
     longest = np.argsort(-windows.length)[:size]
     weights = 4 * 4 * count_parameters(trainer.model)  # with Adam's two moments, and their mean
     rows = peak = 0
+
+    def step(chosen: np.ndarray) -> None:
+        trainer.step(trainer.batch(windows[chosen]), 1)
+
     while rows < len(longest):
         earlier_rows, earlier_peak = rows, peak
         rows = min(len(longest), 2 * rows or 1)
-        batch = trainer.batch(windows[longest[:rows]])
         try:
             with _keeping_at_most(cap):
-                peak = peak_bytes(partial(trainer.step, batch, 1), trainer.device) or 0
+                peak = peak_bytes(partial(step, longest[:rows]), trainer.device) or 0
         except (_OverTheCap, torch.OutOfMemoryError):
             return cap * (1 + len(longest) / rows), len(longest)
         per_row = (peak - earlier_peak) / (rows - earlier_rows) if earlier_rows else 0

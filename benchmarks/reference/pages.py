@@ -21,7 +21,7 @@ TABLES: dict[str, Callable[[Evidence], str]] = {
         *(learned.gates, learned.scores),
         *(harness.calibration, harness.inventory, harness.coverage, harness.coin_tosses),
         *(harness.portability, harness.capacity, harness.overall),
-        *(speed.rotation, speed.cost, speed.peer, speed.sweeps, speed.scale),
+        *(speed.rotation, speed.cost, speed.peer, speed.peer_defaults, speed.sweeps, speed.scale),
         *(speed.serving, speed.long_windows, speed.live_counts, speed.rectools_example),
     )
 }

@@ -76,6 +76,28 @@ def peer(evidence: Evidence) -> str:
     return grid(["trainer", "targets/s", "Clockwise's multiple", "test NDCG@10"], rows)
 
 
+def peer_defaults(evidence: Evidence) -> str:
+    found = json.loads(evidence.output("peer_defaults.json"))
+    theirs, best = found["rectools"], found["clockwise_at_best_validation"]
+    crossing = found["clockwise_seconds_to_rectools_ndcg"]
+    rows = [
+        [
+            f"RecTools {theirs['version']}",
+            f"{theirs['seconds']:.0f} s",
+            "1",
+            f"{theirs['ndcg_at_10']:.4f}",
+        ],
+        [
+            "Clockwise",
+            f"{crossing:.1f} s",
+            f"1/{1 / found['time_ratio']:.0f}",
+            f"{best['test']:.4f}",
+        ],
+    ]
+    columns = ["time to RecTools' best", "share of RecTools' time", "its own best test NDCG@10"]
+    return grid(["trainer", *columns], rows)
+
+
 def rectools_example(evidence: Evidence) -> str:
     lines = evidence.output_lines("rectools_example.jsonl")
     rows = [

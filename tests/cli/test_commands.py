@@ -154,6 +154,7 @@ def test_the_wheel_runs_from_an_empty_folder_with_every_kind_of_plug_in(tmp_path
 
     command = [sys.executable, "-m", "bench", "run", "--all", "--datasets", log_file, *SMALL]
     command += ["--tasks", "next-item", "--encodings", "dropped,pointed", "--rivals", "markov"]
+    command += ["--jobs", "1"]
     done = subprocess.run(
         command,
         cwd=tmp_path,

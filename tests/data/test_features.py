@@ -104,7 +104,7 @@ def test_trees_get_the_features():
     assert scores[0] > 0.98 and scores[1] < 0.2
 
 
-def test_only_siren_rope_features_finds_a_planted_taste(cli, quickly, tmp_path):
+def test_only_siren_rope_features_finds_a_planted_taste(cli, in_process, tmp_path):
     rng, frame = np.random.default_rng(0), event_frame(400, 20, items=5)
     frame["mood"] = rng.integers(2, size=len(frame))
     frame["liked"] = frame.mood == rng.integers(2, size=400).repeat(20)

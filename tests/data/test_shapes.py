@@ -162,7 +162,7 @@ def test_a_bad_query_is_named(query):
         read(FRAME, query=query)
 
 
-def test_a_query_is_part_of_the_recipe(cli, quickly, log_file):
+def test_a_query_is_part_of_the_recipe(cli, in_process, log_file):
     query = ("--query", "SELECT * FROM events WHERE item != 'i3'", "--set", "epochs=1")
     grid = (
         "--datasets",

@@ -51,6 +51,7 @@ def test_a_folder_opens_with_the_same_numbers_and_stays_untouched(golden, name, 
 
 @pytest.mark.parametrize("merged", [False, True])
 @pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.page
 def test_its_report_is_whole_also_once_it_is_merged_into_another_folder(cli, golden, name, merged):
     stored = {path.name: pd.read_csv(path) for path in (golden / name).glob("*.csv")}
     records, out = contents(golden / name / "runs"), "merged" if merged else name

@@ -13,7 +13,7 @@ from bench.data.dataset import DATASETS
     [("rhythm", "siren-rope"), ("rhythm-hidden", "spectral-rope")],
 )
 def test_a_time_aware_encoding_closes_much_of_the_gap_to_the_oracle(
-    control, encoding, tmp_path, quickly
+    control, encoding, tmp_path, in_process
 ):
     whole = DATASETS.get(control)
     bench.register_dataset(
@@ -34,7 +34,7 @@ def test_a_time_aware_encoding_closes_much_of_the_gap_to_the_oracle(
     ("control", "least", "most"), [("routine", 1.05, 2), ("routine-null", 0.98, 1.02)]
 )
 def test_at_next_item_the_clock_pays_only_where_a_routine_is_planted(
-    control, least, most, tmp_path, quickly
+    control, least, most, tmp_path, in_process
 ):
     frame = DATASETS.get(control).make({}).query("user < 100")
     settings, rivals = {"epochs": 6, "batch_size": 16}, ["blend", "blend-clock"]

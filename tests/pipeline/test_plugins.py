@@ -115,7 +115,7 @@ def test_faulty_runs_are_recorded_and_the_others_go_on(cli, log_file, tmp_path, 
 @pytest.mark.parametrize("in_a_worker", [False, True])
 def test_a_plug_in_that_meddles_changes_no_later_run(cli, tmp_path, request, in_a_worker):
     if not in_a_worker:
-        request.getfixturevalue("quickly")
+        request.getfixturevalue("in_process")
     more = "torch.nn.functional.relu = lambda x, inplace: x" if in_a_worker else ""
     (tmp_path / "meddling.py").write_text(MEDDLING.format(more=more))
     frame = event_frame()
@@ -123,7 +123,7 @@ def test_a_plug_in_that_meddles_changes_no_later_run(cli, tmp_path, request, in_
     common = ("--datasets", "log.csv", "--tasks", "engagement", "--rivals", "none", "--jobs", 1)
     common += ("--plugin", "meddling.py", *SMALL)
     assert cli("run", *common, "--encodings", "meddles,time-rope", "--out", "after").status == 0
-    request.getfixturevalue("quickly")
+    request.getfixturevalue("in_process")
     assert cli("run", *common, "--encodings", "spectral-rope", "--out", "after").status == 0
     open_tasks.cache_clear()
     assert (
@@ -194,7 +194,7 @@ class Stumbles(bench.Encoding):
 """
 
 
-def test_a_failure_keeps_the_checkpoint_for_the_next_try(tmp_path, monkeypatch, quickly):
+def test_a_failure_keeps_the_checkpoint_for_the_next_try(tmp_path, monkeypatch, in_process):
     monkeypatch.setattr(training, "CHECKPOINT_SECONDS", 0)
     (tmp_path / "mine.py").write_text(STUMBLES)
     (epochs := tmp_path / "epochs").touch()
@@ -232,7 +232,7 @@ def test_the_docs_backbone_metric_and_rival_each_work_from_one_file(cli, log_fil
     assert rope["mean"]["ndcg_at_10"] < rope["mean"]["ndcg_at_20"] < rope["mean"]["recall_at_50"]
 
 
-def test_a_backbone_that_shows_an_event_its_own_label_fails_before_training(tmp_path, quickly):
+def test_a_backbone_that_shows_an_event_its_own_label_fails_before_training(tmp_path, in_process):
     @bench.register_backbone("peeks")
     class Peeks(bench.backbone_class("plain")):
         def forward(self, x, attention, actions=None):
@@ -249,7 +249,7 @@ def test_a_backbone_that_shows_an_event_its_own_label_fails_before_training(tmp_
         )
 
 
-def test_a_metric_declares_its_own_direction(tmp_path, quickly):
+def test_a_metric_declares_its_own_direction(tmp_path, in_process):
     for name, lower_is_better in (("ne_like", False), ("rank", True)):
         register = bench.register_metric(name, task="next-item", lower_is_better=lower_is_better)
         register(lambda ranks: ranks)

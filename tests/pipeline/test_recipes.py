@@ -12,7 +12,7 @@ from bench.results.folder import OutputFolder
 from bench.results.render.page import write_page
 from tests.logs import SMALL, event_frame, metrics_in, readme_example
 
-pytestmark = pytest.mark.usefixtures("quickly")
+pytestmark = pytest.mark.usefixtures("in_process")
 
 
 def only_recipe(tmp_path, pattern="*.toml"):
@@ -43,7 +43,7 @@ def test_it_repeats_columns_plug_ins_and_each_rows_seeds_from_another_folder(
 
 
 def test_it_refuses_other_events_unless_the_command_line_asks_for_them(
-    cli, quickly, log_file, tmp_path
+    cli, in_process, log_file, tmp_path
 ):
     cli("run", "--datasets", log_file, "--tasks", "engagement", "--encodings", "rope", *SMALL)
     recipe = only_recipe(tmp_path)

@@ -13,7 +13,9 @@ from tests.made_up import add_table, made_up_record, trained_in
 RELEASED_COLUMNS = "run_id dataset task setup encoding seed metric value"
 
 
-def test_the_readmes_encoding_runs_once_and_the_same_on_any_number_of_jobs(cli, log_file, tmp_path):
+def test_the_readmes_encoding_runs_once_and_the_same_on_any_number_of_jobs(
+    cli, log_file, tmp_path, request
+):
     (plugin := tmp_path / "recency.py").write_text(readme_example("Add an encoding"))
     command = (
         "run",
@@ -50,6 +52,7 @@ def test_the_readmes_encoding_runs_once_and_the_same_on_any_number_of_jobs(cli, 
     again = cli(*command)
     assert (again.out, "skipped: 15" in again.err) == (first.out, True)
     assert "0 runs to do, 15 already finished" in cli(*command, "--dry-run").out
+    request.getfixturevalue("in_process")
     assert cli(*command, "--jobs", 1, "--out", "alone").status == 0
     assert metrics_in("alone").equals(runs)
 
@@ -59,6 +62,7 @@ def test_the_readmes_encoding_runs_once_and_the_same_on_any_number_of_jobs(cli, 
     assert len(metrics_in("results/local")) == len(runs)
 
 
+@pytest.mark.page
 def test_all_skips_what_cannot_be_had(cli, in_process, log_file, tmp_path, monkeypatch):
     monkeypatch.setattr(
         "bench.pipeline._Driver.time_kernels", lambda *_: None
@@ -72,6 +76,7 @@ def test_all_skips_what_cannot_be_had(cli, in_process, log_file, tmp_path, monke
         assert "engagement cannot run on log.csv: it has no rating or label column" in text
 
 
+@pytest.mark.page
 def test_tuning_has_equal_budgets_resumes_and_hands_its_winners_to_run(
     cli, in_process, log_file, tmp_path
 ):
@@ -109,7 +114,7 @@ def test_tuning_has_equal_budgets_resumes_and_hands_its_winners_to_run(
     assert list((tmp_path / "results/local/plots").glob("tuning-*.png"))
 
 
-def test_python_api_takes_frames_and_classes_and_keeps_namesakes_apart(tmp_path, quickly):
+def test_python_api_takes_frames_and_classes_and_keeps_namesakes_apart(tmp_path, in_process):
     @bench.register_encoding("copy-of-rope")
     class Copy(bench.encoding_class("rope")):
         pass
@@ -130,7 +135,7 @@ def test_python_api_takes_frames_and_classes_and_keeps_namesakes_apart(tmp_path,
     assert set(failure.value.leaderboard.encoding) == {"smoothed-rates", "trees", "trees-clock"}
 
 
-def test_report_merges_folders_and_rebuilds_from_records_alone(cli, tmp_path, quickly):
+def test_report_merges_folders_and_rebuilds_from_records_alone(cli, tmp_path, in_process):
     for folder, seed in (("a", 0), ("b", 1)):
         values = {"rope": 0.8 + seed / 100, "alibi": 0.7 + seed / 100}
         add_table(Store(tmp_path / folder), [made_up_record(n, seed, v) for n, v in values.items()])
@@ -143,7 +148,7 @@ def test_report_merges_folders_and_rebuilds_from_records_alone(cli, tmp_path, qu
     assert pd.read_csv("bare/leaderboard.csv").set_index("encoding").equals(board)
 
 
-def test_merging_keeps_two_files_of_one_name_apart(cli, tmp_path, quickly):
+def test_merging_keeps_two_files_of_one_name_apart(cli, tmp_path, in_process):
     for name in "ab":
         add_table(Store(tmp_path / name), [made_up_record("rope", 0, 0.8, data=name)], origin=name)
     assert cli("report", "a", "b").status == 0
@@ -161,7 +166,7 @@ def test_a_config_file_holds_any_option_and_the_command_line_wins(cli, log_file,
 
 
 def test_a_long_sweep_shows_the_core_encodings_table_before_the_rest(
-    cli, quickly, log_file, monkeypatch
+    cli, in_process, log_file, monkeypatch
 ):
     monkeypatch.setattr("bench.pipeline._LONG_SWEEP", 2)
     grid = ("--encodings", "alibi,none,rope,fade-rope", "--tasks", "engagement", "--jobs", 1)

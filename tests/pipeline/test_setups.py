@@ -9,7 +9,7 @@ from bench.records.store import Store
 from tests.logs import SMALL, event_frame
 from tests.made_up import add_table, made_up_record
 
-pytestmark = pytest.mark.usefixtures("quickly")
+pytestmark = pytest.mark.usefixtures("in_process")
 
 TINY = {"epochs": 1, "d_model": 16, "max_length": 10}
 
@@ -104,6 +104,7 @@ def test_both_versions_of_a_grown_log_stay_and_can_be_compared(cli, in_process, 
     assert (refused.status, old in refused.err) == (2, True)
 
 
+@pytest.mark.page
 def test_different_files_of_one_name_get_a_plot_each(cli, tmp_path):
     for seed in (0, 1):
         (tmp_path / str(seed)).mkdir()

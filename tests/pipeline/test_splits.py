@@ -10,7 +10,7 @@ from bench.data.split import Split
 from tests.logs import SMALL, START, event_frame, read
 from tests.made_up import finals_in
 
-pytestmark = pytest.mark.usefixtures("quickly")
+pytestmark = pytest.mark.usefixtures("in_process")
 
 
 def feed():
@@ -61,7 +61,7 @@ def test_each_origin_trains_on_its_own_past_and_no_event_is_a_target_twice():
     assert [split.items for split in splits] == sorted({split.items for split in splits})
 
 
-def test_a_rolling_split_pools_its_origins_targets(cli, quickly, tmp_path):
+def test_a_rolling_split_pools_its_origins_targets(cli, in_process, tmp_path):
     feed().to_csv("feed.csv", index=False)
     command = ("run", "--datasets", "feed.csv", "--encodings", "rope", "--tasks", "next-item")
     command += ("--rivals", "popularity,markov", *SMALL)

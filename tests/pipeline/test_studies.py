@@ -57,6 +57,7 @@ def test_the_probe_reads_clock_ropes_known_score_and_names_its_periods():
     assert not spectrum_of(scores(create_encoding("alibi", Dims(32, 2)), gaps))["peaks"]
 
 
+@pytest.mark.page
 def test_ablate_compares_arms_and_probe_draws_the_control(cli, in_process, log_file, tmp_path):
     (tmp_path / "mine.toml").write_text(readme_example("Your own study", "docs/studies.md", "toml"))
     common = ("--datasets", log_file, "--tasks", "engagement", "--seeds", 2, *SMALL)
@@ -99,7 +100,7 @@ def test_an_arm_that_repeats_an_earlier_ones_runs_is_not_compared_again():
     assert compared == {("rope", "2×"), ("alibi", "2×"), ("rope", "2×, scaled")}
 
 
-def test_a_studys_arms_train_side_by_side_and_share_equal_runs(log_file, tmp_path, quickly):
+def test_a_studys_arms_train_side_by_side_and_share_equal_runs(log_file, tmp_path, in_process):
     class Meeting(Executor):
         """Ends no training until three are under way."""
 
@@ -125,7 +126,7 @@ def test_a_studys_arms_train_side_by_side_and_share_equal_runs(log_file, tmp_pat
     assert shown == dict.fromkeys(["quick", "quick+siren-rope.omega0=30"], study.encodings)
 
 
-def test_a_length_scaling_changes_the_test_and_not_the_training(cli, log_file, quickly):
+def test_a_length_scaling_changes_the_test_and_not_the_training(cli, log_file, in_process):
     common = (
         "run",
         "--datasets",
@@ -143,7 +144,7 @@ def test_a_length_scaling_changes_the_test_and_not_the_training(cli, log_file, q
     assert plain.metrics["mrr"] != scaled.metrics["mrr"]
 
 
-def test_test_lengths_share_one_training_and_score_as_if_alone(cli, log_file, tmp_path, quickly):
+def test_test_lengths_share_one_training_and_score_as_if_alone(cli, log_file, tmp_path, in_process):
     (tmp_path / "long.toml").write_text("[arms.short]\n[arms.long]\ntest_length = 20\n")
     common = ("--datasets", log_file, "--tasks", "next-item", "--encodings", "siren-rope", *SMALL)
     assert cli("ablate", "long.toml", *common, "--out", "study").status == 0

@@ -68,9 +68,9 @@ def test_a_killed_or_interrupted_sweep_goes_on_to_the_same_metrics(
             wait_until(lambda workers=workers: all(map(is_gone, workers)))
         assert "Traceback" not in (tmp_path / "log").read_text()
 
+    request.getfixturevalue("in_process")
     assert cli(*command, "--out", out).status == 0
     assert cli("report", "--wait", "--out", out).status == 0
-    request.getfixturevalue("quickly")
     monkeypatch.setattr(BackgroundTracker, "offer", lambda *_: None)
     assert cli(*command, "--out", "calm").status == 0
     disturbed, calm = (
@@ -109,7 +109,7 @@ def test_a_second_command_on_one_folder_is_refused(cli, log_file, tmp_path):
 
 
 def test_a_full_disk_is_named_and_loses_no_finished_run(
-    cli, log_file, tmp_path, monkeypatch, quickly
+    cli, log_file, tmp_path, monkeypatch, in_process
 ):
     out, write = tmp_path / "results/local", store.write_text
 

@@ -1,4 +1,5 @@
 import random
+from functools import cache
 from typing import ClassVar
 
 import pytest
@@ -12,10 +13,12 @@ from bench.results.render.table import escape_markdown
 from bench.tools.listing import encodings_table
 from tests.logs import ROOT
 
+checked = cache(check_encoding)
+
 
 @pytest.mark.parametrize("name", ENCODINGS.names())
 def test_every_registered_encoding_is_sound_and_documented_as_measured(name):
-    report = check_encoding(name)
+    report = checked(name)
     assert report, report
     row = encodings_table([report]).grid(escape_markdown).splitlines()[-1]
     page = (ROOT / "docs/encodings.md").read_text(encoding="utf-8")
@@ -47,7 +50,7 @@ def test_every_registered_encoding_is_sound_and_documented_as_measured(name):
     ],
 )
 def test_facts_are_what_the_formulas_imply(name, holds):
-    facts = check_encoding(name).facts
+    facts = checked(name).facts
     assert {fact for fact, value in facts.items() if value is True} == holds | {
         "compiles without a graph break"
     }

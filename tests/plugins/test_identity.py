@@ -136,7 +136,7 @@ class TypedIn(Encoding):
 
 
 @pytest.mark.parametrize("change", ["RATES[0] = 2", "CONFIG.rate = 2", "RATE = 2"])
-def test_a_notebooks_class_never_gets_a_stale_result(tmp_path, quickly, change):
+def test_a_notebooks_class_never_gets_a_stale_result(tmp_path, in_process, change):
     def result():
         options = {"out": tmp_path, "rivals": [], "settings": {"epochs": 1}}
         return bench.run(event_frame(), "typed-in", "engagement", **options)["mean"][0]

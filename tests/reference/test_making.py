@@ -32,7 +32,7 @@ def test_every_command_of_the_plan_is_valid(piece, monkeypatch, log_file):
 
 
 def test_make_passes_over_missing_data_and_repeats_nothing(
-    log_file, tmp_path, capsys, cli, quickly
+    log_file, tmp_path, capsys, cli, in_process
 ):
     own = f"run --datasets {shlex.quote(str(log_file))} --tasks next-item --encodings siren-rope"
     plan, out = ["run --datasets kuairand-pure-14-days", own], tmp_path / "out"

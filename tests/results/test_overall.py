@@ -98,7 +98,7 @@ def planted_log(seed):
     return pd.DataFrame(events | {"time": time, "label": rng.logistic(size=len(time)) < logit})
 
 
-def test_planted_gains_come_out_in_their_order_with_their_costs(quickly, tmp_path):
+def test_planted_gains_come_out_in_their_order_with_their_costs(in_process, tmp_path):
     (tmp_path / "reads.py").write_text(PEEKS)
     logs = {f"planted{seed}": planted_log(seed) for seed in range(4)}
     options = {"out": tmp_path / "out", "plugins": [tmp_path / "reads.py"]}

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pytest
 from playwright.sync_api import expect
 
 from bench.records.store import Store
@@ -65,6 +66,7 @@ def test_a_cards_links_lead_to_its_evidence_and_back(browser):
     assert " 0 test targets" not in page.inner_text("#logs")
 
 
+@pytest.mark.page
 def test_columns_sort_as_numbers_and_names_stay_text(browser, cli, tmp_path):
     values = {"rope": 9.5, HOSTILE: 10.5, "alibi": 0.7}
     records = [made_up_record(name, 0, value) for name, value in values.items()]

@@ -129,7 +129,7 @@ def test_a_link_shows_one_set_up_sorted_on_a_laptop_even_after_a_reload(browser,
 
 
 def test_a_summary_has_curves_options_and_links_to_its_runs_and_trials(
-    cli, quickly, log_file, tmp_path
+    cli, in_process, log_file, tmp_path
 ):
     grid = ("--datasets", log_file, "--tasks", "engagement", "--encodings", "rope", *SMALL)
     assert cli("run", *grid, "--rivals", "none", "--trials", 2).status == 0

@@ -51,7 +51,7 @@ def command(monkeypatch, tmp_path):
     return ("run", "--datasets", "long.csv", *LONG)
 
 
-def test_a_refusal_names_a_setting_that_fits(cli, quickly, command, tmp_path):
+def test_a_refusal_names_a_setting_that_fits(cli, in_process, command, tmp_path):
     for dry_run in ((), ("--dry-run",)):
         ended = cli(*command, "--encodings", "cope", *dry_run)
         assert ended.status == 2 and "needs more than" in ended.err

@@ -8,7 +8,7 @@ from bench.records.store import Store
 from tests.logs import SMALL, event_frame
 from tests.made_up import trained_in
 
-pytestmark = pytest.mark.usefixtures("quickly")
+pytestmark = pytest.mark.usefixtures("in_process")
 
 PEEKS = """
 import bench
@@ -26,7 +26,7 @@ class Peeks(bench.Encoding):
 """
 
 
-def test_tuning_cannot_choose_an_option_that_leaks(cli, quickly, log_file, tmp_path):
+def test_tuning_cannot_choose_an_option_that_leaks(cli, in_process, log_file, tmp_path):
     (tmp_path / "peeks.py").write_text(PEEKS)
     grid = ("--datasets", log_file, "--tasks", "next-item", "--encodings", "peeks", *SMALL)
     grid += ("--plugin", "peeks.py")

@@ -116,7 +116,7 @@ def test_onnx_gives_the_same_scores_at_any_length(ranker, tmp_path):
         np.testing.assert_allclose(found, wanted[["liked", "loved", "disliked"]], atol=1e-4)
 
 
-def test_tuned_settings_are_used_and_a_plug_in_must_be_passed(cli, quickly, log_file, tmp_path):
+def test_tuned_settings_are_used_and_a_plug_in_must_be_passed(cli, in_process, log_file, tmp_path):
     (tmp_path / "recency.py").write_text(readme_example("Add an encoding"))
     grid = ("--datasets", log_file, "--tasks", "engagement", "--encodings", "recency-bias", *SMALL)
     grid += ("--plugin", "recency.py")

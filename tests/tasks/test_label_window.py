@@ -65,7 +65,7 @@ def test_no_label_is_seen_or_scored_before_its_window_has_closed(settings):
         assert len(split.training_events.time) == len(task.targets("train"))
 
 
-def test_coin_tosses_stay_unpredictable_where_plain_labels_would_leak(cli, quickly, tmp_path):
+def test_coin_tosses_stay_unpredictable_where_plain_labels_would_leak(cli, in_process, tmp_path):
     def scores(name, *options):
         grid = ("--datasets", name, "--tasks", "engagement", "--encodings", "fade-rope", *SMALL)
         assert cli("run", *grid, *options, "--out", name + "-out").status == 0

@@ -178,7 +178,7 @@ def watched(stamped_at):
     return frame.assign(user=frame.index // 20)
 
 
-def test_a_log_that_is_stamped_at_its_events_ends_stops_until_that_is_settled(cli, quickly):
+def test_a_log_that_is_stamped_at_its_events_ends_stops_until_that_is_settled(cli, in_process):
     def run(name, *options):
         grid = "--tasks", "engagement", "--encodings", "gap-embedding", "--rivals", "trees-clock"
         watched(name).to_csv("log.csv", index=False)

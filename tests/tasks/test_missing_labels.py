@@ -45,7 +45,7 @@ def test_item_rates_leave_out_what_is_missing():
 
 
 @pytest.mark.parametrize("backbone", ["strong", "plain"])
-def test_models_and_rivals_learn_no_negatives_from_them(backbone, quickly, tmp_path):
+def test_models_and_rivals_learn_no_negatives_from_them(backbone, in_process, tmp_path):
     """Were missing labels zeros, `liked` would be predicted at a third of its rate."""
     settings = {"backbone": backbone, "epochs": 12, "d_model": 16, "max_length": 10, "lr": 0.01}
     bench.run(FRAME, encodings="rope", tasks="engagement", seeds=1, settings=settings, out=tmp_path)

@@ -33,7 +33,7 @@ def sessions(tmp_path):
     return tmp_path / "log.csv"
 
 
-def test_a_planted_effect_of_time_is_found_confirmed_and_timed(cli, quickly, sessions):
+def test_a_planted_effect_of_time_is_found_confirmed_and_timed(cli, in_process, sessions):
     command = ("advise", sessions, "--encodings", "fade-rope,alibi", *GRID)
     command += ("--set", "batch_size=24", "--set", "layers=1", "--set", "lr=0.02")
     ended = cli(*command)
@@ -61,7 +61,7 @@ def test_a_planted_effect_of_time_is_found_confirmed_and_timed(cli, quickly, ses
         assert "0 runs to do" in cli("run", "--config", recipe, "--dry-run").out
 
 
-def test_out_of_time_gives_no_verdict_and_a_repeat_goes_on(cli, quickly, log_file):
+def test_out_of_time_gives_no_verdict_and_a_repeat_goes_on(cli, in_process, log_file):
     command = ("advise", log_file, "--encodings", "alibi", *GRID)
     late = cli(*command, "--minutes", 1e-6)
     assert late.status == 0 and "No verdict yet" in late.out
@@ -81,7 +81,7 @@ def test_bad_usage_is_named(cli, log_file, arguments, words):
     assert ended.status == 2 and words in ended.err
 
 
-def test_from_python(quickly, tmp_path):
+def test_from_python(in_process, tmp_path):
     settings = {"epochs": 1, "d_model": 16, "max_length": 10}
     found = bench.advise(event_frame(), "rope", "next-item", out=tmp_path, settings=settings)
     assert isinstance(found, pd.DataFrame)
@@ -132,7 +132,7 @@ def test_a_rival_that_is_clearly_ahead_is_recommended():
 
 
 def test_more_seeds_are_another_look_with_a_wider_interval(
-    quickly, sessions, tmp_path, monkeypatch
+    in_process, sessions, tmp_path, monkeypatch
 ):
     def the_other(board, rows):
         return next(row for row in rows if row.method != board.baseline)

@@ -16,7 +16,7 @@ def files_in(folder):
 
 @pytest.mark.parametrize("trials", [0, 2])
 def test_only_the_new_encoding_trains_in_the_published_set_up(
-    cli, quickly, log_file, tmp_path, trials
+    cli, in_process, log_file, tmp_path, trials
 ):
     grid = ("--datasets", log_file, "--tasks", "engagement", "--rivals", "smoothed-rates", *SMALL)
     cli(
@@ -71,7 +71,7 @@ class Theirs(bench.backbone_class("plain")):
 
 @pytest.mark.parametrize("dry_run", [(), ("--dry-run",)])
 def test_a_folders_own_code_runs_only_when_the_command_names_it(
-    cli, quickly, log_file, tmp_path, dry_run
+    cli, in_process, log_file, tmp_path, dry_run
 ):
     (tmp_path / "theirs.py").write_text(STRANGERS)
     grid = ("--datasets", log_file, "--tasks", "engagement", "--encodings", "rope", *SMALL)
@@ -92,7 +92,7 @@ def test_a_folders_own_code_runs_only_when_the_command_names_it(
     assert (trusted.status, "depart" in trusted.err) == (0, False)
 
 
-def test_nor_does_its_query(cli, quickly, log_file):
+def test_nor_does_its_query(cli, in_process, log_file):
     query = ("--query", "SELECT * FROM events WHERE user != 'u3'")
     grid = ("--datasets", log_file, "--tasks", "engagement", "--encodings", "rope", *SMALL)
     assert cli("run", *grid, *query, "--rivals", "none", "--out", "theirs").status == 0
@@ -107,7 +107,7 @@ def test_a_stored_plug_ins_name_leads_nowhere_outside_its_folder():
     assert all(Path("/in", path).resolve().is_relative_to("/in") for path in texts)
 
 
-def test_a_plug_ins_rival_joins_the_tables(quickly, log_file, tmp_path):
+def test_a_plug_ins_rival_joins_the_tables(in_process, log_file, tmp_path):
     (tmp_path / "mine.py").write_text(readme_example("A rival", "docs/extending.md"))
     theirs = {"out": tmp_path / "theirs", "rivals": "markov", "settings": {"epochs": 1}}
     bench.run(log_file, "rope", "next-item", **theirs)

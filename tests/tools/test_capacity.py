@@ -94,7 +94,7 @@ def test_shares_are_what_the_formulas_imply(name, shape, low, high):
     assert low <= share_explained(encoding_class(name), SHAPES[shape]) <= high
 
 
-def test_the_command_tabulates_and_stores_its_fits(cli, quickly, tmp_path):
+def test_the_command_tabulates_and_stores_its_fits(cli, in_process, tmp_path):
     arguments = ("capacity", "--encodings", "rope,siren-rope-features")
     first, again = cli(*arguments), cli(*arguments)
     assert (first.status, first.out) == (0, again.out)

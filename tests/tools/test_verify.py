@@ -7,7 +7,7 @@ from tests.logs import SMALL, event_frame, readme_example
 from tests.tools.test_against import files_in
 
 
-def test_an_entry_gets_its_place_and_only_an_honest_one_is_verified(cli, quickly, tmp_path):
+def test_an_entry_gets_its_place_and_only_an_honest_one_is_verified(cli, in_process, tmp_path):
     for seed in range(2):
         event_frame(seed=seed).to_csv(f"log{seed}.csv", index=False)
     grid = ("--datasets", "log0.csv,log1.csv", "--tasks", "engagement", "--seeds", 2, *SMALL)

@@ -17,10 +17,10 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from bench.errors import NotApplicable, describe
 from bench.nn.attention import Attention
-from bench.nn.backbone import Architecture, Backbone
+from bench.nn.backbone import Architecture, Backbone, attend
 from bench.nn.encoding import HOOKS, Encoding, count_parameters
 from bench.nn.native import build_kernels
-from bench.nn.tokens import Dims
+from bench.nn.tokens import Dims, Tokens
 from bench.nn.torch_state import torch_state
 from bench.plugins.checking.properties import PREREQUISITES, QUICK, THOROUGH, Broken
 from bench.plugins.checking.toy_model import (
@@ -167,8 +167,13 @@ def _keeps_fused_attention(toy: ToyModel, sample: Sample) -> bool:
 
 
 def _compiles(toy: ToyModel, sample: Sample) -> bool:
+    def attended(x: Tensor, query: Tokens, key: Tokens) -> Tensor:
+        x = toy.encoding.embed(x.clone(), query, key)
+        attention = Attention(toy.encoding, query, key, strict=False)
+        return attend(attention, 0, toy.dims.heads, x, x, x, x)
+
     torch.compiler.reset()
-    compiled = torch.compile(toy.forward, fullgraph=True, backend="eager")
+    compiled = torch.compile(attended, fullgraph=True, backend="eager")
     logging.disable(logging.WARNING)
     try:
         return _succeeds(lambda: compiled(sample.x, *toy.tokens(sample, ahead=True)))
