@@ -107,9 +107,8 @@ def _prepared(raw: "RawEvents", name: str, options: ReadOptions) -> Path:
 
     log, vocabulary = prepare(raw, name, options)
     names = vars(vocabulary), [vars(feature) for feature in log.feature_columns]
-    folder = (
-        cache_folder() / "prepared" / digest(PREPARATION_VERSION, log.fingerprint, log.facts, names)
-    )
+    key = digest(PREPARATION_VERSION, log.fingerprint, log.facts, names)
+    folder = cache_folder() / "prepared" / key
     if not _is_whole(folder):
         log.save(folder, vocabulary)
     return folder

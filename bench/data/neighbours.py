@@ -65,9 +65,8 @@ class Neighbours:
 
     def padded(self) -> tuple[np.ndarray, np.ndarray]:
         """`table` as two dense arrays of one width: each row's items, and their weights."""
-        is_filled = (
-            np.arange(max(1, *np.diff(self.table.indptr))) < np.diff(self.table.indptr)[:, None]
-        )
+        counts = np.diff(self.table.indptr)
+        is_filled = np.arange(max(1, counts.max())) < counts[:, None]
         items, weights = np.zeros(is_filled.shape, np.int32), np.zeros(is_filled.shape, np.float32)
         items[is_filled], weights[is_filled] = self.table.indices, self.table.data
         return items, weights

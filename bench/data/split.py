@@ -264,9 +264,8 @@ class Split:
     @cached_property
     def label_rates(self) -> np.ndarray:
         """Each label's in training, smoothed so that one with one class has finite odds."""
-        positives, given = (
-            self.in_training(a).sum(0) for a in (self.log.labels, self.log.is_labelled)
-        )
+        positives = self.in_training(self.log.labels).sum(0)
+        given = self.in_training(self.log.is_labelled).sum(0)
         return np.asarray((positives + 0.5) / (given + 1))
 
     @cached_property

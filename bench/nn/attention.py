@@ -295,10 +295,8 @@ class Attention:
     def _without_mask(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         if not self.strict:
             return self._causal(q, k, v)
-        if q.shape[1] == 1:
-            return (
-                v + (q + k).sum(-1, keepdim=True)
-            ) * 0  # zeros that keep every parameter in the graph
+        if q.shape[1] == 1:  # zeros that keep every parameter in the graph
+            return (v + (q + k).sum(-1, keepdim=True)) * 0
         # Shifting the queries by one step keeps the mask-free kernel.
         return pad(self._causal(q[:, 1:], k[:, :-1], v[:, :-1]), (0, 0, 0, 0, 1, 0))
 

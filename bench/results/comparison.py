@@ -128,9 +128,8 @@ class Comparison:
     def gain(self) -> Estimate:
         """`change`, signed so that positive is better."""
         change = self.change
-        return replace(
-            change, mean=-as_loss(change.mean, bool(lower_is_better(self.row, self.metric)))
-        )
+        is_lower_better = bool(lower_is_better(self.row, self.metric))
+        return replace(change, mean=-as_loss(change.mean, is_lower_better))
 
 
 def value_of(row: Row, metric: str) -> Estimate | None:

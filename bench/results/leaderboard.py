@@ -198,9 +198,8 @@ class Leaderboard:
         for row, value in values.items():
             seeds = len(row.by_seed(metric))
             if found := comparisons.get(row):
-                cells[row.method] = Cell(
-                    seeds, value, found.delta, found.p_value, found.verdict, found.gain
-                )
+                judged = found.delta, found.p_value, found.verdict, found.gain
+                cells[row.method] = Cell(seeds, value, *judged)
             else:
                 verdict = "baseline" if row is reference else "unclear" if reference else ""
                 cells[row.method] = Cell(seeds, value, verdict=verdict)

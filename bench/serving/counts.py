@@ -72,9 +72,8 @@ class Counts:
 
     def add(self, events: Stream, until: int, items: int, at_the_end: set[Hashable]) -> None:
         """The events are new, and `items` is how many the catalogue now has."""
-        self._at_the_end = at_the_end | (
-            self._at_the_end or set() if until == self.until else set()
-        )
+        earlier = self._at_the_end if until == self.until else None
+        self._at_the_end = at_the_end | (earlier or set())
         streams = [*self.streams, events[events.micros.argsort(kind="stable")]]
         if len(self.trends):
             self.streams = [recent := Stream.joined(streams)]
@@ -111,9 +110,8 @@ class Counts:
     def to_bytes(self) -> bytes:
         about = json.dumps([self.until, self.new_items, self.new_categories]).encode()
         arrays = {"about": np.frombuffer(about, np.uint8), "trends": self.trends}
-        return safetensors.numpy.save(
-            {**arrays, "prior": self.prior, **vars(Stream.joined(self.streams))}
-        )
+        arrays |= {"prior": self.prior, **vars(Stream.joined(self.streams))}
+        return safetensors.numpy.save(arrays)
 
     @classmethod
     def from_bytes(cls, content: bytes) -> "Counts":

@@ -177,9 +177,8 @@ class ExportedModel:
             return pd.DataFrame(columns=["item", *labels])
         showing = Showing(self.network, self._counts, requests, shown, self._length)
         answer = pd.DataFrame(showing.probabilities().numpy(), columns=labels)
-        ids = Ids(shown.ids.texts.to_pylist()).spelled(
-            shown.ids.codes + 1, shown.are_text.get("item")
-        )
+        as_given = Ids(shown.ids.texts.to_pylist())
+        ids = as_given.spelled(shown.ids.codes + 1, shown.are_text.get("item"))
         answer.insert(0, "item", ids, allow_duplicates=True)
         return answer
 
@@ -239,9 +238,8 @@ class ExportedModel:
 
     def _learn_items(self, ids: list[str], categories: list[int]) -> None:
         self.reader.items.extend(ids)
-        self.reader.item_categories = np.append(
-            self.reader.item_categories, np.array(categories, int)
-        )
+        added = np.array(categories, int)
+        self.reader.item_categories = np.append(self.reader.item_categories, added)
 
     def _require(self, task: str, other: str) -> None:
         if self.task != task:
@@ -295,9 +293,8 @@ class ExportedModel:
             scores = scores if len(offered) == len(ids) else scores[:, offered]
             top = best_columns(scores, k)
             row, rank = np.nonzero(np.take_along_axis(scores, top, 1) > -np.inf)
-            parts.append(
-                (first + row, rank + 1, offered[top[row, rank]] + 1, scores[row, top[row, rank]])
-            )
+            column = top[row, rank]
+            parts.append((first + row, rank + 1, offered[column] + 1, scores[row, column]))
         user, rank, item, score = map(np.concatenate, zip(*parts, strict=True))
         users = Ids(requests.events.users).spelled(user + 1, are_text.get("user"))
         item = ids.spelled(item, are_text.get("item"))

@@ -70,12 +70,10 @@ class Ranking:
         rows = np.where(is_event, (sizes.cumsum() - sizes + start)[:, None] + steps, -1)
         offsets, of_requests = requests.utc_offsets()
         micros = np.append(events.micros, requests.now)[rows]
-        arrays = time_inputs(
-            micros, np.where(is_event, np.append(offsets, 0)[rows], np.c_[of_requests])
-        )
-        arrays |= {
-            name: getattr(events, name)[rows[:, :-1]] for name in ("item", "category", "features")
-        }
+        offsets = np.where(is_event, np.append(offsets, 0)[rows], np.c_[of_requests])
+        arrays = time_inputs(micros, offsets)
+        for name in ("item", "category", "features"):
+            arrays[name] = getattr(events, name)[rows[:, :-1]]
         return as_tensors(arrays), torch.from_numpy(lengths.clip(min=1))
 
     def live_scores(self, weights: torch.Tensor) -> torch.Tensor:
@@ -88,9 +86,8 @@ class Ranking:
         ages = (self.cutoff - events.micros).clip(min=0)
         of_user = [np.bincount(pair, w[known], len(pairs)) for w in faded(ages) * self.is_counted]
         of_user = np.minimum(of_user, self.trends[:, column])
-        totals = self.trends.sum(1) - np.stack(
-            [np.bincount(row, w, len(sizes)) for w in of_user], 1
-        )
+        own_totals = np.stack([np.bincount(row, weight, len(sizes)) for weight in of_user], 1)
+        totals = self.trends.sum(1) - own_totals
         per_count = weights[:, :-1].numpy() / (totals.clip(min=0) + QUIET)
         scores = per_count @ self.trends
         per_event = weights[:, -1].numpy() / self.visible.clip(min=1)

@@ -73,12 +73,10 @@ class _AsInTheLog(Choices):
         columns = {"category": NO_COLUMN, "utc_offset": NO_COLUMN, "label": NO_COLUMN}
         for role in ("user", "item", "time", "category", "utc_offset", "view"):
             choices = (f"{role} {_FILLED}", self.of_log.get(role, ""), role * (role != "view"))
-            columns |= (
-                {role: found} if (found := next(filter(has, filter(None, choices)), "")) else {}
-            )
-        roles = assign_roles(
-            names, replace(options, columns=(*(columns | dict(options.columns)).items(),)), source
-        )
+            if found := next(filter(has, filter(None, choices)), ""):
+                columns[role] = found
+        columns |= dict(options.columns)
+        roles = assign_roles(names, replace(options, columns=tuple(columns.items())), source)
 
         def column(*choices: str) -> str:
             for choice in choices:
@@ -89,9 +87,8 @@ class _AsInTheLog(Choices):
         for name, rule in self.rules.items():  # a 0/1 column of its own name, or else the log's
             is_given = name in names and name != rule.column and not roles.view
             is_given |= "view" in self.of_log and not roles.view
-            roles.labels.append(
-                LabelRule(column(name)) if is_given else replace(rule, column=column(rule.column))
-            )
+            as_logged = None if is_given else replace(rule, column=column(rule.column))
+            roles.labels.append(as_logged or LabelRule(column(name)))
         roles.features.update({column(f.name): f.kind == "category" for f in self.known})
         self.chosen = roles
         return roles
@@ -123,9 +120,8 @@ class Reader:
     def log(self, rows: Path | pd.DataFrame, for_counts: bool, **options: Any) -> Events:
         """Many users' events. `options` depart from the log's `ReadOptions`."""
         choices = _AsInTheLog(self, self._has_labels, with_features=not for_counts)
-        return self._read(
-            rows, str(rows) if isinstance(rows, Path) else "The log", choices, options
-        )
+        name = str(rows) if isinstance(rows, Path) else "The log"
+        return self._read(rows, name, choices, options)
 
     def history(self, rows: Any) -> Events:
         """One user's events, which need not name that user."""
@@ -135,9 +131,8 @@ class Reader:
         options = {"far_times": "keep"} | ({} if has_user else {"ties": "file"})
         if self.options.placeholder_ids == "stop":  # within one history, it is an unknown id
             options["placeholder_ids"] = "keep"
-        events = self._read(
-            frame, "The history", _AsInTheLog(self, self._has_labels, True), options
-        )
+        choices = _AsInTheLog(self, self._has_labels, with_features=True)
+        events = self._read(frame, "The history", choices, options)
         if len(events.users) > 1:
             raise InputError(
                 f"The history has {len(events.users):,} users. Pass one user's events, or call "
@@ -187,9 +182,8 @@ class Reader:
         if not raw.keep.any():
             return self._no_events()
         assert choices.chosen
-        order = (
-            np.flatnonzero(raw.keep) if as_given else rows_in_order(raw, options.ties == "shuffle")
-        )
+        shuffles_ties = options.ties == "shuffle"
+        order = np.flatnonzero(raw.keep) if as_given else rows_in_order(raw, shuffles_ties)
         are_text = _are_text(rows, choices.chosen)
         ids = Coded(raw.item.codes[order], raw.item.texts)
         item = ids.where(self.items.numbers(ids.texts.to_pylist(), are_text.get("item", True)))

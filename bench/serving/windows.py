@@ -72,9 +72,8 @@ class Requests:
 
     def _at(self, place: np.ndarray, values: np.ndarray, of_request: int) -> np.ndarray:
         sizes = self.sizes
-        return np.append(values, of_request)[
-            np.where(place < sizes, sizes.cumsum() - sizes + place, -1)
-        ]
+        rows = np.where(place < sizes, sizes.cumsum() - sizes + place, -1)
+        return np.asarray(np.append(values, of_request)[rows])
 
     def _count_until(self, latest: np.ndarray) -> np.ndarray:
         user = self.events.user

@@ -38,9 +38,7 @@ def cost_ratios(
         trainers = [Trainer.of(spec, task, device) for spec in (leader, other)]
         batches = _batches(trainers[0])
         actions = {"training": _train, "inference": _infer}
-        return {
-            kind: _ratio(action, trainers, batches, _SECONDS) for kind, action in actions.items()
-        }
+        return {kind: _ratio(step, trainers, batches, _SECONDS) for kind, step in actions.items()}
 
 
 def time_for_overall(ranking: Overall, asked: list[Asked], folder: OutputFolder) -> None:

@@ -56,9 +56,8 @@ class Delimited:
         texts, done, rest = iter(self.texts()), self.skip, ""
         for text in chain([next(texts).split("\n", self.skip)[-1]], texts, [""]):
             is_last = not text or len(rest) > LIMITS["line"][0]
-            block, used, rest = self._parse(
-                rest + _plain(text, self.written), wanted, done, is_last
-            )
+            lines = rest + _plain(text, self.written)
+            block, used, rest = self._parse(lines, wanted, done, is_last)
             done += used
             yield block
 

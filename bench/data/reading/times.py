@@ -59,9 +59,8 @@ class TimeColumn:
 
     def blank(self) -> np.ndarray:
         def is_blank(chunk: pa.Array) -> pa.Array:
-            return (
-                pc.equal(chunk, "") if chunk.type == "string" else chunk.is_null(nan_is_null=True)
-            )
+            is_text = chunk.type == "string"
+            return pc.equal(chunk, "") if is_text else chunk.is_null(nan_is_null=True)
 
         return self._each(is_blank)
 
@@ -178,9 +177,8 @@ def _offsets(micros: np.ndarray, timezone: str, is_local: bool = False) -> np.nd
     """Seconds that a zone is ahead of UTC. An hour that repeats has the earlier offset."""
     codes, quarters = pd.factorize(micros // (900 * MICRO))
     zone, starts = ZoneInfo(timezone), pd.to_datetime(quarters * 900, unit="s", utc=True)
-    local = (
-        s.replace(tzinfo=zone) if is_local else s.astimezone(zone) for s in starts.to_pydatetime()
-    )
+    moments = starts.to_pydatetime()
+    local = (s.replace(tzinfo=zone) if is_local else s.astimezone(zone) for s in moments)
     return np.array([moment.utcoffset().total_seconds() for moment in local], np.int64)[codes]
 
 

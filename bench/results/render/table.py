@@ -108,9 +108,8 @@ def gain_text(gain: Estimate | None, verdict: str = "") -> str:
     if not gain:
         return ""
     reach = number(gain.reach, ".2%")
-    return " ".join(
-        filter(None, (number(gain.mean, "+.2%"), reach and f"± {reach}", verdict_mark(verdict)))
-    )
+    parts = number(gain.mean, "+.2%"), reach and f"± {reach}", verdict_mark(verdict)
+    return " ".join(filter(None, parts))
 
 
 _LINE_WIDTH, _CELL_WIDTH, _GAP = 78, 30, 2

@@ -155,9 +155,7 @@ def overall_entries(tables: Tables) -> Iterator[Entry]:
     for ranking in tables.overall:
         for line in overall_lines([ranking]):
             metrics = {name: line[name] for name in _OF_A_STANDING if not math.isnan(line[name])}
-            tags = {
-                name: line[name] for name in ("task", "encoding", "verdict", "setup", "protocol")
-            }
+            tags = {key: line[key] for key in ("task", "encoding", "verdict", "setup", "protocol")}
             tags |= {"kind": "overall", "table_id": line["task"], "entry": line["kind"]}
             yield Entry(
                 OVERALL,

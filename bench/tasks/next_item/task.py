@@ -95,9 +95,8 @@ class NextItem(Task):
     def targets(self, part: Part) -> np.ndarray:
         """Those with a history."""
         log, events = self.split.log, self.split.events(part)
-        return np.asarray(
-            events[self.split.knowledge.visible[events] > log.offsets[log.user_of(events)]]
-        )
+        first = log.offsets[log.user_of(events)]
+        return np.asarray(events[self.split.knowledge.visible[events] > first])
 
     def blueprint(
         self, shape: Architecture, backbone: type[Backbone], encoding: Encoding

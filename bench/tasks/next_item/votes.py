@@ -73,9 +73,8 @@ def chunks_of(events: Events, targets: np.ndarray) -> Iterator[np.ndarray]:
 
 def leave_out_seen(events: Events, targets: np.ndarray, scores: np.ndarray) -> np.ndarray:
     """The scores over the whole catalogue, with −inf for what the ranking will not have."""
-    scores = np.pad(
-        scores, ((0, 0), (0, events.catalogue - scores.shape[1])), constant_values=-np.inf
-    )
+    new_items = events.catalogue - scores.shape[1]
+    scores = np.pad(scores, ((0, 0), (0, new_items)), constant_values=-np.inf)
     if events.excludes_seen:
         row, history = events.live.histories(targets)
         scores[row, events.catalogue_item[history] - 1] = -np.inf

@@ -132,9 +132,8 @@ def _generated(rows: int, length: int) -> tuple[Split, Windows]:
         category=rng.integers(1, 20, rows * per_user),
     )
     starts = log.offsets[:-1]
-    return Split.of(log, "leave-one-out"), Windows(
-        starts, np.full(rows, length), starts, starts + length
-    )
+    windows = Windows(starts, np.full(rows, length), starts, starts + length)
+    return Split.of(log, "leave-one-out"), windows
 
 
 def attention_case(timing: Timing, make: MakeEncoding, device: torch.device) -> Case:
@@ -186,9 +185,8 @@ def step_case(timing: Timing, make: MakeEncoding, device: torch.device) -> Case:
     trainer = Trainer(TASK_CLASSES[timing.task](split), make, settings, 0, device)
     trainer.model.train(timing.backward)
     ahead = trainer.task.steps_ahead
-    batch = trainer.batch(
-        replace(windows, first_target=windows.start + ahead, end_target=windows.end_target + ahead)
-    )
+    first, end = windows.start + ahead, windows.end_target + ahead
+    batch = trainer.batch(replace(windows, first_target=first, end_target=end))
 
     def run() -> Tensor:
         if timing.backward:
