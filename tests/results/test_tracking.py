@@ -150,6 +150,7 @@ def test_ui_names_a_port_in_use(cli, tmp_path):
 @pytest.mark.parametrize(
     ("name", "absent"), [("report.html", "<b>100%"), ("leaderboard.md", " <b>")]
 )
+@pytest.mark.page
 def test_users_text_stays_text(cli, tmp_path, name, absent):
     cli("report", "--out", fill(tmp_path))
     text = (tmp_path / name).read_text(encoding="utf-8")
