@@ -1,9 +1,9 @@
 """What an encoding may learn from before training starts: the events, and their spectrum."""
 
+import hashlib
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
-from typing import cast
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -96,6 +96,10 @@ def user_spectrum(user: np.ndarray, time: np.ndarray, labels: np.ndarray) -> Spe
     return Spectrum(frequency[shown], strength[shown], float(noise))
 
 
+_SPECTRA: dict[tuple[bytes, ...], Spectrum] = {}
+"""By a hash of their events, so that a table's runs share one."""
+
+
 @dataclass(frozen=True, eq=False)
 class TrainingEvents:
     """The training events and no others, as NumPy arrays sorted by user and time."""
@@ -112,14 +116,14 @@ class TrainingEvents:
     def copy(self) -> "TrainingEvents":
         """For a plug-in, which may then change its arrays without harm to later runs."""
         arrays = self.user, self.item, self.time, self.labels, self.labelled
-        copy = TrainingEvents(*map(np.copy, arrays))
-        vars(copy)["_original"] = self  # so that a table's runs share one spectrum
-        return copy
+        return TrainingEvents(*map(np.copy, arrays))
 
     @cached_property
     def spectrum(self) -> Spectrum:
         """The users' periodograms, summed: of label residuals, or else of activity."""
-        if original := vars(self).get("_original"):
-            return cast(Spectrum, deepcopy(original.spectrum))
         labels = np.where(self.labelled, self.labels, np.float32("nan"))
-        return user_spectrum(self.user, self.time, labels)
+        arrays = [np.ascontiguousarray(array) for array in (self.user, self.time, labels)]
+        content = tuple(hashlib.sha256(array.ravel()).digest() for array in arrays)
+        if content not in _SPECTRA:
+            _SPECTRA[content] = user_spectrum(*arrays)
+        return deepcopy(_SPECTRA[content])

@@ -116,6 +116,16 @@ def test_fade_rope_reads_its_periods_from_the_labels(hours, periods):
     assert hours or (encoding.periods[:2] / 3600).tolist() == periods
 
 
+def test_the_spectrum_of_a_copy_follows_edits_to_its_times():
+    user, time = np.arange(50).repeat(40), START + np.tile(np.arange(40), 50) * bench.DAY
+    time += np.random.default_rng(0).integers(4 * 3600, size=len(time))
+    events = bench.TrainingEvents(user, 0 * user + 1, time, np.zeros((len(user), 0)))
+    slower = events.copy()
+    slower.time[:] = START + 2 * (time - START)
+    assert events.spectrum.peaks()[0].period == pytest.approx(bench.DAY, rel=0.02)
+    assert slower.spectrum.peaks()[0].period == pytest.approx(2 * bench.DAY, rel=0.02)
+
+
 def test_siren_rope_with_a_silent_network_is_rope():
     siren, events = create_encoding("siren-rope", DIMS), tokens(np.arange(50) * 9999)
     for output in (siren.branches[0].output, siren.branches[1][-1]):

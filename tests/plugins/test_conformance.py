@@ -229,6 +229,16 @@ def test_a_graph_break_is_a_fact_and_no_fault():
     assert report.facts["compiles without a graph break"] is False
 
 
+def test_a_graph_break_in_a_later_layer_is_found():
+    class Late(Encoding):
+        def layer_qk(self, layer):
+            if layer.index and not layer.q.isfinite().all():
+                return layer.k, layer.q
+            return layer.q, layer.k
+
+    assert check_encoding(Late).facts["compiles without a graph break"] is False
+
+
 def test_the_checker_uses_one_thread_and_gives_the_callers_back():
     seen = set()
 

@@ -170,7 +170,9 @@ def _compiles(toy: ToyModel, sample: Sample) -> bool:
     def attended(x: Tensor, query: Tokens, key: Tokens) -> Tensor:
         x = toy.encoding.embed(x.clone(), query, key)
         attention = Attention(toy.encoding, query, key, strict=False)
-        return attend(attention, 0, toy.dims.heads, x, x, x, x)
+        for layer in range(toy.dims.layers):
+            x = attend(attention, layer, toy.dims.heads, x, x, x, x)
+        return x
 
     torch.compiler.reset()
     compiled = torch.compile(attended, fullgraph=True, backend="eager")
