@@ -12,6 +12,7 @@ from bench.data.dataset import DATASETS
 from bench.errors import InputError, UnavailableError
 from bench.grouping import grouped
 from bench.plugins.encodings import ENCODINGS
+from bench.plugins.loading import file_of
 from bench.plugins.registry import Registry
 from bench.records.setup import PROTOCOL_VERSION
 from bench.records.store import Store
@@ -33,10 +34,10 @@ class Published:
         load_code(options)
         self.path = path
         self.options = options
-        self.encodings = list(options.encodings) or _users(ENCODINGS)
-        self.rivals = _users(RIVALS) if options.rivals is None else options.rivals
+        self.encodings = list(options.encodings) or _users(ENCODINGS, options)
+        self.rivals = _users(RIVALS, options) if options.rivals is None else options.rivals
         if not self.encodings and not self.rivals:
-            raise InputError("--against needs a row to add. Give --encodings, or a --plugin.")
+            raise InputError("No encoding of yours is named. Give --encodings, or a --plugin.")
         self.tables = OutputFolder(path, options.baseline).tables()
         self._adopted: list[Leaderboard] = []
 
@@ -169,7 +170,12 @@ def _size(board: Leaderboard) -> tuple[bool, int, int]:
     return board.setup.settings.placebo == "none", len(board.encodings), len(board.records)
 
 
-def _users(registry: Registry[Any]) -> list[str]:
-    """The names that do not come with Clockwise."""
-    names = registry.names()
-    return [name for name in names if not registry.origin(name).module.startswith("bench.")]
+def _users(registry: Registry[Any], options: Options) -> list[str]:
+    """The names that do not come with Clockwise, or whose file is given as a plug-in."""
+    given = {str(path.resolve()) for path in options.plugins}
+    modules = {name: registry.origin(name).module for name in registry.names()}
+    return [
+        name
+        for name, module in modules.items()
+        if not module.startswith("bench.") or file_of(module) in given
+    ]

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from tests.logs import SMALL, event_frame, readme_example
+from tests.logs import ROOT, SMALL, event_frame, readme_example
 from tests.tools.test_against import files_in
 
 
@@ -33,3 +33,14 @@ def test_an_entry_gets_its_place_and_only_an_honest_one_is_verified(cli, in_proc
     plugin.write_text(plugin.read_text().replace("0.1", "0.2"))
     assert "made by other code" in cli(*verify, "--runs", 1).out
     assert cli("verify", "published", "--plugin", plugin).status == 2
+
+
+def test_an_entry_whose_file_is_among_the_built_in_ones_is_found_by_its_path(
+    cli, in_process, log_file
+):
+    grid = ("--datasets", log_file, "--tasks", "engagement", "--rivals", "none", *SMALL)
+    cli("run", *grid, "--encodings", "rope", "--out", "published")
+    plugin = ("--plugin", ROOT / "encodings/rote.py")
+    entered = cli("run", "--against", "published", *plugin, "--out", "entry")
+    assert "rote takes place" in entered.out
+    assert "same" in cli("verify", "entry", *plugin, "--runs", 1).out
