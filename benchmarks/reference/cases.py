@@ -26,10 +26,6 @@ class Case:
     def heading(self) -> str:
         return usual_metrics(self.task)[0].heading
 
-    @property
-    def tuned(self) -> "Case":
-        return replace(self, trials=declaration.TRIALS)
-
     def with_settings(self, settings: dict[str, Any]) -> "Case":
         return replace(self, settings=tuple(sorted((dict(self.settings) | settings).items())))
 
@@ -41,22 +37,15 @@ class Case:
         )
 
 
-UNTUNED = [Case(dataset, task) for dataset, task in declaration.TASK_OF_LOG.items()]
-TUNED = [case.tuned for case in UNTUNED]
-EVERY_ENCODING = Case(plan.MEMPHIS, "engagement")
-NEXT_ALBUM = Case(plan.MUSIC, "next-item")
+SEALED = [
+    Case(dataset, task, trials=declaration.TRIALS)
+    for dataset, task in declaration.TASK_OF_LOG.items()
+]
 PAPER_SIZE = Case(plan.KUAIRAND, "engagement", profile="paper")
 
-RATINGS = [
-    Case(dataset, task)
-    for task in ("engagement", "next-item")
-    for dataset in (plan.MOVIES, plan.MUSIC)
-]
-NEXT_FILM = Case(plan.MORE_MOVIES, "next-item", profile="standard")
-LARGER = [replace(NEXT_FILM, task="engagement"), NEXT_FILM]
-RHYTHM = Case(plan.RHYTHM, "engagement")
-NULL = Case(plan.NULL, "engagement")
-HIDDEN = Case(plan.HIDDEN, "engagement")
-FORGETTING = Case(plan.FORGETTING, "engagement")
+RHYTHM, NULL, HIDDEN, FORGETTING = (
+    Case(dataset, "engagement", profile="quick")
+    for dataset in (plan.RHYTHM, plan.NULL, plan.HIDDEN, plan.FORGETTING)
+)
 
-PROBED = [*TUNED, PAPER_SIZE, RHYTHM, NULL]
+PROBED = [*SEALED, PAPER_SIZE, RHYTHM, NULL]

@@ -1,19 +1,19 @@
-"""The tests that `primary.toml` declares."""
+"""The tests that `sealed.toml` declares."""
 
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 
-_DECLARED = tomllib.loads(Path(__file__).with_name("primary.toml").read_text(encoding="utf-8"))
+_DECLARED = tomllib.loads(Path(__file__).with_name("sealed.toml").read_text(encoding="utf-8"))
 
 PROFILE: str = _DECLARED["profile"]
 TRIALS: int = _DECLARED["trials"]
 SEEDS: int = _DECLARED["seeds"]
+TASK_OF_LOG: dict[str, str] = _DECLARED["tables"]
 
 
 @dataclass(frozen=True)
 class DeclaredTest:
-    family: str
     dataset: str
     task: str
     encoding: str
@@ -21,10 +21,7 @@ class DeclaredTest:
 
 
 TESTS = [
-    DeclaredTest(family, dataset, task, **comparison)
-    for family, logs in _DECLARED["families"].items()
-    for dataset, task in logs.items()
+    DeclaredTest(dataset, task, **comparison)
     for comparison in _DECLARED["comparisons"]
+    for dataset, task in TASK_OF_LOG.items()
 ]
-
-TASK_OF_LOG = {test.dataset: test.task for test in TESTS}

@@ -1,18 +1,19 @@
-"""The tests that were declared in advance, and the tables that give their results."""
+"""The tests that were declared in advance, and the tables of the sealed logs."""
 
 from bench.errors import InputError
-from bench.grouping import grouped
 from bench.results.comparison import Comparison, judge
+from bench.results.overall import overall_of
 from bench.results.render.leaderboards import p_value_text
+from bench.results.render.table import number
 from bench.tasks.metric import as_loss
-from benchmarks.reference.cases import TUNED, Case
-from benchmarks.reference.declaration import SEEDS, TESTS, DeclaredTest
-from benchmarks.reference.evidence import MAKE, RIVAL_COLUMN, Evidence, change_text, grid, quoted
-from benchmarks.reference.plan import FADE, ROPE, SIREN
+from benchmarks.reference.cases import SEALED, Case
+from benchmarks.reference.declaration import SEEDS, TESTS, TRIALS, DeclaredTest
+from benchmarks.reference.evidence import MAKE, RIVAL_COLUMN, Evidence, gain_cell, grid, quoted
+from benchmarks.reference.plan import DECLARED, ROPE
 
 
 def _case(test: DeclaredTest) -> Case:
-    return Case(test.dataset, test.task).tuned
+    return Case(test.dataset, test.task, trials=TRIALS)
 
 
 def _comparison(evidence: Evidence, test: DeclaredTest) -> Comparison | None:
@@ -28,30 +29,21 @@ def _comparison(evidence: Evidence, test: DeclaredTest) -> Comparison | None:
 
 
 def results(evidence: Evidence) -> dict[DeclaredTest, Comparison]:
-    """With Holm's correction within each family."""
-    found: dict[DeclaredTest, Comparison] = {}
-    for family in grouped(TESTS, lambda test: test.family).values():
-        found |= judge({test: _comparison(evidence, test) for test in family})
-    return found
+    """With Holm's correction over them all."""
+    return judge({test: _comparison(evidence, test) for test in TESTS})
 
 
-def headline(evidence: Evidence) -> str:
-    names = (ROPE, SIREN, FADE)
-    of_siren = {
-        test.dataset: result for test, result in results(evidence).items() if test.encoding == SIREN
-    }
+def scores(evidence: Evidence) -> str:
     rows = [
         [
             evidence.name(case),
             case.heading,
+            *(evidence.value(case, name) for name in DECLARED),
             evidence.rival_cell(case),
-            *(evidence.value(case, name) for name in names),
-            change_text(of_siren[case.dataset]),
         ]
-        for case in TUNED
+        for case in SEALED
     ]
-    columns = ["log", "metric", RIVAL_COLUMN, *quoted(*names), f"`{SIREN}` against `{ROPE}`"]
-    return grid(columns, rows)
+    return grid(["log", "metric", *quoted(*DECLARED), RIVAL_COLUMN], rows)
 
 
 def declared_tests(evidence: Evidence) -> str:
@@ -60,19 +52,39 @@ def declared_tests(evidence: Evidence) -> str:
         case = _case(test)
         lower_is_better = evidence.board(case).primary.lower_is_better
         rows.append([
-            test.family,
-            f"{evidence.name(case)}, {case.heading}",
-            f"`{test.encoding}` against `{test.baseline}`",
-            change_text(result),
+            f"`{test.encoding}` against `{test.baseline}`" * (case == SEALED[0]),
+            evidence.name(case),
+            gain_cell(result),
             p_value_text(result.p_value),
             f"{_seeds_ahead(result, lower_is_better)} of {SEEDS}",
             evidence.value(case, test.encoding),
             evidence.rival_cell(case),
         ])  # fmt: skip
-    columns = ["family", "log", "test", "change", "p", "seeds ahead", "its mean", RIVAL_COLUMN]
-    return grid(columns, rows)
+    return grid(["test", "log", "gain", "p", "seeds ahead", "its score", RIVAL_COLUMN], rows)
 
 
 def _seeds_ahead(result: Comparison, lower_is_better: bool) -> int:
     own, other = result.row.by_seed(result.metric), result.reference.by_seed(result.metric)
     return sum(as_loss(own[seed].value - other[seed].value, lower_is_better) < 0 for seed in own)
+
+
+def sealed_ranking(evidence: Evidence) -> str:
+    """The encodings, and the first of the rivals."""
+    boards = [evidence.board(case) for case in SEALED]
+    rows = []
+    for ranking in overall_of(boards, evidence.tables.store.findings("cost")):
+        rival = next(entry for entry in ranking.standings if entry.kind == "rival")
+        shown = [entry for entry in ranking.standings if entry.kind != "rival" or entry is rival]
+        for entry in shown:
+            low, high = (number(end, "+.2%") for end in entry.interval)
+            is_judged = entry.kind != "baseline"
+            rows.append([
+                ranking.first.name.task * (entry is shown[0]),
+                f"`{entry.method}`" + f", the {RIVAL_COLUMN}" * (entry is rival),
+                f"{entry.gain:+.2%}" * is_judged,
+                f"{low} to {high}" * bool(low and is_judged),
+                f"{entry.win_rate * len(ranking.boards):g} of {len(ranking.boards)}" * is_judged,
+                number(entry.training_cost, ".2f"),
+            ])  # fmt: skip
+    columns = [f"gain over `{ROPE}`", "95% interval over logs", "logs ahead"]
+    return grid(["task", "entry", *columns, f"a step's time ÷ `{ROPE}`'s"], rows)

@@ -10,18 +10,15 @@ from bench.errors import InputError
 from bench.records.store import Store
 from bench.results.comparison import Comparison, Row, compare, judge
 from bench.results.leaderboard import Leaderboard, headrooms
-from bench.results.render.table import Table, verdict_mark
+from bench.results.render.table import Table, gain_text, verdict_mark
 from bench.results.studies import Ablation
 from bench.results.tables import Tables
-from benchmarks.reference import declaration
 from benchmarks.reference.cases import Case
 
 Key = TypeVar("Key", bound=Hashable)
 
 MAKE = "Run `python -m benchmarks.reference make`."
 RIVAL_COLUMN = "strongest rival"
-HEADROOM_COLUMN = "time headroom"
-NO_HEADROOM = "no rival has a clock"
 
 
 class Evidence:
@@ -30,8 +27,8 @@ class Evidence:
         self.tables = Tables(Store(folder))
 
     def _find(self, case: Case) -> Leaderboard | None:
-        boards = self.tables.leaderboards
-        return next((board for board in boards if case.describes(board.setup)), None)
+        boards = (board for board in self.tables.leaderboards if case.describes(board.setup))
+        return max(boards, key=lambda board: board.setup.protocol, default=None)
 
     def board(self, case: Case) -> Leaderboard:
         board = self._find(case)
@@ -51,20 +48,15 @@ class Evidence:
         return row
 
     def compare(self, case: Case, name: str, reference: str, metric: str = "") -> Comparison | None:
-        """None where either has not run."""
-        row, other = self.row(case, name), self.row(case, reference)
-        return compare(row, other, metric or case.metric) if row and other else None
+        rows = self.required(case, name), self.required(case, reference)
+        return compare(*rows, metric or case.metric)
 
     def strongest_rival(self, case: Case) -> Row:
         """The best on test data, which is the hardest choice for the encodings."""
         return self.board(case).rivals[0]
 
-    def headroom(self, case: Case) -> Comparison | None:
-        """None where no rival that applies reads the clock."""
-        found = headrooms(self.board(case))
-        if not found:
-            return None
-        (only,) = found  # a table has one cell for it, so a second must not pass unseen
+    def headroom(self, case: Case) -> Comparison:
+        (only,) = headrooms(self.board(case))  # a second must not pass unseen
         return only
 
     def study(self, name: str) -> Ablation:
@@ -75,12 +67,11 @@ class Evidence:
         raise InputError(f"{self.folder} has no study {name}. {MAKE}")
 
     def name(self, case: Case) -> str:
-        board = self.board(case)
-        backbone = dict(case.settings).get("backbone")
-        name = f"`{case.dataset}`" + " (synthetic)" * board.name.synthetic
-        if case.profile != declaration.PROFILE:
-            name += f", `{case.profile}` size"
-        return f"{name}, on `{backbone}`" if backbone else name
+        setup = self.board(case).setup
+        notes = ["synthetic"] * setup.data.synthetic
+        notes += ["`paper` size"] * (case.profile == "paper")
+        notes += [f"protocol {setup.protocol}"] * (not setup.is_current)
+        return f"`{case.dataset}`" + (f" ({', '.join(notes)})" if notes else "")
 
     def labels(self, case: Case) -> list[str]:
         """Those with an NE of their own; next-item has none."""
@@ -88,8 +79,7 @@ class Evidence:
         return [metric.removeprefix("ne_") for metric in metrics if metric.startswith("ne_")]
 
     def value(self, case: Case, name: str) -> str:
-        row = self.row(case, name)
-        return f"{row.mean(case.metric):.4f}" if row else ""
+        return f"{self.required(case, name).mean(case.metric):.4f}"
 
     def rival_cell(self, case: Case, metric: str = "") -> str:
         rival = self.strongest_rival(case)
@@ -107,15 +97,15 @@ class Evidence:
         return [json.loads(line) for line in self.output(file).splitlines()]
 
 
-def change_text(comparison: Comparison) -> str:
-    """As a percentage of the reference, with the verdict if it has one."""
-    change, mark = comparison.change, verdict_mark(comparison.verdict)
-    return f"{change.mean:+.2%} ± {change.reach:.2%}" + (f" **{mark}**" if mark else "")
+def gain_cell(comparison: Comparison) -> str:
+    """Positive is better. A verdict is in bold."""
+    mark = verdict_mark(comparison.verdict)
+    return gain_text(comparison.gain) + f" **{mark}**" * bool(mark)
 
 
-def changes(family: Mapping[Key, Comparison | None]) -> dict[Key, str]:
+def gains(family: Mapping[Key, Comparison | None]) -> dict[Key, str]:
     """With Holm's correction over the family."""
-    return {key: change_text(comparison) for key, comparison in judge(family).items()}
+    return {key: gain_cell(comparison) for key, comparison in judge(family).items()}
 
 
 def quoted(*names: str) -> list[str]:

@@ -1,15 +1,48 @@
-"""The tables about the harness itself: its calibration, its statistics and its encodings."""
+"""The tables about the harness itself: its controls, calibration, statistics and its encodings."""
 
 from typing import Any
 
 from bench.grouping import grouped
 from bench.results.leaderboard import Leaderboard
 from bench.tools.capacity import capacity_table
-from benchmarks.reference.evidence import Evidence, grid
-from benchmarks.reference.plan import BEAUTY, MOVIES
+from benchmarks.reference.cases import FORGETTING, HIDDEN, NULL, RHYTHM
+from benchmarks.reference.evidence import RIVAL_COLUMN, Evidence, gains, grid, quoted
+from benchmarks.reference.plan import BEAUTY, MOVIES, ON_CONTROLS, RELU_BRANCH, ROPE, SINE_BRANCH
 
 _PUBLISHED = {BEAUTY: (0.0531, 0.0921), MOVIES: (0.086, 0.167)}
-"""NDCG@10 and HR@10; the sources are in docs/protocol.md."""
+"""NDCG@10 and HR@10; the sources are in docs/checks.md."""
+
+
+def controls(evidence: Evidence) -> str:
+    lines = [(case, name) for case in (RHYTHM, NULL, FORGETTING, HIDDEN) for name in ON_CONTROLS]
+    lines += [(HIDDEN, SINE_BRANCH), (HIDDEN, RELU_BRANCH)]
+    found = gains({(case, name): evidence.compare(case, name, ROPE) for case, name in lines})
+    rows = []
+    for (case, name), gain in found.items():
+        rope, row = evidence.required(case, ROPE), evidence.required(case, name)
+        values = [sample.value for sample in row.by_seed("ne").values()]
+        of_data = [
+            evidence.name(case),
+            f"{rope.mean('oracle_ne'):.4f}",
+            evidence.rival_cell(case),
+            evidence.value(case, ROPE),
+        ]
+        score = f"{row.mean('ne'):.4f} ({min(values):.2f} to {max(values):.2f})"
+        rows.append(
+            [*(cell * (name == ON_CONTROLS[0]) for cell in of_data), f"`{name}`", score, gain]
+        )
+    columns = ["data", "oracle", RIVAL_COLUMN, f"`{ROPE}`", "encoding"]
+    return grid([*columns, "NE (range over seeds)", f"gain over `{ROPE}`"], rows)
+
+
+def scrambled(evidence: Evidence) -> str:
+    lines = evidence.output_lines("scrambled.jsonl")
+    rows = [
+        [f"`{line['dataset']}`", line["metric"], *(f"{s:.4f}" for s in line["scores"].values())]
+        for line in lines
+    ]
+    chance, *encodings = lines[0]["scores"]
+    return grid(["users and times of", "metric", chance, *quoted(*encodings)], rows)
 
 
 def calibration(evidence: Evidence) -> str:
@@ -36,25 +69,22 @@ def calibration(evidence: Evidence) -> str:
 def inventory(evidence: Evidence) -> str:
     rows = []
     for place, boards in grouped(evidence.tables.leaderboards, _place).items():
-        dataset, task, profile, backbone = place
+        dataset, task, profile, protocol = place
         records = {r.id: r for b in boards for r in b.finished if not r.spec.is_rival}
-        studies = (
-            f"`{study.name}`" for study in evidence.tables.ablations if _place(study.first) == place
-        )
         rows.append([
             f"`{dataset}`" + " (synthetic)" * boards[0].name.synthetic,
             task,
             f"`{profile}`",
-            f"`{backbone}`",
+            str(protocol),
             str(len({record.spec.method for record in records.values()})),
             str(len(records)),
-            ", ".join(sorted(studies)),
         ])  # fmt: skip
-    return grid(["data", "task", "size", "backbone", "encodings", "final runs", "studies"], rows)
+    rows.sort(key=lambda row: row[3], reverse=True)
+    return grid(["data", "task", "profile", "protocol", "encodings", "final runs"], rows)
 
 
-def _place(board: Leaderboard) -> tuple[str, str, str, str]:
-    return board.name.dataset, board.name.task, board.setup.profile, board.setup.settings.backbone
+def _place(board: Leaderboard) -> tuple[str, str, str, int]:
+    return board.name.dataset, board.name.task, board.setup.profile, board.setup.protocol
 
 
 def coverage(evidence: Evidence) -> str:

@@ -1,18 +1,15 @@
-"""The README's picture: each log's gains over the baseline, by encodings and by rivals."""
+"""The README's picture: each sealed log's gains over the baseline, by encodings and by rivals."""
 
 from dataclasses import dataclass
 
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
 
-from bench.results.leaderboard import headrooms
-from bench.results.render.plots import Picture
-from bench.tasks.metric import as_loss
-from benchmarks.reference.cases import TUNED, Case
+from bench.results.render.plots import Picture, as_gain
+from benchmarks.reference.cases import SEALED, Case
 from benchmarks.reference.evidence import Evidence
 from benchmarks.reference.plan import ROPE, TIME_AWARE
 
-_LINES = [*TIME_AWARE, "rival with the clock", "rival without it"]
+_LINES = [*TIME_AWARE, "counting, with the clock", "counting, without it"]
 _ENCODING_COLOUR, _RIVAL_COLOUR = "#2166ac", "#d9730d"
 
 
@@ -26,28 +23,28 @@ class Gain:
 
 
 def gains(evidence: Evidence, case: Case) -> list[Gain]:
-    board = evidence.board(case)
-    (headroom,) = headrooms(board)
+    headroom = evidence.headroom(case)
     names = [*TIME_AWARE, headroom.row.method, headroom.reference.method]
     found = []
     for line, name in zip(_LINES, names, strict=True):
         if comparison := evidence.compare(case, name, ROPE):
-            gain = -as_loss(comparison.change.mean, board.primary.lower_is_better)
             # Rounded, so that another machine's last digits do not make the file stale.
-            found.append(Gain(line, round(gain, 5), round(comparison.change.reach, 5)))
+            found.append(
+                Gain(line, round(comparison.gain.mean, 5), round(comparison.gain.reach, 5))
+            )
     return found
 
 
 def overview(evidence: Evidence) -> Picture:
     panels = {
         f"{case.dataset}\n{case.task}, {evidence.board(case).primary.title}": gains(evidence, case)
-        for case in TUNED
+        for case in SEALED
     }
     return Picture("overview", repr(panels), lambda: _draw(panels))
 
 
 def _draw(panels: dict[str, list[Gain]]) -> Figure:
-    figure = Figure(figsize=(10, 2.8))
+    figure = Figure(figsize=(12, 2.8))
     all_axes = figure.subplots(1, len(panels), sharey=True)
     for axes, (title, own) in zip(all_axes, panels.items(), strict=True):
         for gain in own:
@@ -60,7 +57,7 @@ def _draw(panels: dict[str, list[Gain]]) -> Figure:
         axes.set_ylim(len(_LINES) - 0.5, -0.5)
         axes.grid(axis="y", color="#eeeeee")
         axes.locator_params(axis="x", nbins=4)
-        axes.xaxis.set_major_formatter(PercentFormatter(xmax=1))
+        axes.xaxis.set_major_formatter(as_gain)
     figure.supxlabel(
         f"Gain over {ROPE}, with its 95% interval. Right of the line is better; scales differ.",
         fontsize=9,

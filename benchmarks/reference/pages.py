@@ -5,22 +5,19 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
-from benchmarks.reference import ROOT, claims, declared, harness, learned, sources, speed, wider
+from benchmarks.reference import ROOT, claims, declared, harness, learned, sources, speed
 from benchmarks.reference.evidence import Evidence
 
 BLOCK = re.compile(r"<!-- measured: (\w+) -->\n.*?<!-- end -->", re.DOTALL)
 TABLES: dict[str, Callable[[Evidence], str]] = {
     table.__name__: table
     for table in (
-        *(declared.headline, declared.declared_tests),
-        *(sources.headroom, sources.larger, sources.against_rivals, sources.placebos),
-        *(sources.query_time, sources.tuning, sources.backbones),
-        *(wider.leaders, wider.ratings),
-        *(claims.per_label, claims.paper_size, claims.alternatives, claims.branches),
-        *(claims.paper_ablation, claims.controls, claims.length),
-        *(learned.gates, learned.scores),
-        *(harness.calibration, harness.inventory, harness.coverage, harness.coin_tosses),
-        *(harness.portability, harness.capacity, harness.overall),
+        *(declared.scores, declared.declared_tests, declared.sealed_ranking),
+        *(sources.trend, sources.headroom, sources.against_rivals),
+        *(claims.per_label, claims.paper_ablation, learned.learned),
+        *(harness.controls, harness.scrambled, harness.calibration, harness.inventory),
+        *(harness.coverage, harness.overall, harness.coin_tosses),
+        *(harness.portability, harness.capacity),
         *(speed.rotation, speed.cost, speed.peer, speed.peer_defaults, speed.sweeps, speed.scale),
         *(speed.serving, speed.long_windows, speed.live_counts, speed.rectools_example),
     )

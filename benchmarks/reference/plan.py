@@ -1,79 +1,59 @@
 """The commands behind `results/reference`, in pieces. Each is an ordinary `python -m bench` one."""
 
-from bench.defaults import CORE_ENCODINGS
+from bench.defaults import CONTROL_ENCODING, CORE_ENCODINGS, PROFILES
 from benchmarks.reference import declaration
 
-KUAIRAND, FOURSQUARE = "kuairand-pure-14-days", "foursquare-nyc-filtered"
-MEMPHIS, TWEETS = "memphis-cloze", "movietweetings-100k"
-MOVIES, MUSIC, BEAUTY = "ml-100k", "amazon-2014-digital-music", "amazon-2014-beauty"
-MORE_MOVIES = "ml-1m"
+KUAIRAND, MOVIES, MORE_MOVIES = "kuairand-pure-14-days", "ml-100k", "ml-1m"
+BEAUTY = "amazon-2014-beauty"
 RHYTHM, NULL, HIDDEN, FORGETTING = "rhythm", "rhythm-null", "rhythm-hidden", "forgetting"
 
-ROPE, SIREN, FADE, HSTU_BIAS = "rope", "siren-rope", "fade-rope", "hstu-bias"
-SINE_BRANCH, RELU_BRANCH = "siren-rope-sine", "siren-rope-mlp"
-AUTHORS = "siren-rope-authors"
-TIME_AWARE = (SIREN, FADE, HSTU_BIAS)
-MAIN_ENCODINGS = (ROPE, *TIME_AWARE)
-OTHER_BACKBONES = ("plain", "hstu")
-SEEDS = 5
+ROPE, SIREN, GAP, OURS = "rope", "siren-rope", "gap-embedding", "fade-rope-gap"
+SINE_BRANCH, RELU_BRANCH, AUTHORS = "siren-rope-sine", "siren-rope-mlp", "siren-rope-authors"
+TIME_AWARE = (SIREN, GAP, OURS)
+DECLARED = (ROPE, *TIME_AWARE)
+ON_CONTROLS = (SIREN, "fade-rope", "hstu-bias", "spectral-rope")
 
 
-def _on(dataset: str) -> str:
-    return f"--datasets {dataset} --tasks {declaration.TASK_OF_LOG[dataset]}"
+def _listed(*names: str) -> str:
+    return ",".join(names)
 
 
-_PRIMARY_LOGS = (KUAIRAND, FOURSQUARE, MEMPHIS)
-_NEXT_ALBUM = f"--datasets {MUSIC} --tasks next-item"
-_MAIN = f"--encodings {','.join(MAIN_ENCODINGS)}"
-_TIME_AWARE = f"--encodings {','.join(TIME_AWARE)}"
-_CORE = f"--encodings {','.join(CORE_ENCODINGS)}"
-_BRANCHES = f"--encodings {SINE_BRANCH},{RELU_BRANCH}"
-_FIVE = f"--seeds {SEEDS}"
-_UNTUNED = f"run --trials 0 {_FIVE}"  # or the winners of the piece `declared` would be used
-_TUNED = (
-    f"run --profile {declaration.PROFILE} --trials {declaration.TRIALS} --seeds {declaration.SEEDS}"
-)
-_LARGER = f"run --profile standard --trials 0 --seeds 3 --datasets {MORE_MOVIES}"
-_PUBLISHED = (
-    "run --profile standard --trials 0 --seeds 1 --tasks next-item --encodings learned "
+_TUNED = f"--profile {declaration.PROFILE} --trials {declaration.TRIALS}"
+_SUITE = "--profile suite --trials 0"  # or the winners of the piece `declared` would be used
+_SYNTHETIC = "--trials 0 --seeds 5 --tasks engagement"
+_AS_PUBLISHED = (
+    "--profile standard --trials 0 --seeds 1 --tasks next-item --encodings learned "
     "--set backbone=plain --set split=leave-one-out --set ties=file --set feed_forward=1"
 )
 
 PIECES = {
-    "declared": [f"{_TUNED} {_on(log)} {_MAIN}" for log in declaration.TASK_OF_LOG],
-    "controls": [
-        *(f"{_UNTUNED} {_on(log)} {_MAIN},noise-rope" for log in declaration.TASK_OF_LOG),
-        *(f"ablate placebo {_FIVE} {_on(log)} {_TIME_AWARE}" for log in declaration.TASK_OF_LOG),
-    ],
-    "authors": [f"{_UNTUNED} --profile paper {_on(KUAIRAND)} --encodings {ROPE},{SIREN},{AUTHORS}"],
-    "every": [f"{_UNTUNED} --datasets {MOVIES},{MUSIC}", f"{_UNTUNED} {_on(MEMPHIS)}"],
-    "follow-up": [
-        f"ablate placebo {_FIVE} {_NEXT_ALBUM} {_TIME_AWARE}",
-        f"ablate query-time {_FIVE} {_NEXT_ALBUM} --encodings {SIREN}",
-        f"{_LARGER} --tasks next-item --encodings {SIREN} --set placebo=gaps",
+    "declared": [
+        f"run {_TUNED} --seeds {declaration.SEEDS} --datasets {_listed(*declaration.TASK_OF_LOG)} "
+        f"--encodings {_listed(*DECLARED)}",
+        f"probe --datasets {_listed(*declaration.TASK_OF_LOG)} --encodings {SIREN}",
     ],
     "core": [
-        f"{_UNTUNED} {_on(KUAIRAND)} {_CORE}",
-        f"{_UNTUNED} {_on(FOURSQUARE)} {_CORE},time-features",
-        f"{_UNTUNED} --datasets {RHYTHM},{NULL},{HIDDEN},{FORGETTING} --tasks engagement {_CORE}",
+        f"run {_SUITE} --encodings {_listed(*CORE_ENCODINGS, CONTROL_ENCODING)}",
+        f"advise {_SUITE} --datasets {_listed(*PROFILES['suite'].datasets)}",
     ],
-    "backbones": [
-        f"{_UNTUNED} {_on(log)} {_MAIN} --set backbone={backbone}"
-        for backbone in OTHER_BACKBONES
-        for log in _PRIMARY_LOGS
+    "paper": [
+        f"run --profile paper --trials 0 --seeds 5 --datasets {KUAIRAND} --tasks engagement "
+        f"--encodings {_listed(ROPE, SIREN, AUTHORS)}",
+        f"ablate paper --profile suite --datasets {KUAIRAND}",
     ],
-    "larger": [f"{_LARGER} {_MAIN}"],
+    "controls": [
+        f"run {_SYNTHETIC} --datasets {_listed(RHYTHM, NULL, HIDDEN, FORGETTING)} "
+        f"--encodings {_listed(ROPE, *ON_CONTROLS)}",
+        f"run {_SYNTHETIC} --datasets {HIDDEN} --encodings {_listed(SINE_BRANCH, RELU_BRANCH)}",
+        f"ablate gate --seeds 5 --tasks engagement --datasets {RHYTHM} --encodings {ROPE}",
+    ],
     "calibration": [
-        f"{_PUBLISHED} --datasets {BEAUTY} --set layers=1 --set heads=1",
-        f"{_PUBLISHED} --datasets {MOVIES}",
+        f"run {_AS_PUBLISHED} --datasets {BEAUTY} --set layers=1 --set heads=1",
+        f"run {_AS_PUBLISHED} --datasets {MOVIES}",
     ],
-    "studies": [
-        f"ablate paper {_FIVE} --datasets {KUAIRAND}",
-        f"{_UNTUNED} {_on(FOURSQUARE)} {_BRANCHES}",
-        f"{_UNTUNED} --datasets {HIDDEN} --tasks engagement {_BRANCHES}",
-        f"ablate query-time {_FIVE} {_on(FOURSQUARE)} --encodings {SIREN}",
-        f"ablate gate {_FIVE} --datasets {RHYTHM} --tasks engagement --encodings {ROPE}",
-        f"probe --datasets {FOURSQUARE},{RHYTHM} --encodings {SIREN}",
-        f"ablate length {_FIVE} --datasets {MOVIES} --tasks next-item",
+    "larger": [
+        f"run --profile standard --trials 0 --seeds 3 --datasets {MORE_MOVIES} "
+        f"--encodings {_listed(*DECLARED, 'hstu-bias')}"
     ],
+    "every": [f"run {_SUITE}"],
 }

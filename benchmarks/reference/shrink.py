@@ -6,15 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from bench.records.records import Record, RequestRecord, RunRecord, to_json
-from bench.records.setup import SetUp
 from bench.results.tables import Tables
-from benchmarks.reference.cases import PROBED
-from benchmarks.reference.declaration import TASK_OF_LOG
+from benchmarks.reference.cases import PROBED, SEALED
 from benchmarks.reference.plan import SIREN
-
-
-def _keeps_slices(setup: SetUp) -> bool:
-    return setup.data.name in TASK_OF_LOG and not setup.departures
 
 
 def shrunk(record: RunRecord, keep_weights: bool = False, keep_slices: bool = False) -> RunRecord:
@@ -48,7 +42,7 @@ def shrink(tables: Tables) -> None:
     for board in tables.leaderboards:
         ids = {record.id for record in board.records}
         shown |= ids
-        if _keeps_slices(board.setup):
+        if any(case.describes(board.setup) for case in SEALED):
             with_slices |= ids
         row = board.row(SIREN)
         if row and any(case.describes(board.setup) for case in PROBED):

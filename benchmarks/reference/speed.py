@@ -4,9 +4,8 @@ import json
 
 from bench.grouping import grouped
 from bench.tools.kernels.show import KernelRow, kernel_rows
-from benchmarks.reference.cases import UNTUNED
 from benchmarks.reference.evidence import Evidence, grid
-from benchmarks.reference.plan import ROPE, SIREN
+from benchmarks.reference.plan import SIREN
 
 
 def _timings(evidence: Evidence, benchmark: str) -> list[KernelRow]:
@@ -28,7 +27,7 @@ def rotation(evidence: Evidence) -> str:
             f"{by_name['eager']['median_ms'] / by_name['fused']['median_ms']:.1f}",
             f"{by_name['fused']['paired_ratio']:.2f}",
         ])  # fmt: skip
-    ratios = ["`eager` over `fused`", "`fused` over `copy`, taking turns"]
+    ratios = ["`eager` ÷ `fused`", "`fused` ÷ `copy`, timed alternately"]
     return grid(["B × H × S × D", *(f"`{name}`" for name in names), *ratios], rows)
 
 
@@ -39,13 +38,8 @@ def cost(evidence: Evidence) -> str:
         inference, training = sorted(own, key=lambda row: row["pass"])
         size = training["parameters"] / training["reference_parameters"]
         shares = (training["paired_ratio"], inference["paired_ratio"], size)
-        rows.append([f"`paper` size, {task}", *(f"{share - 1:+.1%}" for share in shares)])
-    # No times here: these runs shared a busy machine, and were not taken in turns.
-    for case in UNTUNED:
-        rope, siren = (evidence.required(case, name) for name in (ROPE, SIREN))
-        size = siren.mean("parameters") / rope.mean("parameters")
-        rows.append([f"`quick` size, {evidence.name(case)}", "", "", f"{size - 1:+.0%}"])
-    return grid(["model", "training time", "inference time", "parameters"], rows)
+        rows.append([task, *(f"{share - 1:+.1%}" for share in shares)])
+    return grid(["task", "training time", "inference time", "parameters"], rows)
 
 
 def peer(evidence: Evidence) -> str:
@@ -69,11 +63,11 @@ def peer(evidence: Evidence) -> str:
             "Clockwise, `learned`",
             f"{found['clockwise_targets_per_s']:,.0f}",
             "",
-            f"past RecTools' after {found['clockwise_seconds_to_rectools_ndcg']:.0f} s; "
-            f"{best['test']:.4f} at its best validation epoch, {best['seconds']:.0f} s",
+            f"passes RecTools after {found['clockwise_seconds_to_rectools_ndcg']:.0f} s; "
+            f"{best['test']:.4f} at its best validation epoch, after {best['seconds']:.0f} s",
         ],
     ]
-    return grid(["trainer", "targets/s", "Clockwise's multiple", "test NDCG@10"], rows)
+    return grid(["trainer", "targets/s", "Clockwise's ÷ this", "test NDCG@10"], rows)
 
 
 def peer_defaults(evidence: Evidence) -> str:
@@ -94,8 +88,8 @@ def peer_defaults(evidence: Evidence) -> str:
             f"{best['test']:.4f}",
         ],
     ]
-    columns = ["time to RecTools' best", "share of RecTools' time", "its own best test NDCG@10"]
-    return grid(["trainer", *columns], rows)
+    times = ["time to RecTools' best", "share of RecTools' time"]
+    return grid(["trainer", *times, "test NDCG@10 at its best validation epoch"], rows)
 
 
 def rectools_example(evidence: Evidence) -> str:
@@ -145,7 +139,7 @@ def long_windows(evidence: Evidence) -> str:
         [f"an epoch of `{name}` on `{dataset}`, {task}", "", "", peak]
         for name, dataset, task, peak in epochs
     ]
-    columns = ["what runs", "time over `rope`'s", "memory over `rope`'s", "the process's peak"]
+    columns = ["what runs", "time ÷ `rope`'s", "memory ÷ `rope`'s", "the process's peak"]
     return grid(columns, rows)
 
 
@@ -160,8 +154,8 @@ def serving(evidence: Evidence) -> str:
         ]
         for line in evidence.output_lines("serving.jsonl")
     ]
-    ranking = ["`recommend`", "a loop of those over `recommend_all`"]
-    return grid(["encoding", *ranking, "`predict`", "1,000 candidates over one"], rows)
+    ranking = ["one `recommend`", "a loop of those ÷ `recommend_all`"]
+    return grid(["encoding", *ranking, "one `predict`", "time for 1,000 items ÷ for one"], rows)
 
 
 def scale(evidence: Evidence) -> str:

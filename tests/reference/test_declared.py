@@ -7,24 +7,27 @@ import numpy as np
 import pytest
 from scipy.stats import ttest_rel
 
+from bench.defaults import PROFILES
 from bench.errors import InputError
 from bench.records.records import RequestRecord
+from bench.records.setup import PROTOCOL_VERSION, Settings
 from bench.records.store import Store
 from bench.results.statistics import ALPHA
 from benchmarks.reference import ROOT
-from benchmarks.reference.cases import TUNED
+from benchmarks.reference.cases import SEALED
 from benchmarks.reference.declaration import SEEDS
 from benchmarks.reference.declared import results
 from benchmarks.reference.evidence import Evidence
 from tests.made_up import listing_of, made_up_record
 
-ENCODINGS = ("rope", "siren-rope", "fade-rope")
+ENCODINGS = ("rope", "gap-embedding", "siren-rope", "fade-rope-gap")
+SUITE = Settings.of_profile("suite")
 
 
 def planted(folder, seeds):
     """Each encoding is higher than the one before. Returns the values by log and encoding."""
     rng, store, values = np.random.default_rng(0), Store(folder), {}
-    for case in TUNED:
+    for case in SEALED:
         records = []
         for step, name in enumerate(ENCODINGS):
             values[case.dataset, name] = rng.normal(0.5 + 0.01 * step, 0.01, seeds)
@@ -38,20 +41,19 @@ def planted(folder, seeds):
                 store.add(record)
                 records.append(record)
         listing = listing_of(records, case.dataset, trials=case.trials)
-        store.add(RequestRecord([replace(listing, setup=replace(listing.setup, task=case.task))]))
+        setup = replace(listing.setup, task=case.task, profile="suite", settings=SUITE)
+        store.add(RequestRecord([replace(listing, setup=setup)]))
     return values
 
 
-@pytest.mark.parametrize(("family", "size"), [("primary", 6), ("held-out", 2)])
-def test_each_family_is_corrected_for_its_own_tests(tmp_path, family, size):
-    values = planted(tmp_path, SEEDS)
-    found = {t: r for t, r in results(Evidence(tmp_path)).items() if t.family == family}
+def test_the_fifteen_tests_are_corrected_together(tmp_path):
+    values, found = planted(tmp_path, SEEDS), results(Evidence(tmp_path))
     raw = {
         t: ttest_rel(values[t.dataset, t.encoding], values[t.dataset, t.baseline]).pvalue
         for t in found
     }
     ordered = sorted(raw, key=raw.get)
-    holm = np.maximum.accumulate([raw[test] * (size - rank) for rank, test in enumerate(ordered)])
+    holm = np.maximum.accumulate([raw[test] * (15 - rank) for rank, test in enumerate(ordered)])
     assert [found[test].p_value for test in ordered] == pytest.approx(holm.clip(max=1))
 
 
@@ -62,6 +64,7 @@ def test_no_test_is_read_on_other_seeds_than_the_declared_ones(tmp_path, seeds):
         results(Evidence(tmp_path))
 
 
-def test_verdicts_use_the_declared_level():
-    declared = tomllib.loads((ROOT / "benchmarks/reference/primary.toml").read_text("utf-8"))
-    assert declared["level"] == ALPHA
+def test_the_declaration_is_of_todays_protocol_level_and_sealed_logs():
+    declared = tomllib.loads((ROOT / "benchmarks/reference/sealed.toml").read_text("utf-8"))
+    assert (declared["protocol"], declared["level"]) == (PROTOCOL_VERSION, ALPHA)
+    assert list(declared["tables"]) == PROFILES["suite"].sealed

@@ -5,18 +5,19 @@ import numpy as np
 import pytest
 
 from bench.data.dataset import DATASETS
-from bench.records.records import from_json, to_json
+from bench.records.records import RequestRecord, from_json, to_json
+from bench.records.setup import Settings
 from bench.results.comparison import compare
 from bench.results.tables import Tables
 from bench.runner.resolve import resolve
 from benchmarks.reference import ROOT
 from benchmarks.reference.declaration import TRIALS
-from benchmarks.reference.evidence import changes
+from benchmarks.reference.evidence import gains
 from benchmarks.reference.making import make, parse
 from benchmarks.reference.plan import PIECES
 from benchmarks.reference.shrink import shrink, shrunk
 from tests.logs import SMALL
-from tests.made_up import MemoryStore, add_table, board_of, finals_in, made_up_record
+from tests.made_up import MemoryStore, board_of, finals_in, listing_of, made_up_record
 
 
 @pytest.mark.parametrize("piece", PIECES)
@@ -61,40 +62,38 @@ def test_shrinking_leaves_means_as_they_are_and_intervals_within_a_thousandth():
     assert len(to_json(small[0])) < len(to_json(records[0]))
 
 
+def add_tuned(store, records, dataset, **settings):
+    listing = listing_of(records, dataset, trials=TRIALS)
+    settings = replace(Settings.of_profile("suite"), **settings)
+    setup = replace(listing.setup, profile="suite", settings=settings)
+    store.take([*records, RequestRecord([replace(listing, setup=setup)])])
+
+
 def test_weights_stay_where_they_are_probed_or_no_table_shows_them_yet():
     weights = {"encoding_state": {"w": np.ones(2, np.float32)}}
     store = MemoryStore()
-    for log in ("memphis-cloze", "other"):
-        records = [
-            made_up_record(name, 0, 0.8, data=log, **weights) for name in ("siren-rope", "a")
-        ]
-        add_table(store, records, dataset=log, trials=TRIALS)
+    for log in ("bitcoin-otc", "other"):
+        names = ("siren-rope", "a")
+        add_tuned(store, [made_up_record(name, 0, 0.8, data=log, **weights) for name in names], log)
     store.add(made_up_record("a", 0, 0.8, data="unlisted", **weights))
     shrink(Tables(store))
     kept = {(r.spec.fingerprint, r.spec.method) for r in store.results() if r.encoding_state}
-    assert kept == {("memphis-cloze", "siren-rope"), ("unlisted", "a")}
+    assert kept == {("bitcoin-otc", "siren-rope"), ("unlisted", "a")}
 
 
-def test_slices_stay_on_the_declared_logs_alone():
-    slices = {"slices": {"gap: longer": 0.7}, "slice_targets": {"gap: longer": 9}}
-    store = MemoryStore()
-    for log in ("memphis-cloze", "other"):
-        add_table(store, [made_up_record("rope", 0, 0.8, data=log, **slices)], dataset=log)
+@pytest.mark.parametrize(
+    ("log", "backbone", "stay"),
+    [("bitcoin-otc", "strong", True), ("bitcoin-otc", "hstu", False), ("other", "strong", False)],
+)
+def test_slices_stay_in_the_declared_tables_alone(log, backbone, stay):
+    store, record = MemoryStore(), made_up_record("rope", 0, 0.8, slices={"gap: longer": 0.7})
+    add_tuned(store, [record], log, backbone=backbone)
     shrink(Tables(store))
-    kept = {record.spec.fingerprint: record.slices for record in store.results()}
-    assert kept == {"memphis-cloze": {"gap: longer": 0.7}, "other": {}}
+    assert [bool(record.slices) for record in store.results()] == [stay]
 
 
-def test_slices_go_on_another_backbone():
-    store = MemoryStore()
-    record = made_up_record("rope", 0, 0.8, slices={"gap: longer": 0.7})
-    add_table(store, [record], dataset="memphis-cloze", backbone="hstu")
-    shrink(Tables(store))
-    assert [record.slices for record in store.results()] == [{}]
-
-
-def test_a_change_is_relative_to_the_reference_on_the_seeds_that_both_have():
+def test_a_gain_is_relative_to_the_reference_on_the_seeds_that_both_have():
     rope = [made_up_record("rope", seed, value) for seed, value in enumerate((0.8, 0.8, 0.8, 2))]
     other = [made_up_record("other", seed, value) for seed, value in enumerate((0.59, 0.6, 0.61))]
-    found = changes({"": compare(*board_of(rope + other).rows, "ne")})
-    assert found == {"": f"-25.00% ± {4.3027 * 0.01 / 3**0.5 / 0.8:.2%} **better**"}
+    found = gains({"": compare(*board_of(rope + other).rows, "ne")})
+    assert found == {"": f"+25.00% ± {4.3027 * 0.01 / 3**0.5 / 0.8:.2%} **better**"}

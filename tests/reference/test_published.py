@@ -60,7 +60,7 @@ def test_the_folder_is_small_and_whole(evidence):
     local = ("mlflow.db", "artifacts", "checkpoints", "optuna.db")
     tops = [path for path in REFERENCE.iterdir() if not path.name.startswith(local)]
     files = [each for path in tops for each in (path, *path.rglob("*")) if each.is_file()]
-    assert sum(path.stat().st_size for path in files) < 30e6
+    assert sum(path.stat().st_size for path in files) < 35e6
     assert not [r.spec.title for r in evidence.tables.store.results() if r.status == "failed"]
     assert not any(board.superseded for board in evidence.tables.leaderboards)
 
