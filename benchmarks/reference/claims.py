@@ -4,31 +4,29 @@ from statistics import fmean
 
 from benchmarks.reference.cases import PAPER_SIZE, SEALED, Case
 from benchmarks.reference.evidence import RIVAL_COLUMN, Evidence, gains, grid
-from benchmarks.reference.plan import AUTHORS, ROPE, SIREN
+from benchmarks.reference.plan import ROPE, SIREN
 
 
 def per_label(evidence: Evidence) -> str:
-    lines = [(case, SIREN) for case in (*SEALED, PAPER_SIZE)] + [(PAPER_SIZE, AUTHORS)]
-    labels = [(case, name, label) for case, name in lines for label in evidence.labels(case)]
+    labels = [(case, label) for case in (*SEALED, PAPER_SIZE) for label in evidence.labels(case)]
     found = gains({
-        (case, name, label, kind): evidence.compare(case, name, ROPE, f"{kind}_{label}")
-        for case, name, label in labels
+        (case, label, kind): evidence.compare(case, SIREN, ROPE, f"{kind}_{label}")
+        for case, label in labels
         for kind in ("ne", "auc")
     })  # fmt: skip
     rows = [
         [
-            evidence.name(case),
-            f"`{name}`",
+            evidence.name(case) * (label == evidence.labels(case)[0]),
             f"`{label}`",
-            found[case, name, label, "ne"],
-            found[case, name, label, "auc"],
-            f"{evidence.required(case, name).mean(f'ne_{label}'):.4f}",
+            found[case, label, "ne"],
+            found[case, label, "auc"],
+            f"{evidence.required(case, SIREN).mean(f'ne_{label}'):.4f}",
             evidence.rival_cell(case, f"ne_{label}"),
         ]
-        for case, name, label in labels
+        for case, label in labels
     ]
     columns = ["gain in NE", "gain in AUC", "its NE", f"{RIVAL_COLUMN}'s NE"]
-    return grid(["log", "encoding", "label", *columns], rows)
+    return grid(["log", "label", *columns], rows)
 
 
 def paper_ablation(evidence: Evidence) -> str:

@@ -57,10 +57,9 @@ def declared_tests(evidence: Evidence) -> str:
             gain_cell(result),
             p_value_text(result.p_value),
             f"{_seeds_ahead(result, lower_is_better)} of {SEEDS}",
-            evidence.value(case, test.encoding),
             evidence.rival_cell(case),
         ])  # fmt: skip
-    return grid(["test", "log", "gain", "p", "seeds ahead", "its score", RIVAL_COLUMN], rows)
+    return grid(["test", "log", "gain", "p", "seeds ahead", RIVAL_COLUMN], rows)
 
 
 def _seeds_ahead(result: Comparison, lower_is_better: bool) -> int:
