@@ -18,6 +18,7 @@ FIGURE = re.compile(r"(?<![\w.:/-])\d[\d,]*(?:\.\d{2,}(?![\w.])|(?:\.\d+)?(?:%| 
 NOT_MEASURED = {
     *("0.05", "95%", "80%", "90%", "1%", "5%", "0.01", "0.02", "0.0003", "64 GiB"),  # the protocol
     *("0.006", "0.003", "0.001", "0.025", "0.96", "0.98", "3.11", "2.13"),  # settings and versions
+    *("0.95", "0.975"),  # a rival's decay, and the intervals' quantile
     "30 times",  # a time limit
     *("0.044", "0.4%", "0.3%", "2.4%", "1.8%"),  # the paper's
 }
