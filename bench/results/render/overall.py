@@ -95,7 +95,7 @@ def place_sentence(ranking: Overall, method: str) -> str:
         tables = f"{len(entry.on_tables) if entry else 0} of {len(ranking.boards)} tables"
         return f"{method} has no place at {task}: it is incomplete, with results on {tables}."
     missing = len(ranking.missing_logs)
-    logs = f"{len(ranking.boards)} logs" + f", without {missing} of the suite's" * bool(missing)
+    logs = logs_text(ranking) + f", without {missing} of the suite's" * bool(missing)
     return (
         f"{method} takes place {names.index(method) + 1} of {len(names)} at {task}, on {logs}. It "
         f"gains {_gain(entry)} over {ranking.first.baseline}: {entry.verdict}."
