@@ -13,6 +13,7 @@ import pandas as pd
 
 import bench
 from bench.runner.resolve import resolve
+from bench.tasks.next_item.metrics import ndcg
 from benchmarks.reference.cases import SEALED, Case
 from benchmarks.reference.making import parse
 from benchmarks.reference.plan import OURS, SIREN
@@ -33,7 +34,7 @@ def scrambled(case: Case) -> tuple[pd.DataFrame, float]:
     if case.task == "engagement":
         return events.assign(click=rng.random(len(log)) < log.labels.mean()), 1.0
     items = int(log.item.max()) + 1
-    chance = (1 / np.log2(np.arange(2, 12))).sum() / items
+    chance = ndcg(np.arange(1, items + 1), 10).mean()
     return events.assign(item=rng.integers(items, size=len(log))), float(chance)
 
 

@@ -1,5 +1,6 @@
 """Made-up records, and the tables that they give."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -28,14 +29,22 @@ def made_up_record(method, seed, value, influence=None, data="f", code="s", riva
     )
 
 
-def listing_of(records, dataset="d", origin="", arm="", trials=0, **settings):
+def listing_of(
+    records,
+    dataset="d",
+    origin="",
+    arm="",
+    trials=0,
+    task="engagement",
+    profile="quick",
+    **settings,
+):
     data = DataVersion(dataset, records[0].spec.fingerprint, origin=origin)
-    setup = SetUp(data, "engagement", "quick", Settings(**dict(QUICK, **settings)), trials=trials)
+    setup = SetUp(
+        data, task, profile, replace(Settings.of_profile(profile), **settings), trials=trials
+    )
     by_method = grouped(records, lambda record: record.spec.method)
     return Listing(setup, rows={m: [r.id for r in own] for m, own in by_method.items()}, arm=arm)
-
-
-QUICK = vars(Settings.of_profile("quick"))
 
 
 def add_table(store, records, **setup):

@@ -122,7 +122,7 @@ class TrainingEvents:
     def spectrum(self) -> Spectrum:
         """The users' periodograms, summed: of label residuals, or else of activity."""
         labels = np.where(self.labelled, self.labels, np.float32("nan"))
-        arrays = [np.ascontiguousarray(array) for array in (self.user, self.time, labels)]
+        arrays = self.user, self.time, labels
         content = tuple(hashlib.sha256(array.ravel().data).digest() for array in arrays)
         if content not in _SPECTRA:
             _SPECTRA[content] = user_spectrum(*arrays)

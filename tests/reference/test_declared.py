@@ -9,8 +9,7 @@ from scipy.stats import ttest_rel
 
 from bench.defaults import PROFILES
 from bench.errors import InputError
-from bench.records.records import RequestRecord
-from bench.records.setup import PROTOCOL_VERSION, Settings
+from bench.records.setup import PROTOCOL_VERSION
 from bench.records.store import Store
 from bench.results.statistics import ALPHA
 from benchmarks.reference import ROOT
@@ -18,10 +17,9 @@ from benchmarks.reference.cases import SEALED
 from benchmarks.reference.declaration import SEEDS
 from benchmarks.reference.declared import results
 from benchmarks.reference.evidence import Evidence
-from tests.made_up import listing_of, made_up_record
+from tests.made_up import add_table, made_up_record
 
 ENCODINGS = ("rope", "gap-embedding", "siren-rope", "fade-rope-gap")
-SUITE = Settings.of_profile("suite")
 
 
 def planted(folder, seeds):
@@ -38,11 +36,9 @@ def planted(folder, seeds):
                     lower_is_better={case.metric: case.task == "engagement"},
                     influence={},
                 )
-                store.add(record)
                 records.append(record)
-        listing = listing_of(records, case.dataset, trials=case.trials)
-        setup = replace(listing.setup, task=case.task, profile="suite", settings=SUITE)
-        store.add(RequestRecord([replace(listing, setup=setup)]))
+        setup = {"task": case.task, "profile": case.profile, "trials": case.trials}
+        add_table(store, records, dataset=case.dataset, **setup)
     return values
 
 

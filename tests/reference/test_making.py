@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 
 from bench.data.dataset import DATASETS
-from bench.records.records import RequestRecord, from_json, to_json
-from bench.records.setup import Settings
+from bench.records.records import from_json, to_json
 from bench.results.comparison import compare
 from bench.results.tables import Tables
 from bench.runner.resolve import resolve
@@ -17,7 +16,7 @@ from benchmarks.reference.making import make, parse
 from benchmarks.reference.plan import PIECES
 from benchmarks.reference.shrink import shrink, shrunk
 from tests.logs import SMALL
-from tests.made_up import MemoryStore, board_of, finals_in, listing_of, made_up_record
+from tests.made_up import MemoryStore, add_table, board_of, finals_in, made_up_record
 
 
 @pytest.mark.parametrize("piece", PIECES)
@@ -63,10 +62,7 @@ def test_shrinking_leaves_means_as_they_are_and_intervals_within_a_thousandth():
 
 
 def add_tuned(store, records, dataset, **settings):
-    listing = listing_of(records, dataset, trials=TRIALS)
-    settings = replace(Settings.of_profile("suite"), **settings)
-    setup = replace(listing.setup, profile="suite", settings=settings)
-    store.take([*records, RequestRecord([replace(listing, setup=setup)])])
+    add_table(store, records, dataset=dataset, profile="suite", trials=TRIALS, **settings)
 
 
 def test_weights_stay_where_they_are_probed_or_no_table_shows_them_yet():
