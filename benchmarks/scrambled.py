@@ -1,4 +1,4 @@
-"""A test for leaks on the sealed logs: python -m benchmarks.scrambled
+"""A test for leaks on real logs: python -m benchmarks.scrambled
 
 Each log keeps its users and its times, but its labels or its items are drawn at random. Nothing can
 then be predicted, so an encoding that beats chance has read its answer.
@@ -16,8 +16,9 @@ from bench.runner.resolve import resolve
 from bench.tasks.next_item.metrics import ndcg
 from benchmarks.reference.cases import SEALED, Case
 from benchmarks.reference.making import parse
-from benchmarks.reference.plan import OURS, SIREN
+from benchmarks.reference.plan import CHECK_INS, NEWS, OURS, SIREN
 
+_LARGEST_GAINS = [Case(CHECK_INS, "next-item"), Case(NEWS, "next-item")]
 _ONE_SEED: dict[str, Any] = {
     "profile": "suite",
     "seeds": 1,
@@ -39,7 +40,7 @@ def scrambled(case: Case) -> tuple[pd.DataFrame, float]:
 
 
 if __name__ == "__main__":
-    for case in SEALED:
+    for case in [*SEALED, *_LARGEST_GAINS]:
         events, chance = scrambled(case)
         with tempfile.TemporaryDirectory() as out:
             board = bench.run(events, [SIREN, OURS], case.task, out=out, **_ONE_SEED)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+from bench.defaults import PROFILES
 from bench.records.setup import Pairs, SetUp
 from bench.results.leaderboard import usual_metrics
 from benchmarks.reference import declaration, plan
@@ -41,6 +42,7 @@ SEALED = [
     Case(dataset, task, trials=declaration.TRIALS)
     for dataset, task in declaration.TASK_OF_LOG.items()
 ]
+SUITE = [Case(log, task) for task, logs in PROFILES["suite"].tables.items() for log in logs]
 PAPER_SIZE = Case(plan.KUAIRAND, "engagement", profile="paper")
 
 RHYTHM, NULL, HIDDEN, FORGETTING = (
@@ -48,4 +50,4 @@ RHYTHM, NULL, HIDDEN, FORGETTING = (
     for dataset in (plan.RHYTHM, plan.NULL, plan.HIDDEN, plan.FORGETTING)
 )
 
-PROBED = [*SEALED, PAPER_SIZE, RHYTHM, NULL]
+PROBED = [*SEALED, Case(plan.CHECK_INS, "next-item"), PAPER_SIZE, RHYTHM, NULL]

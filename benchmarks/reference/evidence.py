@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Hashable, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -10,9 +11,11 @@ from bench.errors import InputError
 from bench.records.store import Store
 from bench.results.comparison import Comparison, Row, compare, judge
 from bench.results.leaderboard import Leaderboard, headrooms
+from bench.results.overall import Overall
 from bench.results.render.table import Table, gain_text, verdict_mark
 from bench.results.studies import Ablation
 from bench.results.tables import Tables
+from bench.tools.advise.advice import Advice, all_advice
 from benchmarks.reference.cases import Case
 
 Key = TypeVar("Key", bound=Hashable)
@@ -59,6 +62,22 @@ class Evidence:
         (only,) = headrooms(self.board(case))  # a second must not pass unseen
         return only
 
+    def rankings(self) -> list[Overall]:
+        """The suite's, one for each task."""
+        if any(ranking.missing_logs for ranking in self.tables.overall):
+            raise InputError(f"{self.folder} lacks some of the suite's tables. {MAKE}")
+        return self.tables.overall
+
+    @cached_property
+    def _advice(self) -> dict[Leaderboard, Advice]:
+        return {advice.board: advice for advice in all_advice(self.tables)}
+
+    def advice(self, case: Case) -> Advice:
+        advice = self._advice.get(self.board(case))
+        if not advice or advice.stage != "done":
+            raise InputError(f"`advise` has not finished on {case.dataset}, {case.task}. {MAKE}")
+        return advice
+
     def study(self, name: str) -> Ablation:
         """One that ran on a single data set and task."""
         for ablation in self.tables.ablations:
@@ -97,10 +116,14 @@ class Evidence:
         return [json.loads(line) for line in self.output(file).splitlines()]
 
 
+def marked(text: str, verdict: str) -> str:
+    mark = verdict_mark(verdict)
+    return text + f" **{mark}**" * bool(mark)
+
+
 def gain_cell(comparison: Comparison) -> str:
-    """Positive is better. A verdict is in bold."""
-    mark = verdict_mark(comparison.verdict)
-    return gain_text(comparison.gain) + f" **{mark}**" * bool(mark)
+    """Positive is better."""
+    return marked(gain_text(comparison.gain), comparison.verdict)
 
 
 def gains(family: Mapping[Key, Comparison | None]) -> dict[Key, str]:

@@ -1,65 +1,81 @@
-"""The README's picture: each sealed log's gains over the baseline, by encodings and by rivals."""
+"""The README's picture: the overall ranking at each task, with the logs behind each mean."""
 
 from dataclasses import dataclass
 
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from bench.results.overall import Overall, Standing
 from bench.results.render.plots import Picture, as_gain
-from benchmarks.reference.cases import SEALED, Case
 from benchmarks.reference.evidence import Evidence
-from benchmarks.reference.plan import ROPE, TIME_AWARE
+from benchmarks.reference.plan import ROPE
+from benchmarks.reference.ranking import shown_encodings, standing, strongest_rival
 
-_LINES = [*TIME_AWARE, "counting, with the clock", "counting, without it"]
-_ENCODING_COLOUR, _RIVAL_COLOUR = "#2166ac", "#d9730d"
+_COLOURS = {"encoding": "#2166ac", "control": "#777777", "rival": "#d9730d"}
 
 
 @dataclass(frozen=True)
-class Gain:
-    """Relative to the baseline, and positive if better."""
+class Line:
+    """Gains over the baseline, positive if better."""
 
-    line: str
+    label: str
+    colour: str
     mean: float
-    reach: float
+    interval: list[float]
+    on_logs: list[float]
 
 
-def gains(evidence: Evidence, case: Case) -> list[Gain]:
-    headroom = evidence.headroom(case)
-    names = [*TIME_AWARE, headroom.row.method, headroom.reference.method]
-    found = []
-    for line, name in zip(_LINES, names, strict=True):
-        if comparison := evidence.compare(case, name, ROPE):
-            # Rounded, so that another machine's last digits do not make the file stale.
-            found.append(
-                Gain(line, round(comparison.gain.mean, 5), round(comparison.gain.reach, 5))
-            )
-    return found
+def _line(entry: Standing) -> Line:
+    labels = {"rival": "counting, no transformer", "control": f"{entry.method} (control)"}
+    # Rounded, so that another machine's last digits do not make the file stale.
+    return Line(
+        labels.get(entry.kind, entry.method),
+        _COLOURS[entry.kind],
+        round(entry.gain, 4),
+        [round(end, 4) for end in entry.interval],
+        [round(comparison.gain.mean, 4) for comparison in entry.on_tables.values()],
+    )
+
+
+def _lines(ranking: Overall, names: list[str]) -> list[Line]:
+    entries = [standing(ranking, name) for name in names if name != ROPE]
+    return [_line(entry) for entry in (*entries, strongest_rival(ranking))]
 
 
 def overview(evidence: Evidence) -> Picture:
-    panels = {
-        f"{case.dataset}\n{case.task}, {evidence.board(case).primary.title}": gains(evidence, case)
-        for case in SEALED
-    }
+    rankings = evidence.rankings()
+    names = shown_encodings(rankings)
+    panels = {_title(ranking): _lines(ranking, names) for ranking in rankings}
     return Picture("overview", repr(panels), lambda: _draw(panels))
 
 
-def _draw(panels: dict[str, list[Gain]]) -> Figure:
-    figure = Figure(figsize=(12, 2.8))
+def _title(ranking: Overall) -> str:
+    first = ranking.first
+    return f"{first.name.task}: {first.primary.title} on {len(ranking.boards)} logs"
+
+
+def _draw(panels: dict[str, list[Line]]) -> Figure:
+    figure = Figure(figsize=(10, 4.2))
     all_axes = figure.subplots(1, len(panels), sharey=True)
-    for axes, (title, own) in zip(all_axes, panels.items(), strict=True):
-        for gain in own:
-            colour = _ENCODING_COLOUR if gain.line in TIME_AWARE else _RIVAL_COLOUR
-            place = _LINES.index(gain.line)
-            axes.errorbar(gain.mean, place, xerr=gain.reach, fmt="o", color=colour, markersize=5)
-        axes.axvline(0, color="#555555", linewidth=0.8, zorder=0)
+    for axes, (title, lines) in zip(all_axes, panels.items(), strict=True):
         axes.set_title(title)
-        axes.set_yticks(range(len(_LINES)), _LINES)
-        axes.set_ylim(len(_LINES) - 0.5, -0.5)
-        axes.grid(axis="y", color="#eeeeee")
-        axes.locator_params(axis="x", nbins=4)
-        axes.xaxis.set_major_formatter(as_gain)
+        _draw_panel(axes, lines)
     figure.supxlabel(
-        f"Gain over {ROPE}, with its 95% interval. Right of the line is better; scales differ.",
+        f"Gain over {ROPE}: the mean over logs with its 95% interval, and each log as a faint dot. "
+        "Right of the line is better.",
         fontsize=9,
     )
     return figure
+
+
+def _draw_panel(axes: Axes, lines: list[Line]) -> None:
+    for place, line in enumerate(lines):
+        places = [place] * len(line.on_logs)
+        axes.plot(line.on_logs, places, ".", color=line.colour, alpha=0.3)
+        axes.plot(line.interval, [place, place], color=line.colour)
+        axes.plot(line.mean, place, "o", color=line.colour, markersize=6)
+    axes.axvline(0, color="#555555", linewidth=0.8, zorder=0)
+    axes.set_yticks(range(len(lines)), [line.label for line in lines])
+    axes.set_ylim(len(lines) - 0.5, -0.5)
+    axes.grid(axis="y", color="#eeeeee")
+    axes.xaxis.set_major_formatter(as_gain)

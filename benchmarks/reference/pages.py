@@ -5,15 +5,14 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
-from benchmarks.reference import ROOT, claims, declared, harness, learned, sources, speed
+from benchmarks.reference import ROOT, claims, declared, harness, learned, ranking, sources, speed
 from benchmarks.reference.evidence import Evidence
 
 BLOCK = re.compile(r"<!-- measured: (\w+) -->\n.*?<!-- end -->", re.DOTALL)
 TABLES: dict[str, Callable[[Evidence], str]] = {
     table.__name__: table
     for table in (
-        *(declared.scores, declared.declared_tests, declared.sealed_ranking),
-        *(sources.trend, sources.headroom, sources.against_rivals),
+        *(declared.declared_tests, ranking.overall_ranking, sources.trend, sources.leaders),
         *(claims.per_label, claims.paper_ablation, learned.learned),
         *(harness.controls, harness.scrambled, harness.calibration, harness.inventory),
         *(harness.coverage, harness.overall, harness.coin_tosses),

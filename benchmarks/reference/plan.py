@@ -4,13 +4,12 @@ from bench.defaults import CONTROL_ENCODING, CORE_ENCODINGS, PROFILES
 from benchmarks.reference import declaration
 
 KUAIRAND, MOVIES, MORE_MOVIES = "kuairand-pure-14-days", "ml-100k", "ml-1m"
-BEAUTY = "amazon-2014-beauty"
+BEAUTY, CHECK_INS, NEWS = "amazon-2014-beauty", "foursquare-nyc-filtered", "ebnerd-demo"
 RHYTHM, NULL, HIDDEN, FORGETTING = "rhythm", "rhythm-null", "rhythm-hidden", "forgetting"
 
 ROPE, SIREN, GAP, OURS = "rope", "siren-rope", "gap-embedding", "fade-rope-gap"
 SINE_BRANCH, RELU_BRANCH, AUTHORS = "siren-rope-sine", "siren-rope-mlp", "siren-rope-authors"
-TIME_AWARE = (SIREN, GAP, OURS)
-DECLARED = (ROPE, *TIME_AWARE)
+DECLARED = (ROPE, SIREN, GAP, OURS)
 ON_CONTROLS = (SIREN, "fade-rope", "hstu-bias", "spectral-rope")
 
 

@@ -1,11 +1,9 @@
 """The tables that ask where a score comes from: trend, the user's own clock, and counting."""
 
-from bench.results.comparison import Comparison
-from benchmarks.reference.cases import SEALED, Case
-from benchmarks.reference.evidence import RIVAL_COLUMN, Evidence, gains, grid, quoted
-from benchmarks.reference.plan import DECLARED, ROPE, TIME_AWARE
-
-_HEADROOM = "time headroom"
+from bench.results.comparison import Comparison, judge_look
+from benchmarks.reference.cases import SUITE, Case
+from benchmarks.reference.evidence import RIVAL_COLUMN, Evidence, gain_cell, grid, quoted
+from benchmarks.reference.plan import ROPE
 
 
 def trend(evidence: Evidence) -> str:
@@ -13,38 +11,26 @@ def trend(evidence: Evidence) -> str:
     names = ("popularity", "trending", "blend", "blend-clock", ROPE)
     rows = [
         [evidence.name(case), *(evidence.value(case, name) for name in names)]
-        for case in SEALED
+        for case in SUITE
         if case.task == "next-item"
     ]
     return grid(["NDCG@10", *quoted(*names)], rows)
 
 
-def headroom(evidence: Evidence) -> str:
-    """What the clock gives a rival, beside what it gives each encoding."""
-    family: dict[tuple[Case, str], Comparison | None] = {}
-    for case in SEALED:
-        family[case, _HEADROOM] = evidence.headroom(case)
-        family |= {(case, name): evidence.compare(case, name, ROPE) for name in TIME_AWARE}
-    found = gains(family)
-    rows = [
-        [
-            evidence.name(case),
-            *(found[case, name] for name in (_HEADROOM, *TIME_AWARE)),
-            evidence.rival_cell(case),
-        ]
-        for case in SEALED
-    ]
-    return grid(["log", _HEADROOM, *quoted(*TIME_AWARE), RIVAL_COLUMN], rows)
+def leaders(evidence: Evidence) -> str:
+    """What `advise` found on each table. Each cell is a single test, as on the report's cards."""
+    columns = ["next-item, then engagement", "time headroom", "leader", f"over `{ROPE}`"]
+    columns += ["over its placebo", f"over the {RIVAL_COLUMN}"]
+    return grid(columns, [_leader(evidence, case) for case in SUITE])
 
 
-def against_rivals(evidence: Evidence) -> str:
-    found = gains({
-        (case, name): evidence.compare(case, name, evidence.strongest_rival(case).method)
-        for case in SEALED
-        for name in DECLARED
-    })  # fmt: skip
-    rows = [
-        [evidence.name(case), evidence.rival_cell(case), *(found[case, name] for name in DECLARED)]
-        for case in SEALED
-    ]
-    return grid(["log", RIVAL_COLUMN, *quoted(*DECLARED)], rows)
+def _leader(evidence: Evidence, case: Case) -> list[str]:
+    advice = evidence.advice(case)
+    leader = advice.leader or ROPE
+    over_rival = evidence.compare(case, leader, evidence.strongest_rival(case).method)
+    gains = map(_single_test, (advice.gain, advice.placebo, over_rival))
+    return [evidence.name(case), _single_test(evidence.headroom(case)), f"`{leader}`", *gains]
+
+
+def _single_test(comparison: Comparison | None) -> str:
+    return gain_cell(judge_look(comparison, 1)) if comparison else ""

@@ -1,0 +1,48 @@
+"""The suite's overall ranking, with both tasks in one table."""
+
+from statistics import fmean
+
+from bench.defaults import CONTROL_ENCODING, CORE_ENCODINGS
+from bench.results.overall import Overall, Standing
+from bench.results.render.table import number
+from benchmarks.reference.evidence import RIVAL_COLUMN, Evidence, grid, marked
+
+
+def standing(ranking: Overall, name: str) -> Standing:
+    return next(entry for entry in ranking.standings if entry.method == name)
+
+
+def strongest_rival(ranking: Overall) -> Standing:
+    return next(entry for entry in ranking.standings if entry.kind == "rival")
+
+
+def shown_encodings(rankings: list[Overall]) -> list[str]:
+    """The core encodings and the control, by their mean gain at the two tasks."""
+
+    def mean_gain(name: str) -> float:
+        return fmean(standing(ranking, name).gain for ranking in rankings)
+
+    return sorted((*CORE_ENCODINGS, CONTROL_ENCODING), key=mean_gain, reverse=True)
+
+
+def overall_ranking(evidence: Evidence) -> str:
+    rankings = evidence.rankings()
+    names = shown_encodings(rankings)
+    columns = ["entry"]
+    rows = [[f"`{name}`"] for name in names] + [[f"the {RIVAL_COLUMN}"]]
+    for ranking in rankings:
+        sealed = Overall(ranking.sealed, ranking.costs)
+        task = ranking.first.name.task
+        columns += [f"{task}, {len(ranking.boards)} logs", f"{len(sealed.boards)} sealed", "cost"]
+        for row, name in zip(rows, [*names, strongest_rival(ranking).method], strict=True):
+            row += _cells(standing(ranking, name), standing(sealed, name))
+    return grid(columns, rows)
+
+
+def _cells(entry: Standing, on_sealed: Standing) -> list[str]:
+    cost = number(entry.training_cost, ".2f")
+    if entry.kind == "baseline":
+        return ["", "", cost]
+    gain = "{:+.2%} ({:+.1%} to {:+.1%})".format(entry.gain, *entry.interval)
+    name = f" `{entry.method}`" * (entry.kind == "rival")
+    return [marked(gain, entry.verdict) + name, f"{on_sealed.gain:+.2%}", cost]
