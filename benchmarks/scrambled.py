@@ -14,11 +14,10 @@ import pandas as pd
 import bench
 from bench.runner.resolve import resolve
 from bench.tasks.next_item.metrics import ndcg
-from benchmarks.reference.cases import SEALED, Case
+from benchmarks.reference.cases import LARGEST_GAINS, SEALED, Case
 from benchmarks.reference.making import parse
-from benchmarks.reference.plan import CHECK_INS, NEWS, OURS, SIREN
+from benchmarks.reference.plan import OURS, SIREN
 
-_LARGEST_GAINS = [Case(CHECK_INS, "next-item"), Case(NEWS, "next-item")]
 _ONE_SEED: dict[str, Any] = {
     "profile": "suite",
     "seeds": 1,
@@ -40,7 +39,7 @@ def scrambled(case: Case) -> tuple[pd.DataFrame, float]:
 
 
 if __name__ == "__main__":
-    for case in [*SEALED, *_LARGEST_GAINS]:
+    for case in [*SEALED, *LARGEST_GAINS]:
         events, chance = scrambled(case)
         with tempfile.TemporaryDirectory() as out:
             board = bench.run(events, [SIREN, OURS], case.task, out=out, **_ONE_SEED)

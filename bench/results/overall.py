@@ -105,6 +105,11 @@ class Overall:
         """Those that have a place: the complete encodings, but for the control."""
         return [s for s in self.standings if s.is_complete and s.kind in ("encoding", "baseline")]
 
+    @property
+    def strongest_rival(self) -> Standing | None:
+        """Among those with a result on every log."""
+        return next((s for s in self.standings if s.is_complete and s.kind == "rival"), None)
+
     def lead(self, first: Standing, second: Standing) -> str:
         """The verdict of one complete entry against another, as a single test."""
         made = [_against(board, first.method, second.method) for board in self.boards]

@@ -43,6 +43,8 @@ SEALED = [
     for dataset, task in declaration.TASK_OF_LOG.items()
 ]
 SUITE = [Case(log, task) for task, logs in PROFILES["suite"].tables.items() for log in logs]
+CHECK_INS, NEWS = Case(plan.CHECK_INS, "next-item"), Case(plan.NEWS, "next-item")
+LARGEST_GAINS = [CHECK_INS, NEWS]
 PAPER_SIZE = Case(plan.KUAIRAND, "engagement", profile="paper")
 
 RHYTHM, NULL, HIDDEN, FORGETTING = (
@@ -50,4 +52,4 @@ RHYTHM, NULL, HIDDEN, FORGETTING = (
     for dataset in (plan.RHYTHM, plan.NULL, plan.HIDDEN, plan.FORGETTING)
 )
 
-PROBED = [*SEALED, Case(plan.CHECK_INS, "next-item"), PAPER_SIZE, RHYTHM, NULL]
+PROBED = [*SEALED, CHECK_INS, PAPER_SIZE, RHYTHM, NULL]

@@ -9,7 +9,7 @@ from bench.results.overall import Overall, Standing
 from bench.results.render.plots import Picture, as_gain
 from benchmarks.reference.evidence import Evidence
 from benchmarks.reference.plan import ROPE
-from benchmarks.reference.ranking import shown_encodings, standing, strongest_rival
+from benchmarks.reference.ranking import shown_encodings, shown_standings
 
 _COLOURS = {"encoding": "#2166ac", "control": "#777777", "rival": "#d9730d"}
 
@@ -38,8 +38,7 @@ def _line(entry: Standing) -> Line:
 
 
 def _lines(ranking: Overall, names: list[str]) -> list[Line]:
-    entries = [standing(ranking, name) for name in names if name != ROPE]
-    return [_line(entry) for entry in (*entries, strongest_rival(ranking))]
+    return [_line(entry) for entry in shown_standings(ranking, names) if entry.method != ROPE]
 
 
 def overview(evidence: Evidence) -> Picture:

@@ -12,10 +12,6 @@ def standing(ranking: Overall, name: str) -> Standing:
     return next(entry for entry in ranking.standings if entry.method == name)
 
 
-def strongest_rival(ranking: Overall) -> Standing:
-    return next(entry for entry in ranking.standings if entry.kind == "rival")
-
-
 def shown_encodings(rankings: list[Overall]) -> list[str]:
     """The core encodings and the control, by their mean gain at the two tasks."""
 
@@ -23,6 +19,12 @@ def shown_encodings(rankings: list[Overall]) -> list[str]:
         return fmean(standing(ranking, name).gain for ranking in rankings)
 
     return sorted((*CORE_ENCODINGS, CONTROL_ENCODING), key=mean_gain, reverse=True)
+
+
+def shown_standings(ranking: Overall, names: list[str]) -> list[Standing]:
+    """Of these encodings, and then of the strongest rival."""
+    assert ranking.strongest_rival
+    return [*(standing(ranking, name) for name in names), ranking.strongest_rival]
 
 
 def overall_ranking(evidence: Evidence) -> str:
@@ -34,8 +36,8 @@ def overall_ranking(evidence: Evidence) -> str:
         sealed = Overall(ranking.sealed, ranking.costs)
         task = ranking.first.name.task
         columns += [f"{task}, {len(ranking.boards)} logs", f"{len(sealed.boards)} sealed", "cost"]
-        for row, name in zip(rows, [*names, strongest_rival(ranking).method], strict=True):
-            row += _cells(standing(ranking, name), standing(sealed, name))
+        for row, entry in zip(rows, shown_standings(ranking, names), strict=True):
+            row += _cells(entry, standing(sealed, entry.method))
     return grid(columns, rows)
 
 

@@ -28,8 +28,9 @@ def _leader(evidence: Evidence, case: Case) -> list[str]:
     advice = evidence.advice(case)
     leader = advice.leader or ROPE
     over_rival = evidence.compare(case, leader, evidence.strongest_rival(case).method)
-    gains = map(_single_test, (advice.gain, advice.placebo, over_rival))
-    return [evidence.name(case), _single_test(evidence.headroom(case)), f"`{leader}`", *gains]
+    advised = (gain_cell(test) if test else "" for test in (advice.gain, advice.placebo))
+    headroom = _single_test(evidence.headroom(case))
+    return [evidence.name(case), headroom, f"`{leader}`", *advised, _single_test(over_rival)]
 
 
 def _single_test(comparison: Comparison | None) -> str:

@@ -79,7 +79,7 @@ def _cost(entry: Standing, baseline: str) -> str:
 
 
 def _against_rivals(ranking: Overall, best: Standing) -> str:
-    rival = next((s for s in ranking.standings if s.kind == "rival" and s.is_complete), None)
+    rival = ranking.strongest_rival
     if not rival:
         return "No rival has a result on all these logs."
     answers = {"better": "No", "worse": "It is better", "unclear": "It may be"}
@@ -178,10 +178,10 @@ def cost_plot(ranking: Overall) -> Figure:
             axes.plot((cost, cost), entry.interval, color=colour, lw=0.8, alpha=0.4, scaley=False)
             label = entry.method + " (control)" * is_control
             named.append((entry.gain, cost, label, colour))
-    for rival in [entry for entry in complete if entry.kind == "rival"][:1]:
+    if rival := ranking.strongest_rival:
         axes.plot((0.9, right), (rival.gain,) * 2, "--", color="#b8860b", linewidth=1)
         named.append((rival.gain, right, f"{rival.method} (best rival)", "#b8860b"))
-    _frame(axes, [s for s in complete if s.kind != "rival" or named[-1][0] == s.gain])
+    _frame(axes, [s for s in complete if s.kind != "rival" or s is rival])
     _name_at_the_side(axes, named)
     if untimed:
         ticks = [tick for tick in axes.get_xticks() if 0.9 <= tick <= right / 1.12]
