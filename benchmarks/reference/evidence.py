@@ -30,8 +30,8 @@ class Evidence:
         self.tables = Tables(Store(folder))
 
     def _find(self, case: Case) -> Leaderboard | None:
-        boards = (board for board in self.tables.leaderboards if case.describes(board.setup))
-        return max(boards, key=lambda board: board.setup.protocol, default=None)
+        current = (board for board in self.tables.leaderboards if board.setup.is_current)
+        return next((board for board in current if case.describes(board.setup)), None)
 
     def board(self, case: Case) -> Leaderboard:
         board = self._find(case)
@@ -89,7 +89,6 @@ class Evidence:
         setup = self.board(case).setup
         notes = ["synthetic"] * setup.data.synthetic
         notes += ["`paper` size"] * (case.profile == "paper")
-        notes += [f"protocol {setup.protocol}"] * (not setup.is_current)
         return f"`{case.dataset}`" + (f" ({', '.join(notes)})" if notes else "")
 
     def labels(self, case: Case) -> list[str]:

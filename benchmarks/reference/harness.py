@@ -1,4 +1,4 @@
-"""The tables about the harness itself: its controls, calibration, statistics and its encodings."""
+"""The tables about the harness itself: its controls, its statistics and its encodings."""
 
 from typing import Any
 
@@ -7,10 +7,7 @@ from bench.results.leaderboard import Leaderboard
 from bench.tools.capacity import capacity_table
 from benchmarks.reference.cases import FORGETTING, HIDDEN, NULL, RHYTHM
 from benchmarks.reference.evidence import RIVAL_COLUMN, Evidence, gains, grid, quoted
-from benchmarks.reference.plan import BEAUTY, MOVIES, ON_CONTROLS, RELU_BRANCH, ROPE, SINE_BRANCH
-
-_PUBLISHED = {BEAUTY: (0.0531, 0.0921), MOVIES: (0.086, 0.167)}
-"""NDCG@10 and HR@10; the sources are in docs/checks.md."""
+from benchmarks.reference.plan import ON_CONTROLS, RELU_BRANCH, ROPE, SINE_BRANCH
 
 
 def controls(evidence: Evidence) -> str:
@@ -45,46 +42,22 @@ def scrambled(evidence: Evidence) -> str:
     return grid(["users and times of", "metric", chance, *quoted(*encodings)], rows)
 
 
-def calibration(evidence: Evidence) -> str:
-    ours = {
-        board.name.dataset: row.finished[0].metrics
-        for board in evidence.tables.leaderboards
-        for row in board.rows
-        if board.setup.settings.split == "leave-one-out" and row.method == "learned"
-    }
-    lines = [(name, "", ours[name]) for name in _PUBLISHED]
-    lines += [(MOVIES, each["variant"], each) for each in evidence.output_lines("leak-check.jsonl")]
-    rows = []
-    for name, variant, metrics in lines:
-        ndcg, hits = (metrics[key] or 0.0 for key in ("ndcg_at_10", "hr_at_10"))
-        their_ndcg, their_hits = _PUBLISHED[name]
-        rows.append([
-            f"`{name}`", variant, f"{ndcg:.4f}", str(their_ndcg), f"{ndcg / their_ndcg:.0%}",
-            f"{hits:.4f}", str(their_hits),
-        ])  # fmt: skip
-    columns = ["data", "variant", "NDCG@10", "published", "share", "HR@10", "published"]
-    return grid(columns, rows)
-
-
 def inventory(evidence: Evidence) -> str:
     rows = []
-    for place, boards in grouped(evidence.tables.leaderboards, _place).items():
-        dataset, task, profile, protocol = place
+    for (dataset, task, profile), boards in grouped(evidence.tables.leaderboards, _place).items():
         records = {r.id: r for b in boards for r in b.finished if not r.spec.is_rival}
         rows.append([
             f"`{dataset}`" + " (synthetic)" * boards[0].name.synthetic,
             task,
             f"`{profile}`",
-            str(protocol),
             str(len({record.spec.method for record in records.values()})),
             str(len(records)),
         ])  # fmt: skip
-    rows.sort(key=lambda row: row[3], reverse=True)
-    return grid(["data", "task", "profile", "protocol", "encodings", "final runs"], rows)
+    return grid(["data", "task", "profile", "encodings", "final runs"], rows)
 
 
-def _place(board: Leaderboard) -> tuple[str, str, str, int]:
-    return board.name.dataset, board.name.task, board.setup.profile, board.setup.protocol
+def _place(board: Leaderboard) -> tuple[str, str, str]:
+    return board.name.dataset, board.name.task, board.setup.profile
 
 
 def coverage(evidence: Evidence) -> str:

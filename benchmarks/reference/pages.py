@@ -5,7 +5,17 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
-from benchmarks.reference import ROOT, claims, declared, harness, learned, ranking, sources, speed
+from benchmarks.reference import (
+    ROOT,
+    calibration,
+    claims,
+    declared,
+    harness,
+    learned,
+    ranking,
+    sources,
+    speed,
+)
 from benchmarks.reference.evidence import Evidence
 
 BLOCK = re.compile(r"<!-- measured: (\w+) -->\n.*?<!-- end -->", re.DOTALL)
@@ -14,7 +24,8 @@ TABLES: dict[str, Callable[[Evidence], str]] = {
     for table in (
         *(declared.declared_tests, ranking.overall_ranking, sources.trend, sources.leaders),
         *(claims.per_label, claims.paper_ablation, learned.learned),
-        *(harness.controls, harness.scrambled, harness.calibration, harness.inventory),
+        *(harness.controls, harness.scrambled, harness.inventory),
+        *(calibration.calibration, calibration.counting),
         *(harness.coverage, harness.overall, harness.coin_tosses),
         *(harness.portability, harness.capacity),
         *(speed.rotation, speed.cost, speed.peer, speed.peer_defaults, speed.sweeps, speed.scale),

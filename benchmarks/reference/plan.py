@@ -4,7 +4,12 @@ from bench.defaults import CONTROL_ENCODING, CORE_ENCODINGS, PROFILES
 from benchmarks.reference import declaration
 
 KUAIRAND, MOVIES, MORE_MOVIES = "kuairand-pure-14-days", "ml-100k", "ml-1m"
-BEAUTY, CHECK_INS, NEWS = "amazon-2014-beauty", "foursquare-nyc-filtered", "ebnerd-demo"
+BEAUTY, TOYS = "amazon-2014-beauty", "amazon-2014-toys-and-games"
+CHECK_INS, NEWS = "foursquare-nyc-filtered", "ebnerd-demo"
+WITH_CLEAR_GAINS = (
+    *("amazon-2014-digital-music", CHECK_INS, NEWS),
+    *("email-eu-core", "mathoverflow", "bay-area-bikes-2014"),
+)
 RHYTHM, NULL, HIDDEN, FORGETTING = "rhythm", "rhythm-null", "rhythm-hidden", "forgetting"
 
 ROPE, SIREN, GAP, OURS = "rope", "siren-rope", "gap-embedding", "fade-rope-gap"
@@ -19,6 +24,7 @@ def _listed(*names: str) -> str:
 
 _TUNED = f"--profile {declaration.PROFILE} --trials {declaration.TRIALS}"
 _SUITE = "--profile suite --trials 0"  # or the winners of the piece `declared` would be used
+_LARGER = f"--profile standard --trials 0 --seeds 3 --encodings {_listed(*DECLARED, 'hstu-bias')}"
 _SYNTHETIC = "--trials 0 --seeds 5 --tasks engagement"
 _AS_PUBLISHED = (
     "--profile standard --trials 0 --seeds 1 --tasks next-item --encodings learned "
@@ -38,7 +44,11 @@ PIECES = {
     "paper": [
         f"run --profile paper --trials 0 --seeds 5 --datasets {KUAIRAND} --tasks engagement "
         f"--encodings {_listed(ROPE, SIREN, AUTHORS)}",
-        f"ablate paper --profile suite --datasets {KUAIRAND}",
+        f"ablate paper --profile suite --seeds 5 --datasets {KUAIRAND}",
+    ],
+    "query-time": [
+        f"ablate query-time --profile suite --datasets {_listed(*WITH_CLEAR_GAINS)} "
+        f"--encodings {_listed(ROPE, SIREN, OURS)}"
     ],
     "controls": [
         f"run {_SYNTHETIC} --datasets {_listed(RHYTHM, NULL, HIDDEN, FORGETTING)} "
@@ -47,12 +57,13 @@ PIECES = {
         f"ablate gate --seeds 5 --tasks engagement --datasets {RHYTHM} --encodings {ROPE}",
     ],
     "calibration": [
-        f"run {_AS_PUBLISHED} --datasets {BEAUTY} --set layers=1 --set heads=1",
+        f"run {_AS_PUBLISHED} --datasets {_listed(BEAUTY, TOYS)} --set layers=1 --set heads=1",
         f"run {_AS_PUBLISHED} --datasets {MOVIES}",
+        f"run {_AS_PUBLISHED} --datasets {MORE_MOVIES} --set min_events=5 --set max_length=200",
     ],
     "larger": [
-        f"run --profile standard --trials 0 --seeds 3 --datasets {MORE_MOVIES} "
-        f"--encodings {_listed(*DECLARED, 'hstu-bias')}"
+        f"run {_LARGER} --datasets {MORE_MOVIES}",
+        f"run {_LARGER} --datasets {_listed(CHECK_INS, NEWS)} --tasks next-item",
     ],
     "every": [f"run {_SUITE}"],
 }

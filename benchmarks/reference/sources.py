@@ -2,8 +2,8 @@
 
 from bench.results.comparison import Comparison, judge_look
 from benchmarks.reference.cases import SUITE, Case
-from benchmarks.reference.evidence import RIVAL_COLUMN, Evidence, gain_cell, grid, quoted
-from benchmarks.reference.plan import ROPE
+from benchmarks.reference.evidence import RIVAL_COLUMN, Evidence, gain_cell, gains, grid, quoted
+from benchmarks.reference.plan import OURS, ROPE, SIREN, WITH_CLEAR_GAINS
 
 
 def trend(evidence: Evidence) -> str:
@@ -15,6 +15,28 @@ def trend(evidence: Evidence) -> str:
         if case.task == "next-item"
     ]
     return grid(["NDCG@10", *quoted(*names)], rows)
+
+
+def query_time(evidence: Evidence) -> str:
+    """Each log twice: with the time of the request, and with that of the last event."""
+    told = [Case(log, "next-item") for log in WITH_CLEAR_GAINS]
+    cases = [
+        arm for case in told for arm in (case, case.with_settings({"query_time": "last-event"}))
+    ]
+    found = gains({
+        (case, name): evidence.compare(case, name, ROPE) for case in cases for name in (SIREN, OURS)
+    })  # fmt: skip
+    rows = [
+        [
+            *((evidence.name(case), "request") if case in told else ("", "last event")),
+            evidence.value(case, ROPE),
+            *(found[case, name] for name in (SIREN, OURS)),
+            evidence.rival_cell(case),
+        ]
+        for case in cases
+    ]
+    over_rope = (f"`{name}` over `{ROPE}`" for name in (SIREN, OURS))
+    return grid(["NDCG@10", "time of the", f"`{ROPE}`", *over_rope, RIVAL_COLUMN], rows)
 
 
 def leaders(evidence: Evidence) -> str:
