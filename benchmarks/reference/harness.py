@@ -73,7 +73,7 @@ def coverage(evidence: Evidence) -> str:
         spans = span(calm, "covered"), span(shocked, "covered"), span(shocked, "by_users_alone")
         wrong = (max(line["wrong"] for line in kind) for kind in (calm, shocked))
         rows.append([str(seeds), *spans, " and ".join(f"{share:.1%}" for share in wrong)])
-    columns = ["seeds", "covered", "covered, with shocks", "the same, with no blocks of time"]
+    columns = ["seeds", "covered", "covered, with shocks", "the same, ignoring test days"]
     return grid([*columns, "tables with a false verdict, at most: without and with shocks"], rows)
 
 

@@ -44,6 +44,7 @@ PIECES = {
     "paper": [
         f"run --profile paper --trials 0 --seeds 5 --datasets {KUAIRAND} --tasks engagement "
         f"--encodings {_listed(ROPE, SIREN, AUTHORS)}",
+        f"probe --datasets {KUAIRAND} --encodings {SIREN}",
         f"ablate paper --profile suite --seeds 5 --datasets {KUAIRAND}",
     ],
     "query-time": [
@@ -55,6 +56,7 @@ PIECES = {
         f"--encodings {_listed(ROPE, *ON_CONTROLS)}",
         f"run {_SYNTHETIC} --datasets {HIDDEN} --encodings {_listed(SINE_BRANCH, RELU_BRANCH)}",
         f"ablate gate --seeds 5 --tasks engagement --datasets {RHYTHM} --encodings {ROPE}",
+        f"probe --datasets {_listed(RHYTHM, NULL)} --encodings {SIREN}",
     ],
     "calibration": [
         f"run {_AS_PUBLISHED} --datasets {_listed(BEAUTY, TOYS)} --set layers=1 --set heads=1",

@@ -41,7 +41,7 @@ def query_time(evidence: Evidence) -> str:
 
 def leaders(evidence: Evidence) -> str:
     """What `advise` found on each table. Each cell is a single test, as on the report's cards."""
-    columns = ["next-item, then engagement", "time headroom", "leader", f"over `{ROPE}`"]
+    columns = ["log", "task", "time headroom", "leader", f"over `{ROPE}`"]
     columns += ["over its placebo", f"over the {RIVAL_COLUMN}"]
     return grid(columns, [_leader(evidence, case) for case in SUITE])
 
@@ -52,7 +52,8 @@ def _leader(evidence: Evidence, case: Case) -> list[str]:
     over_rival = evidence.compare(case, leader, evidence.strongest_rival(case).method)
     advised = (gain_cell(test) if test else "" for test in (advice.gain, advice.placebo))
     headroom = _single_test(evidence.headroom(case))
-    return [evidence.name(case), headroom, f"`{leader}`", *advised, _single_test(over_rival)]
+    table = evidence.name(case), case.task
+    return [*table, headroom, f"`{leader}`", *advised, _single_test(over_rival)]
 
 
 def _single_test(comparison: Comparison | None) -> str:
