@@ -1,7 +1,7 @@
 """Our SASRec and our counting, beside published figures. The sources are in docs/checks.md."""
 
 from bench.results.leaderboard import Leaderboard
-from benchmarks.reference.evidence import Evidence, grid
+from benchmarks.reference.evidence import RIVAL_COLUMN, Evidence, grid
 from benchmarks.reference.plan import BEAUTY, MORE_MOVIES, MOVIES, TOYS
 
 _SASREC = {BEAUTY: (0.0531, 0.0921), MOVIES: (0.086, 0.167), MORE_MOVIES: (0.1821, 0.3152)}
@@ -50,5 +50,5 @@ def counting(evidence: Evidence) -> str:
             f"`{name}`", f"{sasrec:.4f}", f"{neighbours:.4f}", f"{best:.4f} `{methods[-1]}`",
             str(published), f"{best / published:.0%}",
         ])  # fmt: skip
-    columns = ["NDCG@10", "our SASRec", "`neighbours`", "strongest rival", "PCTM, published"]
+    columns = ["NDCG@10", "our SASRec", "`neighbours`", RIVAL_COLUMN, "PCTM, published"]
     return grid([*columns, "the rival's share of it"], rows)

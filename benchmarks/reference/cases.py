@@ -43,8 +43,7 @@ SEALED = [
     for dataset, task in declaration.TASK_OF_LOG.items()
 ]
 SUITE = [Case(log, task) for task, logs in PROFILES["suite"].tables.items() for log in logs]
-CHECK_INS, NEWS = Case(plan.CHECK_INS, "next-item"), Case(plan.NEWS, "next-item")
-LARGEST_GAINS = [CHECK_INS, NEWS]
+LARGEST_GAINS = [Case(log, "next-item") for log in plan.WITH_LARGEST_GAINS]
 PAPER_SIZE = Case(plan.KUAIRAND, "engagement", profile="paper")
 
 RHYTHM, NULL, HIDDEN, FORGETTING = (
@@ -52,4 +51,4 @@ RHYTHM, NULL, HIDDEN, FORGETTING = (
     for dataset in (plan.RHYTHM, plan.NULL, plan.HIDDEN, plan.FORGETTING)
 )
 
-PROBED = [*SEALED, CHECK_INS, PAPER_SIZE, RHYTHM, NULL]
+PROBED = [*SEALED, Case(plan.CHECK_INS, "next-item"), PAPER_SIZE, RHYTHM, NULL]

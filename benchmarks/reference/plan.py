@@ -6,6 +6,7 @@ from benchmarks.reference import declaration
 KUAIRAND, MOVIES, MORE_MOVIES = "kuairand-pure-14-days", "ml-100k", "ml-1m"
 BEAUTY, TOYS = "amazon-2014-beauty", "amazon-2014-toys-and-games"
 CHECK_INS, NEWS = "foursquare-nyc-filtered", "ebnerd-demo"
+WITH_LARGEST_GAINS = (CHECK_INS, NEWS)
 WITH_CLEAR_GAINS = (
     *("amazon-2014-digital-music", CHECK_INS, NEWS),
     *("email-eu-core", "mathoverflow", "bay-area-bikes-2014"),
@@ -65,7 +66,7 @@ PIECES = {
     ],
     "larger": [
         f"run {_LARGER} --datasets {MORE_MOVIES}",
-        f"run {_LARGER} --datasets {_listed(CHECK_INS, NEWS)} --tasks next-item",
+        f"run {_LARGER} --datasets {_listed(*WITH_LARGEST_GAINS)} --tasks next-item",
     ],
     "every": [f"run {_SUITE}"],
 }
