@@ -14,7 +14,7 @@ import pandas as pd
 import bench
 from bench.runner.resolve import resolve
 from bench.tasks.next_item.metrics import ndcg
-from benchmarks.reference.cases import LARGEST_GAINS, SEALED, Case
+from benchmarks.reference.cases import LARGER_RANKING, LARGEST_GAINS, SEALED, Case
 from benchmarks.reference.making import parse
 from benchmarks.reference.plan import OURS, SIREN
 
@@ -39,7 +39,7 @@ def scrambled(case: Case) -> tuple[pd.DataFrame, float]:
 
 
 if __name__ == "__main__":
-    for case in [*SEALED, *LARGEST_GAINS]:
+    for case in [*SEALED, *LARGEST_GAINS, LARGER_RANKING]:
         events, chance = scrambled(case)
         with tempfile.TemporaryDirectory() as out:
             board = bench.run(events, [SIREN, OURS], case.task, out=out, **_ONE_SEED)

@@ -44,6 +44,10 @@ SEALED = [
 ]
 SUITE = [Case(log, task) for task, logs in PROFILES["suite"].tables.items() for log in logs]
 LARGEST_GAINS = [Case(log, "next-item") for log in plan.WITH_LARGEST_GAINS]
+LARGER_RANKING, LARGER_ENGAGEMENT = (
+    Case(plan.MORE_MOVIES, task, profile=plan.LARGER_PROFILE)
+    for task in ("next-item", "engagement")
+)
 PAPER_SIZE = Case(plan.KUAIRAND, "engagement", profile="paper")
 
 RHYTHM, NULL, HIDDEN, FORGETTING = (

@@ -13,6 +13,7 @@ from benchmarks.reference import (
     harness,
     learned,
     ranking,
+    size,
     sources,
     speed,
 )
@@ -23,7 +24,7 @@ TABLES: dict[str, Callable[[Evidence], str]] = {
     table.__name__: table
     for table in (
         *(declared.declared_tests, ranking.overall_ranking, sources.trend, sources.leaders),
-        sources.query_time,
+        *(sources.query_time, size.at_size),
         *(claims.per_label, claims.paper_ablation, learned.learned),
         *(harness.controls, harness.scrambled, harness.inventory),
         *(calibration.calibration, calibration.counting),

@@ -16,6 +16,8 @@ RHYTHM, NULL, HIDDEN, FORGETTING = "rhythm", "rhythm-null", "rhythm-hidden", "fo
 ROPE, SIREN, GAP, OURS = "rope", "siren-rope", "gap-embedding", "fade-rope-gap"
 SINE_BRANCH, RELU_BRANCH, AUTHORS = "siren-rope-sine", "siren-rope-mlp", "siren-rope-authors"
 DECLARED = (ROPE, SIREN, GAP, OURS)
+AT_SIZE = (SIREN, GAP, OURS, "hstu-bias")
+LARGER_PROFILE = "standard"
 ON_CONTROLS = (SIREN, "fade-rope", "hstu-bias", "spectral-rope")
 
 
@@ -25,7 +27,7 @@ def _listed(*names: str) -> str:
 
 _TUNED = f"--profile {declaration.PROFILE} --trials {declaration.TRIALS}"
 _SUITE = "--profile suite --trials 0"  # or the winners of the piece `declared` would be used
-_LARGER = f"--profile standard --trials 0 --seeds 3 --encodings {_listed(*DECLARED, 'hstu-bias')}"
+_LARGER = f"--profile {LARGER_PROFILE} --trials 0 --seeds 3 --encodings {_listed(ROPE, *AT_SIZE)}"
 _SYNTHETIC = "--trials 0 --seeds 5 --tasks engagement"
 _AS_PUBLISHED = (
     "--profile standard --trials 0 --seeds 1 --tasks next-item --encodings learned "
@@ -67,6 +69,9 @@ PIECES = {
     "larger": [
         f"run {_LARGER} --datasets {MORE_MOVIES}",
         f"run {_LARGER} --datasets {_listed(*WITH_LARGEST_GAINS)} --tasks next-item",
+        # The baseline stops within two epochs there. Is that too soon?
+        f"run --profile {LARGER_PROFILE} --trials 0 --seeds 1 --encodings {ROPE} "
+        f"--datasets {MORE_MOVIES} --tasks next-item --set patience=30",
     ],
     "every": [f"run {_SUITE}"],
 }
