@@ -73,5 +73,5 @@ PIECES = {
         f"run --profile {LARGER_PROFILE} --trials 0 --seeds 1 --encodings {ROPE} "
         f"--datasets {MORE_MOVIES} --tasks next-item --set patience=30",
     ],
-    "every": [f"run {_SUITE}"],
+    "every": [f"run {_SUITE} --seeds 1"],
 }
