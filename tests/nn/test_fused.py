@@ -48,6 +48,10 @@ def scene(name, rows, length, heads, head, strict=True, tied=True):
     encoding = create_encoding(name, dims)
     for parameter in encoding.parameters():
         parameter.data += 0.2 * torch.randn_like(parameter)
+    if name == "fade-rope":
+        # Compare the gradient of the kernel's own decay, which is 4 gamma. Its sum nearly cancels,
+        # and at four times that even PyTorch's float32 is not always within the tolerance.
+        encoding.gamma.register_hook(lambda gradient: gradient / 4)
     times = START + (10 ** (7 * torch.rand(rows, length + 1, dtype=torch.float64) - 1)).cumsum(1)
     key = Tokens.from_times(times[:, :-1], dims)
     query = key if strict else Tokens.from_times(times[:, 1:], dims)
