@@ -59,7 +59,9 @@ def carry_out(
         store = Store(asked.out, writes=False)
         if published:
             published.copy_into(store)
-        titles = [title for request in requests for title in _show_plan(request, store, show)]
+        titles, summary = runs_left(requests, store)
+        for line in (*titles, *_skipped(*requests), summary):
+            show(line)
         if gives_advice:
             show(f"Then up to {4 * seeds} runs for each table, to confirm and test its leader.")
         return pd.DataFrame({"run": titles}), []
@@ -171,13 +173,6 @@ def _overall(
     for ranking, name in product(touched, published.encodings if published else ()):
         if name != ranking.first.baseline:
             yield place_sentence(ranking, name)
-
-
-def _show_plan(request: Request, store: Store, show: Show) -> list[str]:
-    titles, summary = runs_left(request, store)
-    for line in (*titles, *_skipped(request), summary):
-        show(line)
-    return titles
 
 
 def _skipped(*requests: Request) -> list[str]:

@@ -39,20 +39,24 @@ _SLOW_STEP = 0.4
 """Seconds."""
 
 
-def runs_left(request: Request, store: Store) -> tuple[list[str], str]:
-    """The titles of the runs that are left, and a sentence on how long they would take."""
-    request = adapted(request, store)
-    planned = plan(request, store)
-    request = replace(request, jobs=jobs_that_fit(request, planned))
-    for notice in planned.notices:
-        say(notice)
-    titles = [title for search in planned.searches for title in search.titles]
-    titles += [run.title for run in planned.finals_left]
-    finished = request.trials * len(planned.searches) + len(planned.finals) - len(titles)
-    time_left = duration(_seconds_left(request, planned, store))
+def runs_left(requests: list[Request], store: Store) -> tuple[list[str], str]:
+    """The titles of the runs that are left, and a sentence on how long they would all take."""
+    titles: list[str] = []
+    asked, seconds, jobs = 0, 0.0, 1
+    for request in requests:
+        request = adapted(request, store)
+        planned = plan(request, store)
+        request = replace(request, jobs=jobs_that_fit(request, planned))
+        for notice in planned.notices:
+            say(notice)
+        titles += [title for search in planned.searches for title in search.titles]
+        titles += [run.title for run in planned.finals_left]
+        asked += request.trials * len(planned.searches) + len(planned.finals)
+        seconds += _seconds_left(request, planned, store)
+        jobs = max(jobs, request.jobs)
     return titles, (
-        f"{len(titles)} runs to do, {finished} already finished. "
-        f"About {time_left} with {request.jobs} job(s) on this machine."
+        f"{len(titles)} runs to do, {asked - len(titles)} already finished. "
+        f"About {duration(seconds)} with {jobs} job(s) on this machine."
     )
 
 

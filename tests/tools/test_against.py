@@ -58,6 +58,15 @@ def test_only_the_new_encoding_trains_in_the_published_set_up(
         assert refused.status == 2 and words in refused.err
 
 
+def test_a_dry_run_gives_one_estimate_for_all_the_tables(cli, in_process, log_file, tmp_path):
+    cli("run", "--datasets", log_file, "--encodings", "rope", *SMALL, "--out", "theirs")
+    (tmp_path / "recency.py").write_text(readme_example("Add an encoding"))
+    shown = cli("run", "--against", "theirs", "--plugin", "recency.py", "--dry-run").out
+    *runs, estimate = shown.splitlines()
+    assert sorted(run.split()[1] for run in runs) == ["engagement", "next-item"]
+    assert estimate.startswith("2 runs to do")
+
+
 STRANGERS = """
 import pathlib, bench
 
