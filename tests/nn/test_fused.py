@@ -48,10 +48,6 @@ def scene(name, rows, length, heads, head, strict=True, tied=True):
     encoding = create_encoding(name, dims)
     for parameter in encoding.parameters():
         parameter.data += 0.2 * torch.randn_like(parameter)
-    if name == "fade-rope":
-        # Compare the gradient of the kernel's own decay, which is 4 gamma. Its sum nearly cancels,
-        # and at four times that even PyTorch's float32 is not always within the tolerance.
-        encoding.gamma.register_hook(lambda gradient: gradient / 4)
     times = START + (10 ** (7 * torch.rand(rows, length + 1, dtype=torch.float64) - 1)).cumsum(1)
     key = Tokens.from_times(times[:, :-1], dims)
     query = key if strict else Tokens.from_times(times[:, 1:], dims)
@@ -90,6 +86,10 @@ def test_attention_agrees_with_the_plain_path(name, method, length, shape, stric
 def test_a_pointer_agrees_with_the_plain_path(name, length, heads, targets):
     """Some steps have no target, and some have several."""
     make, leaves = scene(name, 2, length, heads, 16, strict=False)
+    if name == "fade-rope":
+        # Compare the gradient of the kernel's own decay, which is 4 gamma. Its sum nearly cancels,
+        # and at four times that even PyTorch's float32 is not always within the tolerance.
+        make().encoding.gamma.register_hook(lambda gradient: gradient / 4)
     q, k, v = leaves[:3]
     steps, values = torch.randint(2 * length, (targets,)).sort()[0], torch.rand(targets, 2, length)
     assert_agree(lambda: make().at_steps(1, q, k, steps, values, v), leaves)
