@@ -135,8 +135,10 @@ class MixtureModel(NextItemModel):
     def loss(self, batch: Batch) -> Tensor:
         experts, item = batch.experts, batch.item
         assert experts and experts.of_target is not None
-        # A window of new items must still be served, so each hides a random share of its own.
-        batch = replace(batch, item=hide_items(item, torch.rand(len(item), 1, device=item.device)))
+        if self.training:
+            # A window of new items must still be served, so each hides a random share of its own.
+            share = torch.rand(len(item), 1, device=item.device)
+            batch = replace(batch, item=hide_items(item, share))
         state, log_share, pointer, live, votes = self.mixture(batch, experts.votes)
         counted = (pointer * votes.mT).sum((1, 2)) + (live * experts.of_target).sum(1)
         # −log(share · softmax + counted), with the share taken out of the sum.
