@@ -1,4 +1,4 @@
-"""Models that release aac4cbe exported give the answers that they gave then."""
+"""Models that earlier releases exported give the answers that they gave then."""
 
 import json
 from pathlib import Path
@@ -8,14 +8,18 @@ import pytest
 
 import bench
 
-ANSWERS = json.loads((Path(__file__).parent / "export-1/answers.json").read_text())
+ANSWERS = {
+    f"{path.parent.name}/{name}": requests
+    for path in sorted(Path(__file__).parent.glob("export-*/answers.json"))
+    for name, requests in json.loads(path.read_text()).items()
+}
 
 
-@pytest.mark.parametrize("name", ANSWERS)
-def test_an_export_of_format_1_gives_the_same_answers(golden, name, capsys):
-    model = bench.load_model(golden / "export-1" / name, golden / "recency.py")
+@pytest.mark.parametrize("folder", ANSWERS)
+def test_an_earlier_export_gives_the_same_answers(golden, folder, capsys):
+    model = bench.load_model(golden / folder, golden / "recency.py")
     assert not capsys.readouterr().err
-    for request in ANSWERS[name]:
+    for request in ANSWERS[folder]:
         history, wanted = pd.DataFrame(request["history"]), pd.DataFrame(request["answer"])
         if model.task == "next-item":
             found = model.recommend(history, request["at"], k=5)

@@ -10,7 +10,8 @@ from bench.records.store import Store
 from tests.logs import SMALL
 from tests.made_up import trained_in
 
-FORMATS = ["format-1", "format-2"]
+FORMATS = ["format-1", "format-2", "format-3"]
+PROTOCOLS = {"format-1": 1, "format-2": 1, "format-3": 3}
 
 
 def assert_same_numbers(before, after):
@@ -25,7 +26,7 @@ def assert_same_numbers(before, after):
         frame[before.columns].sort_values(keys, ignore_index=True) for frame in (before, after)
     )
     # Two seeds could then give under one degree of freedom, and so an interval of any width.
-    if "seeds" in before:
+    if "seeds" in before and "protocol" not in before:
         of_one_test = [name for name in before if name.endswith(("_low", "_high"))]
         before.loc[before.seeds <= 3, of_one_test] = after.loc[before.seeds <= 3, of_one_test]
         # Holm's correction passes that on to the other rows of the table.
@@ -45,7 +46,7 @@ def test_a_folder_opens_with_the_same_numbers_and_stays_untouched(golden, name, 
     files = contents(golden / name)
     board = bench.open_results(golden / name).leaderboard().replace("", float("nan"))
     assert_same_numbers(pd.read_csv(golden / name / "leaderboard.csv"), board)
-    assert set(board.protocol) == {1} and not capsys.readouterr().err
+    assert set(board.protocol) == {PROTOCOLS[name]} and not capsys.readouterr().err
     assert contents(golden / name) == files
 
 
@@ -59,12 +60,12 @@ def test_its_report_is_whole_also_once_it_is_merged_into_another_folder(cli, gol
     assert cli("report", "--out", out).status == 0
     for file, before in stored.items():
         after = pd.read_csv(golden / out / file)
-        if file == "kernels.csv":
+        if file in ("kernels.csv", "overall.csv"):
             pd.testing.assert_frame_equal(before, after[before.columns])
         else:
             assert_same_numbers(before, after)
     assert contents(golden / name / "runs") == records
-    trials = {"format-1": [3, 3], "format-2": [2, 2]}[name]
+    trials = {"format-1": [3, 3], "format-2": [2, 2], "format-3": [2, 2]}[name]
     assert bench.open_results(out).tuning().trials.tolist() == trials
 
 
@@ -96,7 +97,7 @@ def test_a_new_run_trains_again_into_a_table_of_its_own(cli, golden):
     ]
 
 
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("name", FORMATS[:2])
 def test_against_refuses_an_earlier_protocol(cli, golden, name):
     ended = cli("run", "--against", name, "--encodings", "alibi", "--dry-run")
     assert (ended.status, "are of protocol 1" in ended.err) == (2, True)
