@@ -50,7 +50,7 @@ CPU = torch.device("cpu")
 
 def split(dataset: str) -> Split:
     log = load(dataset, ReadOptions(ties="file")).log
-    return NextItem.hiding(Split.of(log, "leave-one-out"), False, True)
+    return NextItem.on(Split.of(log, "leave-one-out"), Settings()).split
 
 
 def ours(dataset: str) -> dict[str, Any]:

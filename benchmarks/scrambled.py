@@ -1,49 +1,91 @@
-"""A test for leaks on real logs: python -m benchmarks.scrambled
+"""A test for leaks on real logs: python -m benchmarks.scrambled [drawn|within-pages] [DATASET ...]
 
-Each log keeps its users and its times, but its labels or its items are drawn at random. Nothing can
-then be predicted, so an encoding that beats chance has read its answer.
+Each log keeps its users and its times, and loses its answers in one of two ways.
+
+`drawn` draws the labels or the items at random. Nothing can then be predicted, so an encoding that
+beats chance has read its answer.
+
+`within-pages` shuffles the labels within each page, which keeps each page's size and its count of
+clicks. The users' and the items' rates still tell something, and the boosted trees show how much.
+An encoding that is far ahead of them has learned the size of a target's page, or its place there.
 """
 
 import json
-import tempfile
-from typing import Any
+from dataclasses import replace
 
+import click
 import numpy as np
-import pandas as pd
+import torch
 
-import bench
-from bench.runner.resolve import resolve
+from bench import encoding_class
+from bench.data.events import EventLog
+from bench.data.knowledge import Rule, Sight
+from bench.data.load import load
+from bench.data.options import ReadOptions
+from bench.nn.torch_state import torch_state
+from bench.records.setup import Settings
+from bench.runner.job import origin_tasks
+from bench.runner.training import Trainer
 from bench.tasks.next_item.metrics import ndcg
-from benchmarks.reference.cases import LARGER_RANKING, LARGEST_GAINS, SEALED, Case
-from benchmarks.reference.making import parse
+from bench.tasks.rival import RIVALS
+from benchmarks.reference.cases import LARGER_RANKING, LARGEST_GAINS, SEALED, WITH_PAGES, Case
 from benchmarks.reference.plan import OURS, SIREN
 
-_ONE_SEED: dict[str, Any] = {
-    "profile": "suite",
-    "seeds": 1,
-    "rivals": "none",
-    "settings": {"time_unit": "us"},
-}
+TREES = "trees-clock"
 
 
-def scrambled(case: Case) -> tuple[pd.DataFrame, float]:
-    """The log with random answers, and the score of chance."""
-    (table,) = resolve(parse(f"run --datasets {case.dataset} --tasks {case.task}")).tables
-    log, rng = table.data.log, np.random.default_rng(0)
-    events = pd.DataFrame({"user": log.user, "item": log.item, "time": log.micros})
-    if case.task == "engagement":
-        return events.assign(click=rng.random(len(log)) < log.labels.mean()), 1.0
-    items = int(log.item.max()) + 1
-    chance = ndcg(np.arange(1, items + 1), 10).mean()
-    return events.assign(item=rng.integers(items, size=len(log))), float(chance)
+def drawn(log: EventLog, task: str, rng: np.random.Generator) -> EventLog:
+    """Return the log with its labels or its items drawn at random."""
+    if task == "engagement":
+        labels = rng.random(log.labels.shape) < log.labels.mean(axis=0)
+        return replace(log, labels=labels.astype(np.uint8))
+    return replace(log, item=rng.integers(log.item.max() + 1, size=len(log)), category=None)
+
+
+def within_pages(log: EventLog, rng: np.random.Generator) -> EventLog:
+    """Return the log with the labels shuffled within each page."""
+    page = Sight.of(log.micros, log.offsets, Rule()).page_start
+    order = np.lexsort((rng.random(len(log)), page))
+    labelled = None if log.labelled is None else log.labelled[order]
+    return replace(log, labels=log.labels[order], labelled=labelled)
+
+
+def scores_on(log: EventLog, case: Case, with_trees: bool) -> dict[str, float | None]:
+    """Return the test scores of two encodings, with one seed, and perhaps of the boosted trees."""
+    settings = Settings.of_profile("suite")
+    (task,) = origin_tasks(log, case.task, settings)
+    targets, predictions = task.targets("test"), {}
+    if with_trees:
+        predictions[TREES] = task.predict_by_rival(task.fit_rival(RIVALS.get(TREES)), targets)
+    for name in (SIREN, OURS):
+        with torch_state(threads=1):
+            trainer = Trainer(task, encoding_class(name), settings, 0, torch.device("cpu"))
+            trainer.fit()
+            predictions[name] = trainer.test()
+    return {
+        name: task.score(targets, predicted).metrics[case.metric]
+        for name, predicted in predictions.items()
+    }
+
+
+@click.command(help=__doc__)
+@click.argument("mode", type=click.Choice(["drawn", "within-pages"]), default="drawn")
+@click.argument("datasets", nargs=-1)
+def main(mode: str, datasets: tuple[str, ...]) -> None:
+    cases = [*SEALED, *LARGEST_GAINS, LARGER_RANKING] if mode == "drawn" else WITH_PAGES
+    for case in cases:
+        if datasets and case.dataset not in datasets:
+            continue
+        log, rng = load(case.dataset, ReadOptions()).log, np.random.default_rng(0)
+        if mode == "drawn":
+            ranks = np.arange(1, log.item.max() + 2)
+            chance = 1.0 if case.task == "engagement" else float(ndcg(ranks, 10).mean())
+            scores = {"chance": chance} | scores_on(drawn(log, case.task, rng), case, False)
+        else:
+            scores = scores_on(within_pages(log, rng), case, with_trees=True)
+        line = {"dataset": case.dataset, "metric": case.heading, "scores": scores}
+        click.echo(json.dumps(line))
 
 
 if __name__ == "__main__":
-    for case in [*SEALED, *LARGEST_GAINS, LARGER_RANKING]:
-        events, chance = scrambled(case)
-        with tempfile.TemporaryDirectory() as out:
-            board = bench.run(events, [SIREN, OURS], case.task, out=out, **_ONE_SEED)
-        means = board[board.metric == case.metric].set_index("encoding")["mean"]
-        scores = {"chance": chance} | {name: means[name] for name in (SIREN, OURS)}
-        line = {"dataset": case.dataset, "metric": case.heading, "scores": scores}
-        print(json.dumps(line), flush=True)
+    main()

@@ -6,11 +6,21 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
-from bench import Choice, Dims, Encoding, Range, SearchSpace, Tokens, register_encoding
+from bench import (
+    BiasForm,
+    Choice,
+    DeclaredBias,
+    Dims,
+    Encoding,
+    Range,
+    SearchSpace,
+    Tokens,
+    register_encoding,
+)
 
 
 @register_encoding("t5-bias")
-class T5Bias(Encoding):
+class T5Bias(DeclaredBias):
     """A learned scalar per head and distance bucket, shared by the layers.
 
     Ours: `fit_window` ends the buckets at the training window's length, in place of
@@ -45,9 +55,8 @@ class T5Bias(Encoding):
         self.bucket = nn.Buffer(torch.tensor([bucket(n) for n in range(max_distance + 1)]))
         self.table = nn.Parameter(torch.zeros(buckets, dims.heads))
 
-    def bias(self, query: Tokens, key: Tokens) -> Tensor:
-        bucket = self.bucket[query.distance(key).clamp(max=len(self.bucket) - 1)]
-        return nn.functional.embedding(bucket, self.table).permute(0, 3, 1, 2)
+    def bias_form(self, layer: int) -> BiasForm:
+        return BiasForm(by_distance=self.table[self.bucket].T)
 
 
 @register_encoding("alibi")
@@ -92,9 +101,20 @@ class Fire(Encoding):
     def psi(self, x: Tensor) -> Tensor:
         return (self.c * x).abs().log1p()
 
-    def bias(self, query: Tokens, key: Tokens) -> Tensor:
-        threshold = self.threshold_share.abs() * self.dims.max_length
-        reach = torch.maximum(query.order[:, :, None], threshold)
-        ratio = self.psi(query.distance(key)) / (self.psi(reach) + 1e-6)
+    def of_pairs(self, position: Tensor, distance: Tensor) -> Tensor:
+        """Return `[heads, ...]` biases for queries at these positions, and keys so far back."""
+        reach = torch.maximum(position, self.threshold_share.abs() * self.dims.max_length)
+        ratio = self.psi(distance) / (self.psi(reach) + 1e-6)
         bias: Tensor = self.network(ratio[..., None])
-        return bias.permute(0, 3, 1, 2)
+        return bias.movedim(-1, 0)
+
+    def bias(self, query: Tokens, key: Tokens) -> Tensor:
+        position, distance = query.order[:, :, None], query.distance(key)
+        if len(distance) == 1 or torch.compiler.is_compiling():
+            return self.of_pairs(position, distance).transpose(0, 1)
+        # Where rows differ in their positions, the network is run once for each distinct pair.
+        first, width = int(position.min()), int(distance.max()) + 1
+        positions = torch.arange(first, int(position.max()) + 1, device=position.device)
+        table = self.of_pairs(positions[:, None], torch.arange(width, device=position.device))
+        index = ((position - first) * width + distance).flatten().expand(len(table), -1)
+        return table.flatten(1).gather(1, index).view(-1, *distance.shape).transpose(0, 1)

@@ -23,5 +23,5 @@ class Fox(Encoding):
 
     def layer_logits(self, layer: Layer, logits: Tensor) -> Tensor:
         log_gates = nn.functional.logsigmoid(layer.x @ self.w[layer.index] + self.b[layer.index])
-        total = log_gates.cumsum(1).transpose(1, 2)  # [B, H, S]
+        total = layer.key.running_sum(log_gates).transpose(1, 2)  # [B, H, S]
         return logits + (total[..., :, None] - total[..., None, :])

@@ -66,20 +66,19 @@ class TiSASRec(Shaw):
         self.key_position = nn.Parameter(0.02 * torch.randn(shape))
         self.value_position = nn.Parameter(0.02 * torch.randn(shape))
 
-    def unit(self, query: Tokens, key: Tokens) -> Tensor:
+    def unit(self, key: Tokens) -> Tensor:
         """`[B, S, 1]`: the smallest non-zero gap up to each query, or 1 if there is none."""
         never = torch.iinfo(torch.int64).max
-        gap = key.if_timed(key.time - key.time.roll(1, dims=1))
-        gap = gap if key.timed is None else gap * key.timed.roll(1, dims=1)
-        gap = torch.where((gap > 0) & (key.order > key.order[:, :1]), gap, never)
-        seen = (query.position - key.position[:, :1]).clamp(0, gap.shape[1] - 1)
-        smallest = gap.cummin(dim=1).values.gather(1, seen)[..., None]
+        gap = key.since_previous()
+        gap = torch.where(gap > 0, gap, never)
+        earlier = key.previous(gap.cummin(dim=1).values)
+        smallest = torch.where(earlier > 0, earlier.minimum(gap), gap)[..., None]
         return torch.where(smallest == never, 1, smallest)
 
     def relation(self, query: Tokens, key: Tokens) -> Tensor:
         if key.time.shape[1] > self.dims.max_length <= key.position.max():
             raise NotApplicable(f"its table has {self.dims.max_length} positions")
-        return query.elapsed(key) // self.unit(query, key)
+        return query.elapsed(key) // self.unit(key)
 
     def logits(self, layer: int, logits: Tensor, q: Tensor, relations: Relations) -> Tensor:
         position = self.key_position[layer][relations.position] * self.dims.head**-0.5

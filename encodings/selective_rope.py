@@ -4,7 +4,7 @@ from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import normalize, pad
+from torch.nn.functional import normalize
 
 from bench import (
     Choice,
@@ -13,6 +13,7 @@ from bench import (
     Layer,
     Range,
     SearchSpace,
+    Tokens,
     register_encoding,
     rope_frequencies,
     rotate,
@@ -34,10 +35,15 @@ class Steps(nn.Module):
         self.log_bias = nn.Parameter(torch.zeros(dims.heads, dims.planes)) if phase_bias else None
         self.gate = nn.Linear(dims.model, dims.heads) if phase_gate else None
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, tokens: Tokens) -> Tensor:
         x = normalize(x.unflatten(-1, (self.heads, -1)), dim=-1).flatten(2)
-        causal = pad(self.up(self.down(x)).transpose(1, 2), (KERNEL - 1, 0))
-        phi: Tensor = self.convolution(causal).transpose(1, 2).unflatten(-1, (self.heads, -1))
+        projected = self.up(self.down(x))
+        # The causal convolution is written out, so that it reads only the events that each sees.
+        taps = self.convolution.weight[:, 0].flip(1).unbind(1)
+        phi: Tensor = taps[0] * projected
+        for back in range(1, KERNEL):
+            phi = phi + taps[back] * tokens.previous(projected, back)
+        phi = phi.unflatten(-1, (self.heads, -1))
         if self.log_bias is not None:
             phi = phi + self.log_bias.exp()
         return phi if self.gate is None else phi * self.gate(x).sigmoid()[..., None]
@@ -70,4 +76,5 @@ class SelectiveRope(Encoding):
         self.theta = nn.Buffer(rope_frequencies(dims, base))
 
     def layer_qk(self, layer: Layer) -> tuple[Tensor, Tensor]:
-        return rotate(layer.q, layer.k, self.theta * self.steps[layer.index](layer.x).cumsum(1))
+        steps = self.steps[layer.index](layer.x, layer.key)
+        return rotate(layer.q, layer.k, self.theta * layer.key.running_sum(steps))

@@ -27,8 +27,7 @@ class GapTerm(nn.Module):
         if query.one_ahead:
             gap = query.if_timed(key.if_timed(query.time - key.time))
         else:
-            before = (key.position - key.position[:, :1] - 1).clamp(0, key.time.shape[1] - 1)
-            gap = key.if_timed(key.time - key.time.gather(1, before))
+            gap = key.since_previous()
         place = (gap.clamp(min=0).float().log1p() / LONGEST).clamp(max=1) * (KNOTS - 1)
         knots = torch.arange(KNOTS, device=place.device)
         hats = (1 - (place[..., None] - knots).abs()).clamp(min=0)  # [B, S, KNOTS]

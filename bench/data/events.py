@@ -16,6 +16,8 @@ from bench.storage import cached_folder
 USER_BUCKETS = 200
 """Users are hashed into this many buckets, over which the noise of test users is estimated."""
 _VOCABULARY = "vocabulary.json"
+_CONTENT = ("item", "labels", "labelled", "category", "oracle", "features")
+_CLOCK = ("time", "microsecond", "utc_offset")
 
 
 @dataclass(frozen=True)
@@ -83,11 +85,6 @@ class EventLog:
         return np.asarray(self.microsecond[events] / MICRO, np.float32)
 
     @property
-    def ticks(self) -> np.ndarray:
-        """Each event's time in the log's finest unit: seconds, or else microseconds."""
-        return self.time if self.microsecond is None else self.time * MICRO + self.microsecond
-
-    @property
     def micros(self) -> np.ndarray:
         """Each event's time in microseconds."""
         return np.asarray(self.time * MICRO + (0 if self.microsecond is None else self.microsecond))
@@ -102,10 +99,17 @@ class EventLog:
         """Microseconds; 0 where a label is known at once."""
         return 0 if self.label_times is None else int(self.label_times[0])
 
-    def with_ticks(self, ticks: np.ndarray) -> "EventLog":
-        if self.microsecond is None:
-            return replace(self, time=ticks)
-        return replace(self, time=ticks // MICRO, microsecond=ticks % MICRO)
+    def with_times(self, micros: np.ndarray) -> "EventLog":
+        """Return the same events at these times, cut to whole seconds if the log's own are."""
+        fractions = None if self.microsecond is None else (micros % MICRO).astype(np.int32)
+        return replace(self, time=micros // MICRO, microsecond=fractions)
+
+    def rearranged(self, content_from: np.ndarray, time_from: np.ndarray) -> "EventLog":
+        """Return a log in which each event has the content of one event, and another's time."""
+        sources = dict.fromkeys(_CONTENT, content_from) | dict.fromkeys(_CLOCK, time_from)
+        arrays = self._arrays()
+        moved: Any = {name: arrays[name][rows] for name, rows in sources.items() if name in arrays}
+        return replace(self, **moved)
 
     def _arrays(self) -> dict[str, np.ndarray]:
         values = {column.name: getattr(self, column.name) for column in fields(self)}

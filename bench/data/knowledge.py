@@ -1,78 +1,113 @@
-"""The one rule of what a prediction may know, for both tasks and every model, rival and placebo.
+"""The one rule of what a prediction may know, for both tasks, every model, and serving.
 
-It may know the events of any user from at least a second before its request, and the labels that
-were decided by then. Loggers stamp the events of one page milliseconds apart, so a whole second
-keeps them from each other, wherever the page falls on the clock.
+A prediction may know the events of any user from at least a second before its request, and the
+labels that were decided by then. Loggers stamp the events of one request milliseconds apart, so a
+whole second keeps them from each other, wherever they fall on the clock.
+
+A page is a run of one user's events that know the same earlier events. All of them are requested
+at the time of the first, because an event's own stamp would tell its place in the page.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from bench.clock import DAY, MICRO
-from bench.data.events import EventLog
 
 NEVER = np.iinfo(np.int64).max
 
 
 @dataclass(frozen=True)
 class Rule:
+    """The settings that decide what a prediction may know."""
+
     delay: int = MICRO
-    """Microseconds from an event until it may be known. A label's window makes that longer."""
+    """The microseconds from an event until it may be known."""
     shows_earlier_rows: bool = False
     """Whether a target sees all its user's rows before it, as in published tables."""
     hides_request_time: bool = False
-    """If so, all is counted as of the last event that the request sees."""
+    """Whether the time of the last event that a request sees takes the place of its own."""
+
+    def awaiting(self, label_window: int) -> "Rule":
+        """Return this rule for labels that are decided so many microseconds after their events."""
+        delay = max(self.delay, label_window + 1)
+        return Rule(delay, self.shows_earlier_rows, self.hides_request_time)
+
+    def latest_seen(self, request_time: int) -> int:
+        """Return the latest time at which a request can see an event of its own user."""
+        return request_time if self.shows_earlier_rows else request_time - self.delay
+
+
+@dataclass(frozen=True, eq=False)
+class Sight:
+    """Which of its own user's events each event sees. Events are sorted by user and time."""
+
+    rule: Rule
+    offsets: np.ndarray
+    """User u owns the events `offsets[u]:offsets[u + 1]`."""
+    page_start: np.ndarray
+    """For each event, the index of the first event of its page."""
+    visible: np.ndarray
+    """For each event, the index after the last one that it sees. It ascends through the log."""
+
+    @classmethod
+    def of(cls, micros: np.ndarray, offsets: np.ndarray, rule: Rule) -> "Sight":
+        """Apply the rule to events with these times in microseconds."""
+        index = np.arange(len(micros), dtype=np.int32)
+        if rule.shows_earlier_rows:
+            return cls(rule, offsets, index, index)
+        visible = _ends_before(micros, offsets, min(rule.delay, MICRO))
+        starts_page = np.diff(visible, prepend=np.int32(-1)) > 0
+        page_start = np.maximum.accumulate(index * starts_page)
+        if rule.delay > MICRO:
+            visible = _ends_before(micros, offsets, rule.delay)[page_start]
+        return cls(rule, offsets, page_start, visible)
+
+    @property
+    def has_history(self) -> np.ndarray:
+        """Whether each event sees any event."""
+        return np.asarray(self.visible > self.offsets[:-1].repeat(np.diff(self.offsets)))
+
+    @cached_property
+    def after_hidden(self) -> np.ndarray:
+        """The indices of the events that do not see the event of their user just before them."""
+        return np.flatnonzero(self.visible < np.arange(len(self.visible), dtype=np.int32))
+
+    def request_times(self, micros: np.ndarray) -> np.ndarray:
+        """Return the time that each event's prediction is told, given every event's own time.
+
+        Where the request's time is hidden, a request with no history is told the start of its day.
+        """
+        asked: np.ndarray = micros[self.page_start]
+        if not self.rule.hides_request_time:
+            return asked
+        start_of_day = asked - asked % (DAY * MICRO)
+        return np.asarray(np.where(self.has_history, micros[self.visible - 1], start_of_day))
+
+
+def _ends_before(micros: np.ndarray, offsets: np.ndarray, delay: int) -> np.ndarray:
+    """Return the index after the last event of each one's user that is at least `delay` older."""
+    # With every gap cut down to the delay, all users fit on one ascending clock.
+    gaps = np.diff(micros, prepend=0).clip(max=delay)
+    gaps[offsets[:-1]] = delay
+    clock = gaps.cumsum(out=gaps)
+    return np.asarray(clock.searchsorted(clock - delay, "right"), np.int32)
 
 
 @dataclass(frozen=True, eq=False)
 class Knowledge:
-    """Each array has an entry per event. Times are true ones, in microseconds."""
+    """Which events of all users each event's live counts hold. Times are true microseconds."""
 
-    visible: np.ndarray
-    """The index after the last event of its user that its prediction may see."""
     counted_at: np.ndarray
-    """The time at which it stands in the live counts, or `NEVER`."""
+    """For each event, the time at which it enters the live counts, or `NEVER`."""
     cutoff: np.ndarray
-    """Its prediction may count the events whose `counted_at` is no later."""
+    """Each event's prediction may count the events whose `counted_at` is no later than this."""
 
     @classmethod
-    def of(cls, log: EventLog, rule: Rule, is_counted: np.ndarray | bool = True) -> "Knowledge":
-        micros, visible = log.micros, visible_ends(log, rule)
-        now = last_seen(log, visible) if rule.hides_request_time else micros
-        return cls(visible, np.where(is_counted, micros, NEVER), now - rule.delay)
-
-    @property
-    def burst_start(self) -> np.ndarray:
-        """The first event of each one's burst: a run in which none sees the one before it."""
-        index = np.arange(len(self.visible), dtype=self.visible.dtype)
-        return np.maximum.accumulate(index * (self.visible == index))
-
-    def moved(self, order: np.ndarray) -> "Knowledge":
-        """For a log whose bursts have changed places, so that event `order[i]` now stands at i.
-
-        An event is counted at the later of its two times, and predicted at the earlier. It then
-        finds neither itself in the counts, nor what others did in its true second.
-        """
-        index = np.arange(len(order), dtype=self.visible.dtype)
-        visible = np.maximum.accumulate(index * (self.burst_start[order] == order))
-        counted_at = np.maximum(self.counted_at, self.counted_at[order])
-        return Knowledge(visible, counted_at, np.minimum(self.cutoff, self.cutoff[order]))
-
-
-def visible_ends(log: EventLog, rule: Rule) -> np.ndarray:
-    """`Knowledge.visible`, which ascends through the whole log."""
-    if rule.shows_earlier_rows:
-        return np.arange(len(log), dtype=np.int32)
-    # With every gap cut down to the delay, all users fit on one ascending clock.
-    gaps = np.diff(log.micros, prepend=0).clip(max=rule.delay)
-    gaps[log.offsets[:-1]] = rule.delay
-    clock = gaps.cumsum(out=gaps)
-    return np.asarray(clock.searchsorted(clock - rule.delay, "right"), np.int32)
-
-
-def last_seen(log: EventLog, visible: np.ndarray) -> np.ndarray:
-    """The time of the last event that each one sees; with none, the start of its own day."""
-    micros = log.micros
-    has_history = visible > log.offsets[:-1].repeat(np.diff(log.offsets))
-    return np.asarray(np.where(has_history, micros[visible - 1], micros - micros % (DAY * MICRO)))
+    def of(
+        cls, micros: np.ndarray, sight: Sight, is_counted: np.ndarray | bool = True
+    ) -> "Knowledge":
+        """Apply the sight's rule to events with these times, of which only some may be counted."""
+        cutoff = sight.request_times(micros) - sight.rule.delay
+        return cls(np.where(is_counted, micros, NEVER), cutoff)

@@ -11,6 +11,7 @@ import numpy as np
 from bench.clock import DAY, HOUR, MICRO
 from bench.data.knowledge import NEVER
 from bench.data.neighbours import Neighbours
+from bench.data.prefixes import Groups
 from bench.data.split import Split
 from bench.grouping import ranges
 
@@ -22,8 +23,6 @@ EXPERTS = len(TIMESCALES) + 1
 """The trends, and then the user's own history."""
 QUIET = 0.01
 """Added to a trend's total, so that one with nothing left but rounding error gives no shares."""
-_FORGOTTEN = 40.0
-"""After so many timescales, an event's weight is below what float64 can add."""
 _REQUESTS, _ARRIVALS = 32, 1024
 """Requests share one trend, until there are so many of them, or so many events between them."""
 
@@ -41,48 +40,6 @@ def trend_shares(of_item: np.ndarray, of_all: np.ndarray) -> np.ndarray:
     return np.asarray(of_item.clip(min=0) / (of_all.clip(min=0) + QUIET))
 
 
-class _Groups:
-    """The events sorted by group, and within one by `order`, of which each request knows a prefix.
-
-    The request of `events[i]` knows `events[first[i]:end[i]]` of its own group.
-    """
-
-    def __init__(self, group: np.ndarray, order: np.ndarray, known: np.ndarray) -> None:
-        size = len(order)
-        keys = group[order].astype(np.int64) * size + np.arange(size)
-        keys.sort()
-        self.events = order[keys % size]
-        group_keys = keys - keys % size
-        self.first = keys.searchsorted(group_keys).astype(np.int32)
-        self.end = keys.searchsorted(group_keys + known[self.events]).astype(np.int32)
-
-    def sums(self, values: np.ndarray) -> np.ndarray:
-        """Of whole numbers, so that no rounding error carries a value that is not known."""
-        totals = np.append(np.int32(0), values[self.events].cumsum(dtype=np.int32))
-        return self._by_event(totals[self.end] - totals[self.first])
-
-    @property
-    def counts(self) -> np.ndarray:
-        return self._by_event(self.end - self.first)
-
-    def add_faded(self, to: np.ndarray, sign: int, times: np.ndarray, now: np.ndarray) -> None:
-        """Adds each request's faded count of its group to `to`, `[timescales, events]`."""
-        times, last = times[self.events], self.end - 1
-        age = np.where(self.end > self.first, now[self.events] - times[last], NEVER)
-        gaps = np.diff(times, prepend=times[0])
-        gaps[self.first] = NEVER
-        del times
-        for row, timescale in zip(to, TIMESCALES, strict=True):
-            clock = (gaps / timescale).clip(max=_FORGOTTEN).cumsum()
-            log_counts = np.logaddexp.accumulate(clock) - clock
-            row[self.events] += sign * np.exp(log_counts[last] - age / timescale)
-
-    def _by_event(self, values: np.ndarray) -> np.ndarray:
-        placed = np.empty_like(values)
-        placed[self.events] = values
-        return placed
-
-
 @dataclass(frozen=True)
 class Trend:
     """Everyone's faded counts at one moment."""
@@ -92,6 +49,16 @@ class Trend:
     """How many events are in them."""
     counts: np.ndarray
     """`[timescales, catalogue]`."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Pairs:
+    """The distinct pairs of a user and an item, sorted by user."""
+
+    of_event: np.ndarray
+    item: np.ndarray
+    offsets: np.ndarray
+    """User u owns the pairs `offsets[u]:offsets[u + 1]`."""
 
 
 class Live:
@@ -149,37 +116,64 @@ class Live:
         """The highest item that each request sees of its own user, or less than 1."""
         floor = self.split.log.user.astype(np.int64) * (len(self.codes) + 1)
         highest = np.append(0, np.maximum.accumulate(floor + self.item))
-        return np.asarray((highest[self.knowledge.visible] - floor).clip(min=0), np.int32)
+        return np.asarray((highest[self.split.sight.visible] - floor).clip(min=0), np.int32)
 
-    def histories(self, events: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """All that these requests see of their own users: each one's row, and the event."""
-        log = self.split.log
-        first, end = log.offsets[log.user_of(events)], self.knowledge.visible[events]
-        return np.arange(len(events)).repeat(end - first), ranges(first, end)
+    @cached_property
+    def _pairs(self) -> "_Pairs":
+        keys = self.split.log.user.astype(np.int64) * (len(self.codes) + 1) + self.item
+        distinct, of_event = np.unique(keys, return_inverse=True)
+        user, item = np.divmod(distinct, len(self.codes) + 1)
+        offsets = user.searchsorted(np.arange(self.split.log.users + 1))
+        return _Pairs(of_event.astype(np.int32), item.astype(np.int32), offsets)
+
+    @cached_property
+    def _pairs_by_row(self) -> Groups:
+        return Groups(self._pairs.of_event)
+
+    @cached_property
+    def _pairs_by_time(self) -> tuple[Groups, list[np.ndarray]]:
+        """The pairs' events as they are counted, and their faded counts for each timescale."""
+        groups, times = Groups(self._pairs.of_event, self._order), self.knowledge.counted_at
+        return groups, [groups.log_faded_counts(times, timescale) for timescale in TIMESCALES]
+
+    def _seen_pairs(self, events: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return the row, pair and count of each item in these requests' visible histories.
+
+        The work goes by a user's distinct items, so it is bounded however long a history is.
+        """
+        user = self.split.log.user_of(events)
+        first, end = self._pairs.offsets[user], self._pairs.offsets[user + 1]
+        row, pair = np.arange(len(events)).repeat(end - first), ranges(first, end)
+        count = self._pairs_by_row.prefixes(pair, self.split.sight.visible[events][row]).count
+        is_seen = count > 0
+        return row[is_seen], pair[is_seen], count[is_seen]
+
+    def seen_items(self, events: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the row and the item of each distinct item in these requests' histories."""
+        row, pair, _ = self._seen_pairs(events)
+        return row, self._pairs.item[pair]
 
     @cached_property
     def item_rates(self) -> np.ndarray:
         """`[events, labels]`: the smoothed rate of each event's item, before its request."""
-        log, by_item = self.split.log, _Groups(self.item, self._order, self._known)
-        rates, counts = np.empty(log.labels.shape, np.float32), by_item.counts
+        log, of_item = self.split.log, Groups(self.item, self._order).own_prefixes(self._known)
+        rates = np.empty(log.labels.shape, np.float32)
         for index, overall in enumerate(self.split.label_rates):
-            given = counts if log.labelled is None else by_item.sums(log.labelled[:, index])
-            rates[:, index] = smoothed(by_item.sums(log.labels[:, index]), given, overall)
+            given = of_item.count if log.labelled is None else of_item.sum(log.labelled[:, index])
+            rates[:, index] = smoothed(of_item.sum(log.labels[:, index]), given, overall)
         return rates
 
     @cached_property
     def shares(self) -> np.ndarray:
         """`[events, EXPERTS]`: what `scores` gives each event's own item, by each expert alone."""
-        log, user = self.split.log, self.split.log.user
-        pair = np.unique(user.astype(np.int64) * len(self.codes) + log.item, return_inverse=True)[1]
-        pair, visible = pair.astype(np.int32), self.knowledge.visible
-        of_item = self._of_others(self.item, pair)
+        log, visible = self.split.log, self.split.sight.visible
+        of_item = self._of_others(self.item, self._pairs.of_event)
         shares = np.empty((len(log), EXPERTS), np.float32)
         for index, totals in enumerate(self._trend_totals):
             shares[:, index] = trend_shares(of_item[index], totals)
         del of_item
-        repeats = _Groups(pair, np.arange(len(log), dtype=np.int32), visible).counts
-        shares[:, -1] = repeats / (visible - log.offsets[user]).clip(min=1)
+        repeats = self._pairs_by_row.own_prefixes(visible).count
+        shares[:, -1] = repeats / (visible - log.offsets[log.user]).clip(min=1)
         return shares
 
     @cached_property
@@ -193,43 +187,48 @@ class Live:
         On a sparse log, the user's own events would hand their clock to a model that has none.
         """
         counts = np.zeros((len(TIMESCALES), len(group)), np.float32)
-        clocks = self.knowledge.counted_at, self.knowledge.cutoff
+        times = self.knowledge.counted_at
         for sign, members in ((1, group), (-1, of_user)):
-            _Groups(members, self._order, self._known).add_faded(counts, sign, *clocks)
+            groups = Groups(members, self._order)
+            known = groups.own_prefixes(self._known)
+            ages = known.ages(times, self.knowledge.cutoff)
+            for row, timescale in zip(counts, TIMESCALES, strict=True):
+                log_counts = groups.log_faded_counts(times, timescale)
+                row += sign * known.faded_count(log_counts, ages / timescale)
         return counts
 
     def scores(self, events: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """`[events, catalogue]`: the experts' shares of each item, under `[events, EXPERTS]`."""
-        log, cutoff, known = self.split.log, self.knowledge.cutoff[events], self._known[events]
+        cutoff, known = self.knowledge.cutoff[events], self._known[events]
         per_count = weights[:, :-1].T / (self._trend_totals[:, events].clip(min=0) + QUIET)
-        scores, in_time = np.empty((len(events), len(self.codes))), cutoff.argsort()
+        scores = self._everyones_counts(cutoff, known, per_count)
 
-        def add(row: np.ndarray, counted: np.ndarray, values: np.ndarray) -> None:
-            np.add.at(scores.ravel(), row * len(self.codes) + self.item[counted] - 1, values)
+        row, pair, repeats = self._seen_pairs(events)
+        groups, log_counts = self._pairs_by_time
+        counted = groups.prefixes(pair, known[row])
+        ages = counted.ages(self.knowledge.counted_at, cutoff[row])
+        cells = row * len(self.codes) + self._pairs.item[pair] - 1
+        of_others = scores.ravel()[cells]
+        for weight, logs, timescale in zip(per_count, log_counts, TIMESCALES, strict=True):
+            of_others -= weight[row] * counted.faded_count(logs, ages / timescale)
+        per_event = weights[:, -1] / np.bincount(row, repeats, len(events)).clip(min=1)
+        scores.ravel()[cells] = of_others.clip(min=0) + per_event[row] * repeats
+        return scores
 
-        def weight(row: np.ndarray, counted: np.ndarray) -> np.ndarray:
-            ages = cutoff[row] - self.knowledge.counted_at[counted]
-            return np.asarray(np.einsum("tp,tp->p", per_count.take(row, 1), faded(ages)))
-
-        group = np.arange(len(events)) // _REQUESTS + known[in_time] // _ARRIVALS
+    def _everyones_counts(
+        self, cutoff: np.ndarray, known: np.ndarray, per_count: np.ndarray
+    ) -> np.ndarray:
+        """Return `[requests, catalogue]` faded counts, weighted by `[timescales, requests]`."""
+        scores, in_time = np.empty((len(cutoff), len(self.codes))), cutoff.argsort()
+        group = np.arange(len(cutoff)) // _REQUESTS + known[in_time] // _ARRIVALS
         for rows in np.split(in_time, 1 + np.flatnonzero(np.diff(group))):
             trend = self._trend_at(cutoff[rows[0]], known[rows[0]])
             scores[rows] = (per_count[:, rows] * faded(cutoff[rows] - trend.time)).T @ trend.counts
             row = rows.repeat(known[rows] - trend.known)
             since = self._order[ranges(np.full(len(rows), trend.known), known[rows])]
-            add(row, since, weight(row, since))
-
-        user = log.user_of(events)
-        row = np.arange(len(events)).repeat(log.offsets[user + 1] - log.offsets[user])
-        of_user = ranges(log.offsets[user], log.offsets[user + 1])
-        is_counted = self.knowledge.counted_at[of_user] <= cutoff[row]
-        row, of_user = row[is_counted], of_user[is_counted]
-        add(row, of_user, -weight(row, of_user))
-        scores.clip(min=0, out=scores)
-
-        row, history = self.histories(events)
-        per_event = weights[:, -1] / np.bincount(row, minlength=len(events)).clip(min=1)
-        add(row, history, per_event[row])
+            ages = cutoff[row] - self.knowledge.counted_at[since]
+            added = np.einsum("tp,tp->p", per_count.take(row, 1), faded(ages))
+            np.add.at(scores.ravel(), row * len(self.codes) + self.item[since] - 1, added)
         return scores
 
     def _trend_at(self, time: int, known: int) -> Trend:

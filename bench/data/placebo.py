@@ -1,53 +1,111 @@
-"""Logs with one signal destroyed. Made after the split, they keep its targets."""
+"""Logs with one signal destroyed. They are made after the split, and so keep its targets.
+
+Every placebo keeps pages whole, and draws its random numbers from what a target may know. A fake
+time would otherwise tell how many rows the target's page has.
+"""
 
 from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 
-from bench.clock import WEEK
+from bench.clock import MICRO, WEEK
+from bench.data.events import EventLog
+from bench.data.hashing import uniform_by
+from bench.data.knowledge import Knowledge, Sight
 from bench.data.split import PARTS, Split
+from bench.grouping import ranges
 
 Placebo = Literal["none", "gaps", "offset", "order"]
 
+_SHORTEST_FAKED_GAP = 2 * MICRO
+"""A shorter gap may lie between a request and an event that it cannot see, so it stays true."""
+
 
 def with_placebo(split: Split, placebo: Placebo) -> Split:
-    """`gaps` shuffles each user's gaps, and `offset` shifts each user's clock; both keep the order.
-    `order` shuffles each user's events within each part, and leaves the timestamps in place."""
-    if placebo == "none":
-        return split
-    log, rng = split.log, np.random.default_rng(0)
-    firsts = log.offsets[:-1]
-    user = log.user
-    if placebo == "order":
-        return _shuffled(split, user, rng)
-    ticks = log.ticks
+    """Return the split with its gaps shuffled, its clocks shifted, or its pages shuffled."""
+    if placebo == "gaps":
+        return split.with_clock(_with_shuffled_gaps(split))
     if placebo == "offset":
-        weeks = -(-split.span[1] // WEEK)  # whole weeks, so that every phase is equally likely
-        fake = replace(log, time=log.time + rng.integers(weeks * WEEK, size=log.users)[user])
-    else:
-        gaps, keys = np.diff(ticks, prepend=0), rng.random(len(log))
-        gaps[firsts], keys[firsts] = 0, -1
-        elapsed = gaps[np.lexsort((keys, user))].cumsum()
-        fake = log.with_ticks(elapsed + (ticks[firsts] - elapsed[firsts])[user])
-    return split.with_clock(fake)
+        return split.with_clock(_with_shifted_clocks(split))
+    if placebo == "order":
+        return _with_shuffled_order(split)
+    return split
 
 
-def _shuffled(split: Split, user: np.ndarray, rng: np.random.Generator) -> Split:
-    """A burst moves whole, or its events would see each other's labels."""
+def _draws(log: EventLog, user: np.ndarray) -> np.ndarray:
+    """Return a random number for each entry of `user`, which ascends.
+
+    A user's n-th number is the same whatever else the log holds.
+    """
+    ordinal = np.arange(len(user)) - user.searchsorted(user)
+    return uniform_by(log.user_bucket[user], log.time[log.offsets[user]], ordinal)
+
+
+def _with_shifted_clocks(split: Split) -> np.ndarray:
+    """Return the events' times, with the clock of each bucket of users moved by its own amount."""
     log = split.log
+    weeks = -(-split.span[1] // WEEK)  # whole weeks, so that every phase is equally likely
+    seconds = (uniform_by(log.user_bucket) * weeks * WEEK).astype(np.int64)
+    return np.asarray(log.micros + MICRO * seconds[log.user])
+
+
+def _with_shuffled_gaps(split: Split) -> np.ndarray:
+    """Return the events' times, with each user's training gaps in a random order.
+
+    A later gap is drawn from the user's training gaps, or from everyone's if the user has none.
+    """
+    log, sight = split.log, split.sight
+    micros, user, firsts = log.micros, log.user, log.offsets[:-1]
+    gaps = np.diff(micros, prepend=0)
+    gaps[firsts] = 0
+    faked = np.flatnonzero(gaps >= _SHORTEST_FAKED_GAP)
+    draw, owner = _draws(log, user[faked]), user[faked]
+    is_training = faked < split.train_end[owner]
+
+    trained, later = faked[is_training], faked[~is_training]
+    pool = gaps[trained][np.lexsort((draw[is_training], owner[is_training]))]
+    gaps[trained] = pool
+    first = user[trained].searchsorted(user[later], "left")
+    count = user[trained].searchsorted(user[later], "right") - first
+    chosen = np.where(count > 0, first + draw[~is_training] * count, draw[~is_training] * len(pool))
+    gaps[later] = pool[chosen.astype(np.int64)] if len(pool) else _SHORTEST_FAKED_GAP
+
+    elapsed = gaps.cumsum()
+    fake: np.ndarray = elapsed + (micros[firsts] - elapsed[firsts])[user]
+    if split.rule.delay > MICRO:
+        # The fake gaps of the events whose labels are still open would tell how many there are.
+        return np.where(sight.has_history, fake[sight.visible - 1] + split.rule.delay, micros)
+    return fake
+
+
+def _with_shuffled_order(split: Split) -> Split:
+    """Return the split with each user's bursts shuffled within each part.
+
+    A burst is a run of events of which none sees the one before it. It moves whole, and becomes
+    one page at the time of the burst whose place it takes.
+    """
+    log, sight, knowledge = split.log, split.sight, split.knowledge
+    starts = np.flatnonzero(sight.visible == np.arange(len(log)))
+    ends = np.append(starts[1:], len(log))
     part = np.full(len(log), len(PARTS))  # what follows a rolling origin's test part
     for number, name in enumerate(PARTS):
         part[split.events(name)] = number
-    place = rng.random(len(log))[split.knowledge.burst_start]
-    order = np.lexsort((place, part, user))
-    moved = replace(
-        log,
-        item=log.item[order],
-        labels=log.labels[order],
-        labelled=None if log.labelled is None else log.labelled[order],
-        category=None if log.category is None else log.category[order],
-        oracle=None if log.oracle is None else log.oracle[order],
-        features=None if log.features is None else log.features[order],
+    # A burst that a cut divides gets a segment of its own, and so stays where it is.
+    segment, user = part[starts] + part[ends - 1], log.user_of(starts)
+    moved = np.lexsort((_draws(log, user), segment, user))
+
+    sizes = (ends - starts)[moved]
+    order, place = ranges(starts[moved], ends[moved]), starts.repeat(sizes)
+    page_start = (sizes.cumsum() - sizes).repeat(sizes).astype(np.int32)
+    # An event is counted at the later of its two times, and predicted at the earlier. It then finds
+    # neither itself in the counts, nor what others did in its true second.
+    counted_at = np.maximum(knowledge.counted_at[order], log.micros[place])
+    cutoff = np.minimum(knowledge.cutoff[starts[moved]], knowledge.cutoff[starts]).repeat(sizes)
+    return replace(
+        split,
+        log=log.rearranged(order, place),
+        true_span=split.span,
+        true_sight=Sight(split.rule, log.offsets, page_start, page_start),
+        true_knowledge=Knowledge(counted_at, cutoff),
     )
-    return replace(split, log=moved, true_knowledge=split.knowledge.moved(order))

@@ -8,7 +8,8 @@ import numpy as np
 
 from bench.clock import MICRO
 from bench.data.events import USER_BUCKETS, EventLog, Vocabulary
-from bench.data.features import SAMPLE, label_told_by_gap, refuse_leaks
+from bench.data.hashing import mixed
+from bench.data.leaks import label_told_by_gap, refuse_leaking_inputs
 from bench.data.options import WITHHELD, ReadOptions
 from bench.data.reading.events import RawEvents
 from bench.data.reading.rows import Coded
@@ -110,13 +111,8 @@ def prepare(raw: RawEvents, name: str, options: ReadOptions) -> tuple[EventLog, 
         feature_columns=feature_columns,
         facts=facts,
     )
-    if log.features is not None:
-        sample = np.random.default_rng(0).permutation(len(log))[:SAMPLE]
-        by_name = dict(zip(label_names, log.labels_at(sample).T, strict=True))
-        refuse_leaks(feature_columns, log.features[sample], by_name, options.trusted_features)
-    first = np.arange(min(len(log), SAMPLE))
-    by_name = dict(zip(label_names, log.labels_at(first).T, strict=True))
-    facts["told_by_gap"] = label_told_by_gap(_gaps(log, first), by_name)
+    refuse_leaking_inputs(log, options.trusted_features)
+    facts["told_by_gap"] = label_told_by_gap(log)
     return log, _vocabulary(raw, is_present, options)
 
 
@@ -132,14 +128,8 @@ def rows_in_order(raw: RawEvents, shuffles_ties: bool) -> np.ndarray:
 
 
 def _shuffle_ties(raw: RawEvents, events: _Sorted, tied: np.ndarray) -> None:
-    pair = _mix(_hash_ids(raw.user))[events.user[tied]] + _hash_ids(raw.item)[events.item[tied]]
-    events.order_ties(tied, _mix(pair) >> np.uint64(30))
-
-
-def _gaps(log: EventLog, events: np.ndarray) -> np.ndarray:
-    """The seconds from each of these events to the next, with NaN between two users."""
-    gaps = np.diff(log.time[events]) + np.diff(log.fraction(events))
-    return np.where(np.diff(log.user_of(events)) == 0, gaps, np.nan)
+    pair = mixed(_hash_ids(raw.user))[events.user[tied]] + _hash_ids(raw.item)[events.item[tied]]
+    events.order_ties(tied, mixed(pair) >> np.uint64(30))
 
 
 def _microseconds(micros: np.ndarray) -> np.ndarray | None:
@@ -232,17 +222,6 @@ def _ascending_share(item: Coded, codes: np.ndarray, group: np.ndarray) -> float
 def _hash_ids(ids: Coded) -> np.ndarray:
     hashes = (hashlib.blake2b(t.encode(), digest_size=8).digest() for t in ids.texts.to_pylist())
     return np.frombuffer(b"".join(hashes), "<u8")
-
-
-def _mix(x: np.ndarray) -> np.ndarray:
-    """SplitMix64's finaliser."""
-    x = x.copy()
-    x ^= x >> np.uint64(30)
-    x *= np.uint64(0xBF58476D1CE4E5B9)
-    x ^= x >> np.uint64(27)
-    x *= np.uint64(0x94D049BB133111EB)
-    x ^= x >> np.uint64(31)
-    return x
 
 
 def _renumber(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -12,7 +12,7 @@ import numpy as np
 from bench.clock import DAY, MICRO
 from bench.data.events import EventLog
 from bench.data.features import Scaling, fit_scalings, scaled
-from bench.data.knowledge import NEVER, Knowledge, Rule, visible_ends
+from bench.data.knowledge import NEVER, Knowledge, Rule, Sight
 from bench.errors import InputError
 from bench.grouping import ranges
 from bench.nn.training_events import TrainingEvents
@@ -94,8 +94,9 @@ class Split:
     """Where the times that a model reads are not the true ones."""
     true_span: tuple[int, int] | None = None
     """Likewise, so that a placebo changes an encoding's input and not its scale."""
+    true_sight: Sight | None = None
     true_knowledge: Knowledge | None = None
-    """Likewise, since no placebo changes what may be known."""
+    """These are kept from the true times, since no fake clock changes what may be known."""
     cuts: tuple[int, ...] = ()
     """When validation and test begin, and test ends if the log goes on. Not for leave-one-out."""
     closed_ends: tuple[np.ndarray, ...] | None = None
@@ -148,36 +149,45 @@ class Split:
         for part, limit in zip(PARTS, limits, strict=True):
             counts = np.add.reduceat(micros + log.label_window < limit, starts, dtype=np.int32)
             closed.append((starts + counts).clip(*self.bounds(part)))
-        rule = replace(self.rule, delay=max(self.rule.delay, log.label_window + 1))
-        return replace(self, rule=rule, closed_ends=tuple(closed))
+        return replace(self, rule=self.rule.awaiting(log.label_window), closed_ends=tuple(closed))
 
     def under(self, rule: Rule) -> "Split":
         """Leave-one-out then holds out whole pages, or training would see a target's page."""
         if self.kind != "leave-one-out":
             return replace(self, rule=rule)
         starts, ends = self.log.offsets[:-1], self.log.offsets[1:]
-        visible = visible_ends(self.log, rule)
+        visible = Sight.of(self.log.micros, self.log.offsets, rule).visible
         last_page = visible[ends - 1]
         page_before = visible[np.maximum(starts, last_page - 1)]
         held_out = page_before > starts
         train_end, valid_end = (np.where(held_out, cut, ends) for cut in (page_before, last_page))
         return replace(self, rule=rule, train_end=train_end, valid_end=valid_end)
 
-    def with_clock(self, log: EventLog) -> "Split":
-        """With the same events at other times, which change only what a model reads."""
-        true_time = self.log.time if self.true_time is None else self.true_time
-        true = replace(self, true_time=true_time, true_span=self.span)
-        return replace(true, log=log, true_knowledge=self.knowledge)
+    def with_clock(self, micros: np.ndarray) -> "Split":
+        """Return the split with its events at other times, which change only what a model reads."""
+        return replace(
+            self,
+            log=self.log.with_times(micros),
+            true_time=self.log.time if self.true_time is None else self.true_time,
+            true_span=self.span,
+            true_sight=self.sight,
+            true_knowledge=self.knowledge,
+        )
+
+    @cached_property
+    def sight(self) -> Sight:
+        """Which of its own user's events each event sees."""
+        return self.true_sight or Sight.of(self.log.micros, self.log.offsets, self.rule)
 
     @cached_property
     def knowledge(self) -> Knowledge:
-        """Leave-one-out counts training events only, as published tables do."""
+        """What the live counts hold. Leave-one-out counts training events only, as papers do."""
         if self.true_knowledge:
             return self.true_knowledge
         if self.kind != "leave-one-out":
-            return Knowledge.of(self.log, self.rule)
+            return Knowledge.of(self.log.micros, self.sight)
         is_training = np.arange(len(self.log)) < self.bounds("train")[1][self.log.user]
-        return Knowledge.of(self.log, self.rule, is_training)
+        return Knowledge.of(self.log.micros, self.sight, is_training)
 
     def bounds(self, part: Part) -> tuple[np.ndarray, np.ndarray]:
         """Per user, the first event of the part and the one after its last."""

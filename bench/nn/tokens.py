@@ -56,7 +56,7 @@ class Tokens:
     """A batch of windows. Each row is one user's events, oldest first, padded on the right."""
 
     position: Tensor
-    """`[B, S]` int64, 0 for the window's oldest event."""
+    """`[B, S]` int64: how many events of the window each one sees. Those of a page share one."""
     time: Tensor
     """`[B, S]` int64 Unix seconds. Subtract or take a remainder before converting to float."""
     clock: Tensor
@@ -170,6 +170,26 @@ class Tokens:
     def order(self) -> Tensor:
         """`position`, as `[1, S]` where all rows share it, which saves work per row."""
         return self.position[:1] if self.position.stride(0) == 0 else self.position
+
+    def previous(self, values: Tensor, back: int = 1) -> Tensor:
+        """Return, for each event, the `[B, S, ...]` values of the last earlier event that it sees.
+
+        With `back=2` they are those of the event before that one, and so on. They are 0 where there
+        is no such event. Unlike a shift along the window, this skips the events that are hidden.
+        """
+        index = self.order - self.order[:, :1] - back
+        index = index.reshape(*index.shape, *[1] * (values.dim() - 2))
+        found = values.gather(1, index.clamp(0, values.shape[1] - 1).expand_as(values))
+        return found.masked_fill(index < 0, 0)
+
+    def running_sum(self, values: Tensor) -> Tensor:
+        """Return each event's `[B, S, ...]` values plus those of all earlier ones that it sees."""
+        return self.previous(values.cumsum(1)) + values
+
+    def since_previous(self) -> Tensor:
+        """Return the `[B, S]` int64 seconds since the last event that each one sees, or else 0."""
+        has_time = torch.ones_like(self.time) if self.timed is None else self.timed.long()
+        return (self.time - self.previous(self.time)) * has_time * self.previous(has_time)
 
     def distance(self, key: Tokens) -> Tensor:
         """`[B or 1, S, S]` int64 steps back from each of these queries to each key, at least 0."""

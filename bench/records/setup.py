@@ -118,7 +118,7 @@ _EARLIER: dict[str, dict[str, Any]] = {
 }
 """Before protocol 3. A stored table is named by its departures from the profile of its day."""
 
-PROTOCOL_VERSION = 3
+PROTOCOL_VERSION = 4
 """Goes up whenever a change to the harness changes results."""
 
 

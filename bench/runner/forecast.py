@@ -103,10 +103,10 @@ def _seconds_per_target(trainer: Trainer) -> float:
 
     def timed(rows: np.ndarray) -> tuple[float, int]:
         started = time.perf_counter()
-        batch = trainer.batch(windows[rows])
-        trainer.step(batch, len(batch.events))
+        targets = windows[rows].targets
+        trainer.step(trainer.batches(windows[rows]), targets)
         synchronise(trainer.device)
-        return time.perf_counter() - started, len(batch.events)
+        return time.perf_counter() - started, targets
 
     size = 1
     timed(windows.length.argsort()[:1])  # warms up
@@ -187,7 +187,7 @@ def step_need(trainer: Trainer, cap: float) -> tuple[float, int]:
     rows = peak = 0
 
     def step(chosen: np.ndarray) -> None:
-        trainer.step(trainer.batch(windows[chosen]), 1)
+        trainer.step(trainer.batches(windows[chosen]), 1)
 
     while rows < len(longest):
         earlier_rows, earlier_peak = rows, peak

@@ -12,12 +12,12 @@ import numpy as np
 import torch
 
 from bench.data.events import EventLog
-from bench.data.placebo import with_placebo
 from bench.data.split import Split
 from bench.errors import NotApplicable, describe
 from bench.nn.encoding import Option, count_parameters
 from bench.nn.native import build_kernels
 from bench.nn.torch_state import torch_state
+from bench.plugins.checking import hidden_rows
 from bench.plugins.deadline import SLOW, deadline
 from bench.plugins.encodings import default_options
 from bench.plugins.identity import Code
@@ -32,6 +32,7 @@ from bench.tasks.metric import metric_named
 from bench.tasks.next_item.task import NextItem
 from bench.tasks.rival import RIVALS
 from bench.tasks.task import Task
+from bench.terminal import say
 
 OnEpoch = Callable[[int], None]
 
@@ -129,6 +130,8 @@ def train_and_test(
 
     def work() -> tuple[Trainer, np.ndarray]:
         trainer = Trainer.of(spec, task, device)
+        if trainer.keeps_targets_apart:
+            say(f"{spec.method} on {spec.settings.backbone}: {hidden_rows.ADVICE}")
         trainer.fit(checkpoint, on_epoch)
         if checkpoint and keep_model:
             trainer.save(checkpoint)
@@ -138,7 +141,7 @@ def train_and_test(
     screen(spec, task)
     trainer, predictions = repeatably(work, device)
     test_length = 0 if spec.trial else spec.settings.test_length
-    screen_trained(trainer.model.encoding, test_length or spec.settings.max_length)
+    screen_trained(trainer, test_length or spec.settings.max_length)
     return trainer, predictions
 
 
@@ -198,9 +201,7 @@ def origin_tasks(log: EventLog, task: str, settings: Settings) -> list[Task]:
 
 
 def task_on(split: Split, task: str, settings: Settings) -> Task:
-    cls = TASK_CLASSES[task]
-    clock = settings.time_is == "end", settings.query_time == "request"
-    return cls(with_placebo(cls.hiding(split, *clock), settings.placebo))
+    return TASK_CLASSES[task].on(split, settings, settings.placebo)
 
 
 def pooled(tasks: list[Task]) -> Task:

@@ -7,14 +7,13 @@ from functools import partial
 import torch
 
 from bench.errors import NotApplicable
-from bench.nn.encoding import Encoding
 from bench.nn.tokens import Dims
-from bench.plugins.checking import properties
+from bench.plugins.checking import hidden_rows, properties
 from bench.plugins.checking.conformance import backbone_fault, check_encoding
-from bench.plugins.checking.toy_model import DIMS
+from bench.plugins.checking.toy_model import sized_as
 from bench.plugins.loading import source_of
 from bench.records.setup import RunSpec, Settings
-from bench.runner.training import architecture, dims_for
+from bench.runner.training import Trainer, architecture, dims_for
 from bench.storage import cache_folder, digest, write_text
 from bench.tasks.backbones import BACKBONES
 from bench.tasks.task import Task
@@ -25,9 +24,8 @@ class Unsound(Exception):
 
 
 def made_up_dims(settings: Settings) -> Dims:
-    """The model's shape with a made-up span, for trying an encoding without data."""
-    dims = replace(DIMS, model=settings.d_model, heads=settings.heads, head=0)
-    return replace(dims, layers=settings.layers, max_length=settings.max_length)
+    """Return the model's sizes with a made-up span, for trying an encoding without data."""
+    return sized_as(architecture(settings))
 
 
 def screen(spec: RunSpec, task: Task) -> None:
@@ -40,13 +38,17 @@ def screen(spec: RunSpec, task: Task) -> None:
         raise Unsound(fault)
 
 
-def screen_trained(encoding: Encoding, length: int) -> None:
-    """Raises `Unsound` for a leak that only this data, these weights or this window bring out."""
+def screen_trained(trainer: Trainer, length: int) -> None:
+    """Raise `Unsound` for a leak that only this data, these weights or this window bring out."""
+    encoding = trainer.model.encoding.cpu().eval()
     try:
         with torch.no_grad(), torch.random.fork_rng(devices=[]):
-            properties.trained_without_leaks(encoding.cpu(), length)
+            properties.trained_without_leaks(encoding, length)
     except properties.Broken as fault:
         raise Unsound(f"once trained, {fault}") from fault
+    shared_windows = trainer.task.has_hidden_rows and not trainer.keeps_targets_apart
+    if shared_windows and hidden_rows.read_by_module(encoding):
+        raise Unsound(f"once trained, it has read the hidden rows of a page. {hidden_rows.FIX}")
 
 
 def _encoding_fault(spec: RunSpec, dims: Dims) -> str:

@@ -22,19 +22,21 @@ from bench.data.windows import (
     shuffled_batches,
     sorted_batches,
     training_windows,
+    without_hidden_rows,
 )
 from bench.errors import describe
 from bench.nn.backbone import Architecture
 from bench.nn.encoding import Encoding
 from bench.nn.tokens import Dims
 from bench.nn.torch_state import SeparateRandomness
+from bench.plugins.checking import hidden_rows
 from bench.plugins.deadline import deadline
 from bench.plugins.encodings import ENCODINGS
 from bench.records.setup import RunSpec, Settings
 from bench.runner.optimiser import AdamW
 from bench.storage import atomic
 from bench.tasks.backbones import BACKBONES
-from bench.tasks.batch import Batch, make_batch
+from bench.tasks.batch import Batch
 from bench.tasks.metric import Diverged, as_loss
 from bench.tasks.task import Task
 from bench.terminal import say
@@ -132,10 +134,16 @@ class Trainer:
         device: torch.device,
     ) -> None:
         self.task, self.settings, self.seed, self.device = task, settings, seed, device
-        reseed(self.seed, "encoding")
         backbone = BACKBONES.get(settings.backbone)
         extra_passes = task.model_class(backbone).extra_passes()
-        encoding = make_encoding(dims_for(task.split, settings, extra_passes, task.shows_labels))
+        dims = dims_for(task.split, settings, extra_passes, task.shows_labels)
+        self.keeps_targets_apart = task.has_hidden_rows and (
+            hidden_rows.read_by_encoding(make_encoding, dims)
+            or hidden_rows.read_by_backbone(backbone, architecture(settings))
+        )
+        """Whether the model could read the hidden rows of a window, which must then have none."""
+        reseed(self.seed, "encoding")
+        encoding = make_encoding(dims)
         if encoding.overrides("fit"):
             encoding.fit(task.split.training_events.copy())
         reseed(self.seed, "backbone")
@@ -157,19 +165,34 @@ class Trainer:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=enabled)
 
     def batch(self, windows: Windows) -> Batch:
+        """Return these windows as the model's input."""
         task, model = self.task, self.model
-        batch = make_batch(task.split, windows, task.steps_ahead, self.device)
+        batch = task.batch(windows, self.device)
         return task.with_counts(batch, windows, model.training) if model.reads_counts else batch
 
-    def step(self, batch: Batch, usual_targets: float) -> Tensor:
-        """Dividing by the usual count, not this batch's, weighs short and long windows alike."""
-        with self._deadline():
-            with self.autocast():
-                loss = self.model.loss(batch)
-            self.optimiser.zero_grad()
-            torch.autograd.backward(loss / usual_targets)
+    def batches(self, windows: Windows) -> list[Batch]:
+        """Return the input of one step on these windows. It is one batch, unless that is unsafe."""
+        if not self.keeps_targets_apart:
+            return [self.batch(windows)]
+        apart = without_hidden_rows(self.task.split, windows)
+        steps = len(windows) * int(windows.length.max())
+        return [self.batch(apart[rows]) for rows in sorted_batches(apart, steps)]
+
+    def step(self, batches: list[Batch], usual_targets: float) -> Tensor:
+        """Take one step on these batches together, and return their summed loss.
+
+        Dividing by the usual count of targets, and not by this step's, weighs all targets alike.
+        """
+        self.optimiser.zero_grad()
+        losses = []
+        for batch in batches:
+            with self._deadline():
+                with self.autocast():
+                    loss = self.model.loss(batch)
+                torch.autograd.backward(loss / usual_targets)
+            losses.append(loss.detach())
         self.optimiser.step()
-        return loss.detach()
+        return sum(losses[1:], losses[0])
 
     def windows(self, rng: np.random.Generator) -> Windows:
         task = self.task
@@ -191,8 +214,9 @@ class Trainer:
             if settings.schedule == "cosine":
                 done = (epoch + index / len(batches)) / settings.epochs
                 self.optimiser.lr = settings.lr * (1 + math.cos(math.pi * done)) / 2
-            batch = self.batch(windows[rows])
-            yield self.step(batch, usual_targets), len(batch.events), len(batches)
+            inputs = self.batches(windows[rows])
+            targets = sum(len(batch.events) for batch in inputs)
+            yield self.step(inputs, usual_targets), targets, len(batches)
 
     @property
     def clock(self) -> Callable[[], float]:
@@ -243,6 +267,8 @@ class Trainer:
     def _predict(self, windows: Windows) -> tuple[np.ndarray, np.ndarray]:
         task, events, predictions = self.task, [], []
         self.model.eval()
+        if self.keeps_targets_apart:
+            windows = without_hidden_rows(task.split, windows)
         with torch.no_grad(), self.autocast():
             for rows in sorted_batches(windows, _EVALUATION_STEPS):
                 batch = self.batch(windows[rows])

@@ -10,6 +10,7 @@ import safetensors.numpy
 
 from bench.clock import MICRO
 from bench.data.live import TIMESCALES, faded
+from bench.data.prefixes import Groups
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,18 +34,14 @@ class Stream:
         return cls(*(np.concatenate([getattr(part, name) for part in streams]) for name in names))
 
     @cached_property
-    def _by_item(self) -> tuple[np.ndarray, np.ndarray]:
-        keys = np.sort(self.item.astype(np.int64) * len(self) + np.arange(len(self)))
-        labels = self.labels[keys % max(1, len(self))]
-        totals = np.hstack([labels == 1, labels >= 0]).cumsum(axis=0, dtype=np.int32)
-        return keys, np.pad(totals, ((1, 0), (0, 0)))
+    def _by_item(self) -> tuple[Groups, np.ndarray]:
+        groups = Groups(self.item)
+        return groups, groups.totals(np.hstack([self.labels == 1, self.labels >= 0]))
 
     def sums(self, item: np.ndarray, cutoff: np.ndarray) -> np.ndarray:
         """`[items, 2 · labels]`: each one's positives by its cutoff, and then its given labels."""
-        keys, totals = self._by_item
-        first = item * len(self)
-        end = first + self.micros.searchsorted(cutoff, "right")
-        return np.asarray(totals[keys.searchsorted(end)] - totals[keys.searchsorted(first)])
+        groups, totals = self._by_item
+        return groups.prefixes(item, self.micros.searchsorted(cutoff, "right")).sum_from(totals)
 
 
 @dataclass(eq=False)

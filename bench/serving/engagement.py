@@ -4,12 +4,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bench.clock import DAY, MICRO
+from bench.data.knowledge import Knowledge, Sight
+from bench.data.prefixes import Groups
 from bench.serving.counts import Counts
 from bench.serving.network import Network, as_tensors
 from bench.serving.request import Events
 from bench.serving.windows import Requests, time_inputs
-from bench.tasks.engagement.histories import Runs
 from bench.tasks.engagement.task import count_features
 
 _IN_ONE_PASS, _ROWS_AT_ONCE = 1024, 256
@@ -22,32 +22,28 @@ class Showing:
     def __init__(
         self, network: Network, counts: Counts, requests: Requests, shown: Events, length: int
     ) -> None:
-        events, size = requests.events, len(requests.events)
-        start = int(requests.window_starts(0, length)[0])
+        size, start = int(requests.visible[0]), int(requests.window_starts(0, length)[0])
         self.network, self.history = network, size - start
+        events, (offsets, request_offset) = requests.events[:size], requests.utc_offsets()
+        # The request is the only event after those that it sees, and each item takes its place.
         micros = np.append(events.micros, requests.now)
-        latest = requests.latest_seen(micros)
-        visible = np.arange(size + 1)
-        if latest is not None:
-            visible = events.micros.searchsorted(latest, "right")
-        if requests.description.settings.get("time_is") == "end":
-            micros = np.where(visible > 0, micros[visible - 1], micros - micros % (DAY * MICRO))
-        labels = np.pad(events.labels, ((0, 1), (0, 0)))
-        labels[visible[-1] :] = 0
+        sight = Sight.of(micros, np.array([0, size + 1]), requests.rule)
         steps = np.append(np.arange(start, size), np.full(len(shown), size))
-        arrays = time_inputs(micros[steps], np.concatenate(requests.utc_offsets())[steps])
-        arrays |= {"labels": labels[steps], "visible": (visible[steps] - start).clip(min=0)}
+        offsets = np.append(offsets[:size], request_offset)
+        arrays = time_inputs(sight.request_times(micros)[steps], offsets[steps])
+        arrays["labels"] = np.pad(events.labels, ((0, 1), (0, 0)))[steps]
+        arrays["visible"] = (sight.visible[steps].astype(np.int64) - start).clip(min=0)
         for name in ("item", "category", "features"):
             arrays[name] = np.concatenate([getattr(events, name)[start:], getattr(shown, name)])
         if network.model.reads_counts:
-            cutoff = micros - requests.delay
+            cutoff = Knowledge.of(micros, sight).cutoff
             if requests.now < counts.until:  # it takes the counts as they stand
                 cutoff[-1] = counts.until
-            excess = np.nan_to_num(labels[:-1] - counts.rates(events.item, cutoff[:-1]))
+            excess = np.nan_to_num(events.labels - counts.rates(events.item, cutoff[:-1]))
             rates = counts.rates(arrays["item"], cutoff[steps])
-            item, seen = arrays["item"], visible[steps]
-            of_user = Runs(np.arange(size), 0 * seen, seen)
-            of_pair = Runs.by_group(events.item, item, seen * (item > 0))
+            item, seen = arrays["item"], sight.visible[steps]
+            of_user = Groups(np.zeros(size, int)).prefixes(np.zeros_like(seen), seen)
+            of_pair = Groups(events.item).prefixes(item, seen * (item > 0))
             arrays["counted"] = count_features(rates, excess, of_user, of_pair)
         self.inputs = as_tensors({name: array[None] for name, array in arrays.items()})
         self.items = torch.arange(self.history, len(steps))

@@ -18,7 +18,6 @@ from bench.data.events import EventLog, Vocabulary
 from bench.data.features import Feature, Scaling
 from bench.data.live import EXPERTS, PRIOR_EVENTS
 from bench.data.split import Split
-from bench.data.windows import evaluation_stride
 from bench.errors import InputError, NotApplicable
 from bench.nn.torch_state import torch_state
 from bench.plugins.deadline import SLOW, deadline
@@ -127,7 +126,7 @@ def _trained(
     def on_the_whole_log() -> Trainer:
         trainer = Trainer.of(spec, task_on(Split.whole(log), spec.task, spec.settings), device)
         trainer.fit(checkpoints[1], on_epoch, epochs)
-        screen_trained(trainer.model.encoding, spec.settings.max_length)
+        screen_trained(trainer, spec.settings.max_length)
         return trainer
 
     try:
@@ -195,8 +194,7 @@ def description_of(
     measured: dict[str, Any],
 ) -> Description:
     """`task` is the one that was measured."""
-    settings = spec.settings
-    split, log, length = task.split, task.split.log, settings.test_length or settings.max_length
+    settings, log = spec.settings, task.split.log
     return Description(
         task=spec.task,
         encoding=spec.method,
@@ -206,15 +204,12 @@ def description_of(
         plugins=plugins,
         excludes_seen=task.excludes_seen,
         label_window=log.label_window / MICRO if task.shows_labels else 0.0,
-        test_start=split.cuts[1] if split.cuts else None,
-        stride=evaluation_stride(split, "test", task.steps_ahead, length),
         reading=vocabulary.reading,
         has_utc_offsets=log.utc_offset is not None,
         has_fractions=log.microsecond is not None,
         data=data,
         metrics=metrics,
         clockwise=bench.__version__,
-        hides="nothing" if split.rule.shows_earlier_rows else "a second",
         measured=measured,
     )
 

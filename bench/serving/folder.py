@@ -4,7 +4,7 @@ import hashlib
 import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import safetensors.torch
 from safetensors import SafetensorError
@@ -12,9 +12,9 @@ from torch import Tensor
 
 from bench.errors import InputError, describe
 from bench.serving.counts import Counts
-from bench.serving.migration import migrate
+from bench.serving.migration import from_format_1, from_format_2
 
-EXPORT_FORMAT = 2
+EXPORT_FORMAT = 3
 COUNTS = "counts.safetensors"
 """The one file that changes, so that it can be replaced in one step."""
 _DESCRIPTION, _VOCABULARIES, _WEIGHTS = "model.json", "vocabularies.json", "model.safetensors"
@@ -31,9 +31,6 @@ class Description:
     """The identity of the `encoding` or the `backbone`, if that is a user's; empty if unknown."""
     excludes_seen: bool
     label_window: float
-    test_start: int | None
-    """With `stride`, it says where the benchmark cut a long history into windows."""
-    stride: int
     reading: dict[str, Any]
     """The `ReadOptions` under which the log was read, with what they left open filled in."""
     has_utc_offsets: bool
@@ -41,9 +38,6 @@ class Description:
     data: dict[str, Any]
     metrics: dict[str, float | None]
     clockwise: str
-    hides: Literal["a second", "the same second", "nothing"]
-    """Which of the history's last events a request does not see. Only format 1 has the
-    second of these, and `nothing` is also for `ties=file`."""
     measured: dict[str, Any]
     """For the card: the test's `targets`, the `epochs` that validation chose, and the `rivals`."""
 
@@ -92,7 +86,9 @@ def read_folder(folder: Path) -> tuple[Description, Vocabularies, dict[str, Tens
                 raise ValueError(f"{name} is not as it was written")
         vocabularies = json.loads(files[_VOCABULARIES])
         weights = safetensors.torch.load(files[_WEIGHTS])
-        counts = migrate(body, vocabularies, weights) if version == 1 else None
+        counts = from_format_1(body, vocabularies, weights) if version == 1 else None
+        if version <= 2:
+            from_format_2(body)
         if not counts or (folder / COUNTS).exists():
             counts = Counts.from_bytes((folder / COUNTS).read_bytes())
         return Description(**body), Vocabularies(**vocabularies), weights, counts

@@ -1,4 +1,4 @@
-"""Reading an export of format 1 into today's model, so that it answers as it did."""
+"""Reading the exports of earlier formats. Each function changes its arguments in place."""
 
 from datetime import UTC, datetime
 from typing import Any
@@ -18,14 +18,22 @@ from bench.tasks.next_item.task import NextItem
 _NO_SHARE = -1e4
 
 
-def migrate(
+def from_format_2(body: dict[str, Any]) -> None:
+    """Drop the fields that said how pages and long histories were read. One rule now does."""
+    for name in ("test_start", "stride", "hides"):
+        body.pop(name, None)
+
+
+def from_format_1(
     body: dict[str, Any], vocabularies: dict[str, Any], weights: dict[str, Tensor]
 ) -> Counts:
-    """In place. Item rates stay as they were stored, and the mixture's new experts get no share."""
-    body["settings"], retired = without_retired(body["settings"])
+    """Bring an export to format 2, and return its counts.
+
+    Item rates stay as they were stored, and the mixture's new experts get no share.
+    """
+    body["settings"], _ = without_retired(body["settings"])
     body["plugins"] = dict.fromkeys(body["plugins"], "")  # its hashes compare with none
     is_ranking, body["measured"] = body["task"] == NextItem.name, {}
-    body["hides"] = "nothing" if is_ranking or "tied_labels" in dict(retired) else "the same second"
     unit = "s" if body["dims"]["time_origin"] < 365 * DAY else "auto"
     body["reading"] = {"timezone": body.pop("timezone"), "ties": "file", "time_unit": unit}
     backbone = dict(BACKBONES.items()).get(body["settings"]["backbone"])

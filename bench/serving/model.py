@@ -125,8 +125,9 @@ class ExportedModel:
         self._length = settings.test_length or settings.max_length
         if self._length > settings.max_length:
             encoding.stretch(self._length / settings.max_length)
-        knows_request_time = settings.query_time == "request" and settings.time_is != "end"
-        self.network = Network(model, knows_request_time).eval()
+        rule = TASK_CLASSES[description.task].rule(settings, description.reading["ties"] == "file")
+        self._rule = rule.awaiting(round(description.label_window * MICRO))
+        self.network = Network(model, not rule.hides_request_time).eval()
 
     @property
     def task(self) -> str:
@@ -265,7 +266,7 @@ class ExportedModel:
                 f"Its own ids are like {self.reader.items.texts[0]!r}; `observe` adds new ones.",
                 stacklevel=4,
             )
-        return Requests(self._description, events, *moment)
+        return Requests(self._description, self._rule, events, *moment)
 
     @_in_float32()
     @torch.inference_mode()

@@ -45,6 +45,8 @@ class Network(nn.Module):
         inputs = inputs | {"item": item}
         rows, length = item.shape
         key = query = self._tokens(inputs, first=0)
+        if "visible" in inputs:
+            key = query = replace(key, position=inputs["visible"])
         if isinstance(model, NextItemModel) and self.knows_request_time:
             query = replace(self._tokens(inputs, first=1), one_ahead=True)
         starts = torch.arange(rows, device=item.device) * length
@@ -62,11 +64,10 @@ class Network(nn.Module):
         )
 
     def side_by_side(self, inputs: dict[str, Tensor], history: int) -> Batch:
-        """Of one row, in which every step after the first `history` takes the next position."""
+        """Return one row, in which every step after the first `history` is scored."""
         batch = self.batch(inputs)
-        tokens = replace(batch.key, position=batch.key.position.clamp(max=history))
         scored = torch.arange(history, batch.item.shape[1])
-        return replace(batch, query=tokens, key=tokens, scored=scored, keys=max(1, history))
+        return replace(batch, scored=scored, keys=max(1, history))
 
     def _tokens(self, inputs: dict[str, Tensor], first: int) -> Tokens:
         steps = slice(first, first + inputs["item"].shape[1])

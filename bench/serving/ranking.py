@@ -29,7 +29,7 @@ class Ranking:
         self.cutoff = requests.now - MICRO if is_live else counts.until
         self.trends = counts.trends_at(self.cutoff)
         self.is_counted = requests.events.micros <= min(self.cutoff, counts.until)
-        self.visible = requests.visible(requests.sizes)
+        self.visible = requests.visible
 
     def batches(self) -> Iterator[tuple[int, "Ranking"]]:
         """Each with its first user."""

@@ -70,24 +70,31 @@ def to_tensor(array: np.ndarray, device: torch.device) -> Tensor:
     return made.to(device)
 
 
-def events_of(windows: Windows, steps_ahead: int = 0) -> np.ndarray:
-    """`[B, S + steps_ahead]`. Padding repeats the last, so that it holds nothing of the future."""
-    steps = np.arange(windows.length.max() + steps_ahead)
-    last = windows.length[:, None] + steps_ahead - 1
-    return np.asarray(windows.start[:, None] + np.minimum(steps, last))
-
-
-def make_batch(split: Split, windows: Windows, steps_ahead: int, device: torch.device) -> Batch:
-    log, tensor = split.log, partial(to_tensor, device=device)
-    length, timed = int(windows.length.max()), events_of(windows, steps_ahead)
-    events, time, fraction = timed[:, :length], log.time[timed], log.fraction(timed)
+def make_batch(
+    split: Split,
+    windows: Windows,
+    steps_ahead: int,
+    is_target: Callable[[np.ndarray], np.ndarray],
+    device: torch.device,
+) -> Batch:
+    """Return the windows as tensors. Only the events for which `is_target` holds are scored."""
+    log, sight, tensor = split.log, split.sight, partial(to_tensor, device=device)
+    events = timed = windows.events(steps_ahead)
+    rows, length = events.shape
+    if steps_ahead:  # after a window's last event comes the request of its last page
+        request = sight.page_start[windows.end_target - 1]
+        is_event = np.arange(length + 1) < windows.length[:, None]
+        timed = np.where(is_event, np.pad(events, ((0, 0), (0, 1))), request[:, None])
+    time, fraction = log.time[timed], log.fraction(timed)
     offset = 0 if log.utc_offset is None else log.utc_offset[timed]
     clock = clock_features(time, offset, *split.span)
-    if steps_ahead:  # padding would otherwise hold the item of the last target
-        events = events_of(windows)
 
+    position, visible = torch.arange(length, device=device).expand(rows, length), None
+    if not steps_ahead and (sight.visible[events] < events).any():
+        # A step's position is the number of steps that it sees, whatever else its window holds.
+        position = visible = tensor((sight.visible[events] - windows.start[:, None]).clip(min=0))
     key = query = Tokens(
-        position=torch.arange(length, device=device).expand(len(windows), length),
+        position=position,
         time=tensor(time[:, :length]),
         clock=tensor(clock[:, :length]),
         category=tensor(split.category(events)),
@@ -97,18 +104,22 @@ def make_batch(split: Split, windows: Windows, steps_ahead: int, device: torch.d
     )
     if steps_ahead and not split.rule.hides_request_time:
         # The request's time is known when serving; all else about it would give the answer away.
-        query = replace(key, time=tensor(time[:, 1:]), clock=tensor(clock[:, 1:]))
-        query = replace(query, fraction=tensor(fraction[:, 1:]), one_ahead=True)
+        query = replace(
+            key,
+            time=tensor(time[:, 1:]),
+            clock=tensor(clock[:, 1:]),
+            fraction=tensor(fraction[:, 1:]),
+            one_ahead=True,
+        )
 
-    visible, targets = split.knowledge.visible, ranges(windows.first_target, windows.end_target)
-    row = np.arange(len(windows)).repeat(windows.end_target - windows.first_target)
-    if not steps_ahead and log.labelled is not None:
-        has_label = log.labelled[targets].any(axis=1)
-        targets, row = targets[has_label], row[has_label]
-    step = (visible[targets] - 1 if steps_ahead else targets) - windows.start[row]
-    has_pages = not steps_ahead and (visible[events] < events).any()
-    # A window that starts within a page has nothing to show to the rest of that page.
-    seen = (visible[events] - windows.start[:, None]).clip(min=0)
+    targets = ranges(windows.first_target, windows.end_target)
+    row = np.arange(rows).repeat(windows.end_target - windows.first_target)
+    is_scored = is_target(targets)
+    targets, row = targets[is_scored], row[is_scored]
+    if steps_ahead:
+        step = sight.visible[targets] - 1 - windows.start[row]
+    else:
+        step = targets - (windows.end_target - windows.length)[row]
     return Batch(
         item=key.item,
         labels=tensor(log.labels_at(events)),
@@ -117,5 +128,5 @@ def make_batch(split: Split, windows: Windows, steps_ahead: int, device: torch.d
         scored=tensor(row * length + step),
         target_item=tensor(split.item(targets)),
         events=targets,
-        visible=tensor(seen) if has_pages else None,
+        visible=visible,
     )

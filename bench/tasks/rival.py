@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from bench.clock import MICRO
 from bench.data.live import Live
 from bench.errors import unknown
 from bench.plugins.registry import Class, Registry
@@ -77,14 +78,13 @@ class Events:
         """Copies, so that a rival cannot change what later runs see."""
         split, log = live.split, live.split.log
         every, user = np.arange(len(log)), log.user.astype(np.int64)
-        first, visible = log.offsets[user], split.knowledge.visible.astype(np.int64)
-        last_seen = np.maximum(visible - 1, first)
+        first, visible = log.offsets[user], split.sight.visible.astype(np.int64)
         return cls(
             user=user,
             item=split.item(every),
             time=log.time[every],
             local_time=log.local_time(every),
-            request_time=log.time[last_seen if split.rule.hides_request_time else every],
+            request_time=split.sight.request_times(log.micros) // MICRO,
             labels=log.labels[every],
             labelled=log.is_labelled[every],
             first=first,

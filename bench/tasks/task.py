@@ -3,19 +3,22 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from bench.clock import DAY, HOUR, MINUTE
+from bench.data.knowledge import Rule
 from bench.data.live import Live
+from bench.data.placebo import Placebo, with_placebo
 from bench.data.split import PARTS, Part, Split
 from bench.data.windows import Windows
 from bench.nn.attention import Attention
 from bench.nn.backbone import Architecture, Backbone
 from bench.nn.encoding import Encoding
-from bench.tasks.batch import Batch
+from bench.tasks.batch import Batch, make_batch
 from bench.tasks.metric import TASKS, Measure, Metric, clusters_of, metric_named, summed_by
 from bench.tasks.rival import Events, Rival
 
@@ -23,6 +26,16 @@ SAMPLE = 8192
 # Each slice's name and its inclusive upper bound.
 HISTORY_SLICES = {"0-4": 4, "5-19": 19, "20-99": 99, "100 or more": np.inf}
 GAP_SLICES = {"up to a minute": MINUTE, "up to an hour": HOUR, "up to a day": DAY, "longer": np.inf}
+
+
+class ClockSettings(Protocol):
+    """The settings that say which times a prediction is told."""
+
+    @property
+    def time_is(self) -> str: ...
+
+    @property
+    def query_time(self) -> str: ...
 
 
 @dataclass
@@ -99,8 +112,17 @@ class Task(ABC):
 
     @classmethod
     @abstractmethod
-    def hiding(cls, split: Split, is_stamped_at_end: bool, knows_request_time: bool) -> Split:
-        """The split, under the rule of what a prediction of this task may know."""
+    def rule(cls, clock: ClockSettings, in_file_order: bool) -> Rule:
+        """Return the rule of what a prediction of this task may know."""
+
+    @classmethod
+    def on(cls, split: Split, clock: ClockSettings, placebo: Placebo = "none") -> Self:
+        """Return the task on this split, under its rule and with the placebo."""
+        return cls(with_placebo(split.under(cls.rule(clock, split.log.in_file_order)), placebo))
+
+    def batch(self, windows: Windows, device: torch.device) -> Batch:
+        """Return these windows as tensors, without any live counts."""
+        return make_batch(self.split, windows, self.steps_ahead, self.is_target, device)
 
     @abstractmethod
     def with_counts(self, batch: Batch, windows: Windows, training: bool) -> Batch:
@@ -120,6 +142,11 @@ class Task(ABC):
         return False
 
     @property
+    def has_hidden_rows(self) -> bool:
+        """Whether a window may hold, before a target's own step, events that it may not know."""
+        return not self.steps_ahead and len(self.split.sight.after_hidden) > 0
+
+    @property
     def sample_size(self) -> int:
         """While a model trains, it is validated on about so many targets."""
         return SAMPLE
@@ -135,8 +162,13 @@ class Task(ABC):
         return None
 
     @abstractmethod
+    def is_target(self, events: np.ndarray) -> np.ndarray:
+        """Return whether each of these events is trained on or scored."""
+
     def targets(self, part: Part) -> np.ndarray:
-        """The events of a part that are scored."""
+        """Return the events of a part that are trained on or scored."""
+        events = self.split.events(part)
+        return np.asarray(events[self.is_target(events)])
 
     def blueprint(
         self, shape: Architecture, backbone: type[Backbone], encoding: Encoding
@@ -219,10 +251,10 @@ class Task(ABC):
 
     def _slices(self, events: np.ndarray, origins: Sequence[Self]) -> dict[str, np.ndarray]:
         """A mask of the events in each slice that has any."""
-        log = self.split.log
-        history = events - log.offsets[log.user_of(events)]
-        time = self._true_time
-        gap = np.where(history > 0, time[events] - time[events - 1], np.inf)
+        log, sight, time = self.split.log, self.split.sight, self._true_time
+        visible = sight.visible[events]
+        history = visible - log.offsets[log.user_of(events)]
+        gap = np.where(history > 0, time[sight.page_start[events]] - time[visible - 1], np.inf)
         masks: dict[str, np.ndarray] = {}
         kinds = ("history", history, HISTORY_SLICES), ("gap", gap, GAP_SLICES)
         for title, values, bounds in kinds:

@@ -6,7 +6,7 @@ from statistics import median
 
 import torch
 
-from bench.data.windows import shuffled_batches
+from bench.data.windows import Windows, shuffled_batches
 from bench.errors import describe
 from bench.nn.torch_state import torch_state
 from bench.plugins.deadline import SLOW, deadline
@@ -73,42 +73,47 @@ def time_for_overall(ranking: Overall, asked: list[Asked], folder: OutputFolder)
             folder.store.add(Finding(f"cost-{row.variant}-{baseline.variant}", "cost", content))
 
 
-def _batches(trainer: Trainer) -> list[Batch]:
+def _batches(trainer: Trainer) -> list[Windows]:
     rng = reseed(0, "costs")
     windows = trainer.windows(rng)
     rows = shuffled_batches(windows, trainer.settings.batch_size, rng)[: _ROUNDS[1]]
-    return [trainer.batch(windows[chosen]) for chosen in rows]
+    return [windows[chosen] for chosen in rows]
 
 
-def _train(trainer: Trainer, batch: Batch) -> None:
+def _train(trainer: Trainer, batches: list[Batch]) -> None:
     trainer.model.train()
-    trainer.step(batch, max(1, len(batch.events)))
+    trainer.step(batches, max(1, sum(len(batch.events) for batch in batches)))
 
 
-def _infer(trainer: Trainer, batch: Batch) -> None:
+def _infer(trainer: Trainer, batches: list[Batch]) -> None:
     trainer.model.eval()
     with torch.no_grad(), trainer.autocast():
-        trainer.task.predict(trainer.model, batch)
+        for batch in batches:
+            trainer.task.predict(trainer.model, batch)
 
 
 def _ratio(
-    action: Callable[[Trainer, Batch], None],
+    action: Callable[[Trainer, list[Batch]], None],
     trainers: list[Trainer],
-    batches: list[Batch],
+    batches: list[Windows],
     seconds: float,
 ) -> float:
-    def timed(trainer: Trainer, batch: Batch) -> float:
-        now = trainer.clock
+    """Return the median of the first trainer's time for an action over the second's."""
+
+    def timed(trainer: Trainer, windows: Windows) -> float:
+        trainer.model.train()  # a batch for training has all that inference needs too
+        inputs, now = trainer.batches(windows), trainer.clock
         started = now()
-        action(trainer, batch)
+        action(trainer, inputs)
         synchronise(trainer.device)
         return max(now() - started, 1e-9)
 
     ratios: list[float] = []
     until = time.monotonic() + seconds
     while len(ratios) <= _ROUNDS[0] or (len(ratios) <= _ROUNDS[1] and time.monotonic() < until):
-        batch = batches[len(ratios) % len(batches)]
-        # The second of a pair finds the batch in the cache, so each goes first in turn.
-        taken = {trainer: timed(trainer, batch) for trainer in trainers[:: (-1) ** len(ratios)]}
+        windows = batches[len(ratios) % len(batches)]
+        # The second of a pair finds more in the cache, so each goes first in turn.
+        in_turn = reversed(trainers) if len(ratios) % 2 else trainers
+        taken = {trainer: timed(trainer, windows) for trainer in in_turn}
         ratios.append(taken[trainers[0]] / taken[trainers[1]])
     return median(ratios[1:])  # the first round warms up

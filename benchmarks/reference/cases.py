@@ -43,6 +43,7 @@ SEALED = [
     for dataset, task in declaration.TASK_OF_LOG.items()
 ]
 SUITE = [Case(log, task) for task, logs in PROFILES["suite"].tables.items() for log in logs]
+WITH_PAGES = [Case(log, "engagement") for log in plan.WITH_PAGES]
 LARGEST_GAINS = [Case(log, "next-item") for log in plan.WITH_LARGEST_GAINS]
 LARGER_RANKING, LARGER_ENGAGEMENT = (
     Case(plan.MORE_MOVIES, task, profile=plan.LARGER_PROFILE)

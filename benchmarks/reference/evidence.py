@@ -28,10 +28,13 @@ class Evidence:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.tables = Tables(Store(folder))
+        self.protocol = max(board.setup.protocol for board in self.tables.leaderboards)
+        """The latest protocol that the folder has. Only its results are quoted."""
 
     def _find(self, case: Case) -> Leaderboard | None:
-        current = (board for board in self.tables.leaderboards if board.setup.is_current)
-        return next((board for board in current if case.describes(board.setup)), None)
+        boards = self.tables.leaderboards
+        latest = (board for board in boards if board.setup.protocol == self.protocol)
+        return next((board for board in latest if case.describes(board.setup)), None)
 
     def board(self, case: Case) -> Leaderboard:
         board = self._find(case)

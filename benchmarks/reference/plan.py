@@ -7,6 +7,13 @@ KUAIRAND, MOVIES, MORE_MOVIES = "kuairand-pure-14-days", "ml-100k", "ml-1m"
 BEAUTY, TOYS = "amazon-2014-beauty", "amazon-2014-toys-and-games"
 CHECK_INS, NEWS = "foursquare-nyc-filtered", "ebnerd-demo"
 WITH_LARGEST_GAINS = (CHECK_INS, NEWS)
+WITH_PAGES = (
+    MOVIES,
+    "amazon-2014-digital-music",
+    KUAIRAND,
+    "ebnerd-demo-impressions",
+    "bitcoin-otc",
+)
 WITH_CLEAR_GAINS = (
     *("amazon-2014-digital-music", CHECK_INS, NEWS),
     *("email-eu-core", "mathoverflow", "bay-area-bikes-2014"),

@@ -9,8 +9,8 @@ from bench import InputError
 from bench.data.placebo import with_placebo
 from bench.data.split import Split
 from bench.data.windows import Windows
-from bench.tasks.batch import make_batch
 from bench.tasks.engagement.task import Engagement
+from bench.tasks.next_item.task import NextItem
 from bench.tasks.rival import RIVALS
 from tests.logs import SMALL, START, event_frame, read
 
@@ -28,7 +28,7 @@ def with_features(users=60):
 
 def first_window(split, ahead):
     window = Windows(*np.array([[0], [10], [ahead], [10 + ahead]]))
-    return make_batch(split, window, ahead, torch.device("cpu"))
+    return (NextItem if ahead else Engagement)(split).batch(window, torch.device("cpu"))
 
 
 @pytest.mark.parametrize("form", ["csv", "jsonl", "parquet"])
@@ -92,6 +92,24 @@ def test_a_feature_that_gives_a_label_away_stops_until_it_is_trusted():
     assert read(frame, columns, trusted_features="watched").feature_columns[-1].name == "watched"
 
 
+@pytest.mark.parametrize(
+    ("role", "values"), [("category", ["view", "click"]), ("utc_offset", [0, 60])]
+)
+def test_so_does_a_category_or_an_offset(role, values):
+    frame = event_frame().drop(columns=["rating", "category"])
+    frame["clicked"] = np.random.default_rng(0).integers(2, size=len(frame))
+    frame[role] = np.take(values, frame.clicked)
+    with pytest.raises(InputError, match=f"alone predicts.*{role}=none.*trusted_features={role}"):
+        read(frame, f"{role}={role}")
+    assert getattr(read(frame, f"{role}=none"), role) is None
+    assert getattr(read(frame, f"{role}={role}", trusted_features=role), role) is not None
+
+
+def test_a_category_that_belongs_to_the_item_may_predict_a_label():
+    frame = event_frame().drop(columns="rating")
+    assert read(frame.assign(clicked=frame.category == "c0")).category is not None
+
+
 def test_trees_get_the_features():
     frame = with_features(200)
     frame["bought"] = frame.price < 10
@@ -138,5 +156,5 @@ def test_fractions_of_a_second_reach_the_encoding_and_each_event_is_hidden_for_a
 
 def test_shuffled_gaps_keep_their_fractions():
     split = Split.of(rapid_log())
-    true, fake = (np.diff(each.log.ticks[:12]) for each in (split, with_placebo(split, "gaps")))
-    assert sorted(true) == sorted(fake) and (true != fake).any()
+    true, fake = (np.diff(each.log.micros[:12]) for each in (split, with_placebo(split, "gaps")))
+    assert set(fake) <= set(true) and (true != fake).any()

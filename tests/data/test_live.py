@@ -38,8 +38,10 @@ def splits(draw):
 def known_to(split, event):
     """The time up to which it counts, the events counted, and its user's that it sees."""
     log, micros = split.log, split.log.micros
-    is_seen = (log.user == log.user[event]) & (micros <= micros[event] - split.rule.delay)
-    now = micros[event]
+    is_own = log.user == log.user[event]
+    a_second_before = (is_own & (micros <= micros[:, None] - MICRO)).sum(axis=1)
+    now = micros[is_own & (a_second_before == a_second_before[event])].min()  # its page's start
+    is_seen = is_own & (micros <= now - split.rule.delay)
     if split.rule.hides_request_time:
         now = micros[is_seen].max(initial=-1) if is_seen.any() else now - now % (DAY * MICRO)
     is_counted = micros <= now - split.rule.delay

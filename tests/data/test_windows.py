@@ -11,11 +11,12 @@ from bench.grouping import ranges
 def splits(draw):
     lengths = draw(st.lists(st.integers(1, 60), min_size=1, max_size=12))
     rng, total = np.random.default_rng(draw(st.integers(0, 99))), sum(lengths)
+    moments = draw(st.sampled_from([4, 300]))
     log = EventLog(
         offsets=np.cumsum([0, *lengths]),
         user_bucket=np.zeros(len(lengths), int),
         item=rng.integers(80, size=total),
-        time=np.concatenate([np.sort(rng.integers(300, size=length)) for length in lengths]),
+        time=np.concatenate([np.sort(rng.integers(moments, size=length)) for length in lengths]),
         labels=np.zeros((total, 0)),
     )
     return Split.of(log, draw(st.sampled_from(["time", "leave-one-out"])))
@@ -42,17 +43,21 @@ def test_windows_score_every_target_once_with_enough_history(split, part, ahead,
         windows = training_windows(split, ahead, size, np.random.default_rng(0))
     else:
         windows = evaluation_windows(split, part, ahead, size)
-    scored, visible = ranges(windows.first_target, windows.end_target), split.knowledge.visible
+    scored, visible = ranges(windows.first_target, windows.end_target), split.sight.visible
     has_history = log.time > log.time[log.offsets[log.user]]
     assert sorted(scored) == [e for e in split.events(part) if has_history[e] or not ahead]
     row = np.arange(len(windows)).repeat(windows.end_target - windows.first_target)
-    step = (visible[scored] - 1 if ahead else scored) - windows.start[row]
-    assert ((step >= 0) & (step < windows.length[row])).all()
-    assert ((windows.length >= 1) & (windows.length <= size)).all()
-    user = log.user_of(windows.start)
-    assert (user == log.user_of(windows.start + windows.length + ahead - 1)).all()
+    history = visible[scored] - windows.start[row]
+    assert ((history >= ahead) & (history - ahead < size)).all()
+    assert (windows.length <= (size if ahead else 3 * size)).all()
+    events = windows.events(ahead)
+    assert (log.user[events] == log.user[windows.start, None]).all()
+    for target, read, seen in zip(scored, events[row], history, strict=True):
+        assert read[:seen].tolist() == list(range(visible[target] - seen, visible[target]))
+        assert ahead or target in read[seen:]
     if part != "train":
-        assert ((step >= size // 2) | (windows.start == log.offsets[user])[row]).all()
+        is_whole = windows.start == log.offsets[log.user[windows.start]]
+        assert ((history - ahead >= size // 2) | is_whole[row]).all()
 
 
 @given(splits(), st.integers(0, 9))

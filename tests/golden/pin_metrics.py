@@ -12,7 +12,7 @@ from pathlib import Path
 import pandas as pd
 
 SMALL = "--set epochs=2 --set d_model=16 --set max_length=10"
-REPEATS = f"--datasets repeats.csv {SMALL}"
+REPEATS = f"--datasets repeats.csv {SMALL} --set time_is=start"
 WALKS = f"--datasets synthetic.csv {SMALL} --rivals smoothed-rates,popularity,markov"
 PLAIN = f"{WALKS} --set backbone=plain"
 PINNED = [

@@ -87,26 +87,29 @@ def test_advice_of_format_2_keeps_its_answer(cli, golden):
 
 def test_a_new_run_trains_again_into_a_table_of_its_own(cli, golden):
     grid = ("--datasets", "repeats.csv", "--tasks", "next-item", "--encodings", "rope", *SMALL)
+    grid += ("--set", "time_is=start")
     ended = cli("run", *grid, "--rivals", "none", "--out", "format-2")
     assert ended.status == 0 and "[1/1]" in ended.err
     rows = pd.read_csv("format-2/leaderboard.csv").query("metric == 'mrr' and encoding == 'rope'")
     name = "quick+d_model=16+epochs=2+max_length=10"
     assert rows[["setup", "protocol", "seeds"]].values.tolist() == [
-        [name, 3, 1],
-        [f"{name}~protocol-1", 1, 2],
+        [name, 1, 2],
+        [f"{name}+time_is=start", 4, 1],
     ]
 
 
-@pytest.mark.parametrize("name", FORMATS[:2])
+@pytest.mark.parametrize("name", FORMATS)
 def test_against_refuses_an_earlier_protocol(cli, golden, name):
     ended = cli("run", "--against", name, "--encodings", "alibi", "--dry-run")
-    assert (ended.status, "are of protocol 1" in ended.err) == (2, True)
+    assert (ended.status, f"are of protocol {PROTOCOLS[name]}" in ended.err) == (2, True)
 
 
 def test_a_recipe_of_format_2_runs_its_own_plug_in_unless_it_needs_a_retired_setting(cli, golden):
+    confirmed = ("--set", "time_is=start", "--dry-run")
+
     def ran(pattern):
         (recipe,) = golden.glob(f"format-2/recipes/{pattern}")
-        return cli("run", "--config", recipe, "--datasets", "repeats.csv", "--dry-run")
+        return cli("run", "--config", recipe, "--datasets", "repeats.csv", *confirmed)
 
     assert "recency-bias seed 1" in ran("repeats-csv-next-item-*").out
     refused = ran("*-visible-*")

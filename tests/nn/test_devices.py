@@ -106,7 +106,7 @@ def test_more_jobs_than_gpus_share_them():
     assert [worker.device[-1] for worker in workers] == list("01010")
 
 
-@pytest.mark.parametrize("name", ["t5-bias", "fire"])
+@pytest.mark.parametrize("name", ["alibi", "fire"])
 def test_a_mask_has_the_last_stride_that_cudas_fused_kernels_need(name):
     dims = Dims(16, 2)
     tokens = Tokens.from_times(START + torch.arange(9)[None], dims)

@@ -20,11 +20,18 @@ def tokens(times, dims=DIMS, **options):
     return Tokens.from_times(START + np.array(times), dims, **options)
 
 
+def test_fire_gives_rows_with_positions_of_their_own_the_biases_of_each_row_alone():
+    encoding, rows = create_encoding("fire", DIMS), tokens(np.arange(12).reshape(2, 6))
+    rows = replace(rows, position=torch.tensor([[0, 0, 2, 2, 2, 5], [3, 4, 4, 6, 7, 7]]))
+    alone = [encoding.bias(row, row) for row in (rows[:1], rows[1:])]
+    torch.testing.assert_close(encoding.bias(rows, rows), torch.cat(alone))
+
+
 def test_t5_buckets_are_the_published_ones():
     encoding = create_encoding("t5-bias", DIMS)
     encoding.table.data = torch.arange(32.0)[:, None].repeat(1, 2)
     steps = tokens(range(1001))
-    row = encoding.bias(steps[:, -1:], steps)[0, 0, 0].flip(0)
+    row = encoding.logits(0, 0, None, encoding.relations(steps[:, -1:], steps))[0, 0, 0].flip(0)
     distances = [0, 1, 15, 16, 17, 31, 32, 64, 127, 1000]
     assert row[distances].tolist() == [0, 1, 15, 16, 16, 21, 21, 26, 31, 31]
 
@@ -43,7 +50,7 @@ def test_hstu_buckets_a_minute_an_hour_a_day_and_a_week():
 
 @pytest.mark.parametrize(("times", "unit"), [((0, 86400, 259200), 86400), ((5, 5, 5), 1)])
 def test_tisasrec_measures_in_the_smallest_gap(times, unit):
-    assert create_encoding("tisasrec", DIMS).unit(tokens(times), tokens(times))[0, -1] == unit
+    assert create_encoding("tisasrec", DIMS).unit(tokens(times))[0, -1] == unit
 
 
 @pytest.mark.parametrize("name", ["shaw", "tisasrec"])

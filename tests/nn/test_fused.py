@@ -17,7 +17,7 @@ from bench.nn.torch_state import torch_state
 from tests.logs import ROOT, START
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="no C compiler")
-BIASES = ["none", "hstu-bias", "fade-rope", "t5-bias", "alibi"]
+BIASES = ["none", "hstu-bias", "fade-rope", "t5-bias", "alibi", "fire"]
 
 
 def test_the_kernel_compiles():
@@ -51,7 +51,11 @@ def scene(name, rows, length, heads, head, strict=True, tied=True):
     times = START + (10 ** (7 * torch.rand(rows, length + 1, dtype=torch.float64) - 1)).cumsum(1)
     key = Tokens.from_times(times[:, :-1], dims)
     query = key if strict else Tokens.from_times(times[:, 1:], dims)
-    visible = (torch.arange(length) // 3 * 3).expand(rows, -1) if strict and tied else None
+    visible = None
+    if strict and tied:  # pages of many sizes, whose steps share a position
+        starts = torch.rand(rows, length) < 0.3
+        visible = (torch.arange(length) * starts).cummax(1).values
+        query = key = replace(key, position=visible)
     item = torch.randint(4, (rows, length))
     q, k, v = (torch.randn(rows, length, heads, head, requires_grad=True) for _ in range(3))
     nothing, bonus = (torch.randn(heads, requires_grad=True) for _ in range(2))

@@ -34,7 +34,10 @@ def test_a_placebo_destroys_one_signal_and_keeps_the_targets(placebo):
     true = Split.of(read(event_frame()))
     fake = with_placebo(true, placebo)
     gaps, fake_gaps = (np.diff(each.log.time.reshape(60, 24)) for each in (true, fake))
-    assert np.array_equal(np.sort(gaps), np.sort(fake_gaps))
+    for user, events in enumerate(true.train_end - true.log.offsets[:-1]):
+        trained = gaps[user, : events - 1]
+        assert sorted(fake_gaps[user, : events - 1]) == sorted(trained)
+        assert placebo != "gaps" or set(fake_gaps[user]) == set(trained)
     assert np.array_equal(gaps, fake_gaps) == (placebo != "gaps")
     assert np.array_equal(true.log.time, fake.log.time) == (placebo == "order")
     assert np.array_equal(true.log.item, fake.log.item) == (placebo != "order")

@@ -208,7 +208,7 @@ def test_the_scaffold_of_the_broken_encodings_is_itself_sound():
     report = check_encoding(rotating_by(lambda e, t, days: days + int(t.position[0, 0])))
     assert report, report
     assert report.facts["parameters"] == 1
-    assert set(report.passed) == {fault for fault, _ in BROKEN} | {"hook forms"}
+    assert set(report.passed) == {fault for fault, _ in BROKEN} | {"hook forms", "hidden rows"}
 
 
 def test_a_class_that_overrides_no_hook_gets_a_warning():

@@ -9,10 +9,9 @@ from scipy.stats import ttest_rel
 
 from bench.defaults import PROFILES
 from bench.errors import InputError
-from bench.records.setup import PROTOCOL_VERSION
 from bench.records.store import Store
 from bench.results.statistics import ALPHA
-from benchmarks.reference import ROOT
+from benchmarks.reference import REFERENCE, ROOT
 from benchmarks.reference.cases import SEALED
 from benchmarks.reference.declaration import SEEDS
 from benchmarks.reference.declared import results
@@ -60,7 +59,7 @@ def test_no_test_is_read_on_other_seeds_than_the_declared_ones(tmp_path, seeds):
         results(Evidence(tmp_path))
 
 
-def test_the_declaration_is_of_todays_protocol_level_and_sealed_logs():
+def test_the_declaration_is_of_the_records_protocol_level_and_sealed_logs():
     declared = tomllib.loads((ROOT / "benchmarks/reference/sealed.toml").read_text("utf-8"))
-    assert (declared["protocol"], declared["level"]) == (PROTOCOL_VERSION, ALPHA)
+    assert (declared["protocol"], declared["level"]) == (Evidence(REFERENCE).protocol, ALPHA)
     assert list(declared["tables"]) == PROFILES["suite"].sealed

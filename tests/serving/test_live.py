@@ -2,7 +2,6 @@
 
 import shutil
 import sys
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -12,7 +11,6 @@ import torch
 import bench
 from bench import InputError
 from bench.data.split import Split
-from bench.data.windows import evaluation_stride
 from bench.records.setup import Settings
 from bench.runner.job import task_on
 from bench.runner.training import Trainer
@@ -32,8 +30,6 @@ def benchmark_of(model, log, cut):
     task = task_on(split, model.task, settings)
     trainer = Trainer(task, bench.encoding_class(name), settings, 0, torch.device("cpu"))
     trainer.model.load_state_dict(model.network.model.state_dict())
-    stride = evaluation_stride(task.split, "test", task.steps_ahead, settings.max_length)
-    model._description = replace(model._description, test_start=cut, stride=stride)
     if model.task == "next-item":
         task.predict = lambda net, batch: net.as_probabilities(
             net.scorer(batch)(slice(None))
@@ -68,16 +64,45 @@ def test_a_replayed_feed_gets_the_benchmarks_scores(tmp_path, task, encoding, re
     scored = dict(zip(*trainer.predict("test"), strict=True))
     ids = np.sort(frame.item.unique())[trainer.task.live.codes]
     assert len(scored) > 50 and "new" not in model.reader.items.texts
+    gap = frame.groupby("user").time.diff()
+    page_start = frame.time.mask(gap < 1).ffill()
+    assert ((gap < 1) & (frame.time >= cut)).sum() >= 3
     for row, event in frame[frame.time >= cut].sort_values("time").iterrows():
-        history = frame[(frame.user == event.user) & (frame.time < event.time)]
+        at = page_start[row]
+        history = frame[(frame.user == event.user) & (frame.time <= at)]
         if row in scored and task == "engagement":
-            found = model.predict(history, frame.loc[[row]], event.time).iloc[0, 1:].astype(float)
+            found = model.predict(history, frame.loc[[row]], at).iloc[0, 1:].astype(float)
             np.testing.assert_allclose(found, 1 / (1 + np.exp(-scored[row])), atol=1e-5)
         elif row in scored:
-            top, wanted = model.recommend(history, event.time, k=99), scored[row]
+            top, wanted = model.recommend(history, at, k=99), scored[row]
             wanted = pd.Series(wanted, ids[: len(wanted)]).reindex(top["item"], fill_value=0)
             np.testing.assert_allclose(top.score, wanted, atol=1e-5)
         assert model.observe(frame.loc[[row]]).counted == 1
+
+
+@pytest.mark.parametrize("time_is", ["start", "end"])
+@pytest.mark.parametrize("encoding", ["hstu-bias", "selective-rope"])
+def test_every_row_of_a_page_is_served_as_it_was_benchmarked(tmp_path, encoding, time_is):
+    """Pages have up to 25 rows, in windows of 10, and the rows are stamped milliseconds apart."""
+    rng, pages = np.random.default_rng(0), 150
+    size, start = rng.choice([1, 3, 25], pages), np.sort(rng.integers(START, NOW, size=pages))
+    page = np.arange(pages).repeat(size)
+    place = np.arange(len(page)) - (size.cumsum() - size)[page]
+    frame = pd.DataFrame({"user": page % 10, "item": 10 + (page + place) % 30, "page": page})
+    frame = frame.assign(time=start[page] + place / 64, click=rng.integers(2, size=len(page)))
+    frame = frame.sort_values(["user", "time"], ignore_index=True)
+    cut, options = int(start[-12]), ("--set", f"time_is={time_is}")
+    model = bench.load_model(
+        export(tmp_path, frame[frame.time < cut], "engagement", encoding, *options)
+    )
+    targets, logits = benchmark_of(model, read(frame), cut).predict("test")
+    scored = pd.Series(logits[:, 0], targets)
+    assert len(scored) == size[-12:].sum()
+    for number, rows in frame[frame.time >= cut].groupby("page"):
+        history = frame[(frame.user == number % 10) & (frame.page < number)]
+        found = model.predict(history, rows["item"], int(start[number])).click
+        np.testing.assert_allclose(found, 1 / (1 + np.exp(-scored[rows.index])), atol=1e-5)
+        model.observe(rows)
 
 
 @pytest.fixture(scope="module")
@@ -155,7 +180,7 @@ def test_every_users_list_is_the_one_that_recommend_gives(folders, cli, monkeypa
     assert "already exists" in cli(*command, "--to", "log.csv").err
 
 
-@pytest.mark.parametrize(("encoding", "passes"), [("fade-rope-gap", 1), ("learned", 1), ("fox", 2)])
+@pytest.mark.parametrize(("encoding", "passes"), [("fade-rope-gap", 1), ("learned", 1), ("fox", 1)])
 def test_candidates_share_a_pass_and_do_not_see_each_other(tmp_path, encoding, passes, monkeypatch):
     model = bench.load_model(export(tmp_path, events(), "engagement", encoding))
     items, apart, calls = [f"i{number}" for number in range(25)], Showing.apart, []

@@ -104,10 +104,25 @@ def test_an_event_sees_no_label_of_its_page_wherever_a_window_starts(encoding, b
             assert not moved[page <= flipped].any() and moved[page == flipped + 1].any()
 
 
+def test_no_trained_model_learns_the_size_of_a_page():
+    """Each page has 2 or 12 items and one click, so its size would tell the chance of a click."""
+    rng, pages = np.random.default_rng(0), 2400
+    size = rng.choice([2, 12], pages)
+    page = np.arange(pages).repeat(size)
+    place = np.arange(len(page)) - (size.cumsum() - size)[page]
+    frame = {
+        "user": page % 200,
+        "item": (rng.integers(60, size=pages)[page] + place) % 60,
+        "time": START + rng.integers(30 * 86400, size=pages)[page],
+        "clicked": place == rng.integers(size)[page],
+    }
+    assert trained_ne(trainer_for(read(pd.DataFrame(frame)), "learned", max_length=30)) >= 0.99
+
+
 def test_leave_one_out_holds_out_whole_pages_and_the_order_placebo_moves_them_whole():
     settings = replace(SETTINGS, split="leave-one-out", placebo="order")
     (task,) = origin_tasks(tosses(True), "engagement", settings)
     split, events = task.split, np.arange(len(tosses(True)))
     assert split.size("valid") == split.size("test") == 300 * PAGE
     assert not np.array_equal(split.log.item, tosses(True).item)
-    assert np.array_equal(split.knowledge.visible, events // PAGE * PAGE)
+    assert np.array_equal(split.sight.visible, events // PAGE * PAGE)

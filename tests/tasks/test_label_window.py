@@ -56,7 +56,7 @@ def test_no_label_is_seen_or_scored_before_its_window_has_closed(settings):
     user = log.user_of(np.arange(len(log)))
     for task in origin_tasks(log, "engagement", Settings(**settings)):
         split = task.split
-        for event, end in enumerate(split.knowledge.visible):
+        for event, end in enumerate(split.sight.visible):
             closed = (user == user[event]) & (log.time + window < log.time[event])
             assert end - log.offsets[user[event]] == closed.sum()
         for part, cut in zip(("train", "valid"), split.cuts, strict=False):

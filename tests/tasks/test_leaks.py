@@ -13,7 +13,6 @@ from bench.plugins.encodings import ENCODINGS
 from bench.records.setup import Settings
 from bench.runner.job import TASK_CLASSES
 from bench.runner.training import Trainer
-from bench.tasks.batch import make_batch
 from tests.logs import event_frame, log_with_feature, read
 
 SETTINGS = Settings(d_model=16, max_length=12, epochs=2, backbone="plain")
@@ -44,12 +43,13 @@ def outputs(trainer, split, request_time=True, **changed_from):
         arrays[name][first:13] = CHANGES[name](arrays[name][first:13])
     rule = Rule(hides_request_time=not request_time)
     changed = replace(split, log=replace(split.log, **arrays), rule=rule)
-    for fitted in ("span", "item_numbers", "category_numbers", "scalings", "knowledge"):
+    for fitted in ("span", "item_numbers", "category_numbers", "scalings"):
         vars(changed)[fitted] = getattr(split, fitted)
+    vars(changed)["sight"] = replace(split.sight, rule=rule)
     ahead = trainer.task.steps_ahead
     window = Windows(*np.array([[0], [12], [ahead], [12 + ahead]]))
     with torch.no_grad():
-        return trainer.model.eval()(make_batch(changed, window, ahead, CPU))
+        return trainer.model.eval()(type(trainer.task)(changed).batch(window, CPU))
 
 
 def shaken(trainer):

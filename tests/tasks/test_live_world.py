@@ -1,5 +1,6 @@
 """What happens within a second of a request, to anyone, tells nothing about it."""
 
+import tracemalloc
 from dataclasses import replace
 from functools import cache
 
@@ -17,7 +18,7 @@ from bench.records.setup import Settings
 from bench.runner.job import origin_tasks
 from bench.runner.training import Trainer
 from bench.tasks.rival import RIVALS, Rival, rivals_for
-from tests.logs import SMALL, START, read
+from tests.logs import SMALL, START, event_frame, read
 
 SETTINGS = replace(
     Settings.of_profile("quick"), d_model=16, max_length=12, epochs=3, batch_size=16, cuts="0.5,0.6"
@@ -176,6 +177,51 @@ def watched(stamped_at):
     columns["time"] = ends if stamped_at == "end" else ends - seconds
     frame = pd.DataFrame({name: values.ravel() for name, values in columns.items()})
     return frame.assign(user=frame.index // 20)
+
+
+@pytest.mark.parametrize(("unit", "pause"), [(1, 0), (1000, 0), (1, 90)])
+def test_end_stamps_are_noticed_also_for_long_events_and_among_pauses(unit, pause):
+    rng, shape = np.random.default_rng(0), (200, 40)
+    is_long = rng.integers(2, size=shape)
+    lasted = unit * (rng.integers(3, 15, shape) + 40 * is_long)
+    ends = START + (lasted + rng.exponential(pause, shape).astype(int)).cumsum(axis=1)
+    frame = pd.DataFrame({"clicked": is_long.ravel(), "item": rng.integers(30, size=is_long.size)})
+    frame["user"] = frame.index // 40
+    assert read(frame.assign(time=ends.ravel())).facts["told_by_gap"] == "clicked"
+    assert not read(frame.assign(time=(ends - lasted).ravel())).facts["told_by_gap"]
+
+
+def test_chance_does_not_make_a_small_log_look_stamped_at_its_ends():
+    logs = (read(event_frame(12, 20, items=2, seed=seed)) for seed in range(30))
+    assert not any(log.facts["told_by_gap"] for log in logs)
+
+
+def test_a_bulk_import_does_not_decide_the_score():
+    rng, size, items = np.random.default_rng(0), 6500, 200
+    columns = {"user": rng.integers(500, size=size), "item": rng.integers(items, size=size)}
+    frame = pd.DataFrame(columns | {"time": START + rng.integers(30 * DAY, size=size)})
+    bulk = pd.DataFrame({"user": 1, "item": range(500), "time": START + 29 * DAY})
+    log = read(pd.concat([frame, bulk]))
+    task = task_of(log, "next-item", cuts="0.8,0.9")
+    targets = task.targets("test")
+    assert (log.time[targets] == START + 29 * DAY).sum() == 20
+    chance = (1 / np.log2(np.arange(2, 12))).sum() / items
+    assert max(scores_of_all(task)) < chance + 0.025  # three standard errors
+
+
+def test_the_memory_of_ranking_does_not_grow_with_a_users_history():
+    def peak(events):
+        frame = pd.DataFrame({"user": 0, "time": START + 60 * np.arange(events)})
+        task = task_of(read(frame.assign(item=frame.index % 50)), "next-item")
+        targets, weights = task.targets("test")[-200:], np.ones((200, 4))
+        task.live.scores(targets, weights)  # which sorts the log, once
+        tracemalloc.start()
+        task.live.scores(targets, weights), task.live.seen_items(targets)
+        most = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return most
+
+    assert peak(20_000) < 1.5 * peak(2000)
 
 
 def test_a_log_that_is_stamped_at_its_events_ends_stops_until_that_is_settled(cli, in_process):

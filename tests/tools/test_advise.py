@@ -36,6 +36,7 @@ def sessions(tmp_path):
 def test_a_planted_effect_of_time_is_found_confirmed_and_timed(cli, in_process, sessions):
     command = ("advise", sessions, "--encodings", "fade-rope,alibi", *GRID)
     command += ("--set", "batch_size=24", "--set", "layers=1", "--set", "lr=0.02")
+    command += ("--set", "time_is=start")
     ended = cli(*command)
     advice = stored_advice()
     assert (ended.status, advice["choice"], advice["uses_time"]) == (0, "fade-rope", "yes")
@@ -141,7 +142,7 @@ def test_more_seeds_are_another_look_with_a_wider_interval(
 
     def advice(seeds):
         options = {"out": tmp_path, "rivals": [], "seeds": seeds}
-        settings = {"epochs": 2, "d_model": 16, "max_length": 10, "lr": 0.02}
+        settings = {"epochs": 2, "d_model": 16, "max_length": 10, "lr": 0.02, "time_is": "start"}
         found = bench.advise(sessions, "time2vec", "engagement", settings=settings, **options)
         return found.iloc[0]
 

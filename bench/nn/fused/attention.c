@@ -14,7 +14,9 @@ typedef struct {
     int64_t backward, threads, rows, length, heads, width;
     double scale, bucket_width;
     Operand q, k, v, grad_out, bias;
-    const int32_t *prefix, *query_item, *key_item;
+    const int32_t *prefix;
+    const int32_t *positions; /* [B, S], ascending; null where positions count the steps */
+    const int32_t *query_item, *key_item;
     const float *query_time, *key_time; /* [B, S, 2], the sum of a coarse and a fine part */
     const float *nothing, *bonus, *decay, *rate, *by_distance, *by_time;
     int64_t distances, buckets;
@@ -41,19 +43,20 @@ typedef struct {
     float *weights, *grad_weights;      /* [S, LANES] */
     float *by_distance, *grad_distance; /* [MARGIN + S] */
     float *grad_time;                   /* [buckets, LANES] */
+    float *grad_by_positions;           /* [distances, LANES], in place of grad_distance */
 } Head;
 
 /* One vector of queries. The first may start before the window, so that the last ends with it. */
 typedef struct {
     int64_t first, skipped, keys;
-    Ints prefix, item;
+    Ints prefix, position, item;
     Floats coarse, fine;
 } Queries;
 
 /* What the gradient needs to know of one key's terms. */
 typedef struct {
     Floats logit, same, gap, log_age;
-    Ints bucket;
+    Ints bucket, distance;
 } Terms;
 
 INLINE const float *operand_at(Operand x, const Head *h, int64_t step) {
@@ -70,6 +73,7 @@ INLINE Queries queries_from(const Call *n, const Head *h, int64_t first) {
         int64_t at = h->row * n->length + (lane < b.skipped ? 0 : first + lane);
         b.prefix[lane] = lane < b.skipped ? 0 : n->prefix[at];
         if (b.prefix[lane] > b.keys) b.keys = b.prefix[lane];
+        if (n->positions) b.position[lane] = n->positions[at];
         if (n->query_item) b.item[lane] = n->query_item[at];
         if (n->query_time) b.coarse[lane] = n->query_time[2 * at], b.fine[lane] = n->query_time[2 * at + 1];
     }
@@ -106,15 +110,30 @@ INLINE Floats same_item(const Call *n, const Head *h, const Queries *b, int64_t 
     return (Floats)((b->item == n->key_item[h->row * n->length + key]) & (Ints)spread(1));
 }
 
-/* Times ascend, so where the outer lanes share a bucket all do. */
+/* Times and positions ascend, so where the outer lanes share a bucket all do. */
 INLINE int is_one_bucket(Ints bucket) { return bucket[0] == bucket[LANES - 1]; }
+
+INLINE Floats look_up(const float *table, Ints bucket) {
+    Floats found = spread(table[bucket[0]]);
+    if (!is_one_bucket(bucket)) {
+        UNROLLED EACH_LANE(lane) found[lane] = table[bucket[lane]];
+    }
+    return found;
+}
 
 INLINE Terms terms_of(const Call *n, const Head *h, const Queries *b, int64_t key) {
     Terms t = {.logit = AT(h->weights + key * LANES) * (float)n->scale};
     if (n->query_item) t.same = same_item(n, h, b, key);
     if (n->bonus) t.logit += n->bonus[h->head] * t.same;
     if (n->bias.values) t.logit += AT(operand_at(n->bias, h, key) + MARGIN + b->first);
-    if (n->by_distance) t.logit += AT(h->by_distance + MARGIN + b->first - key);
+    if (n->positions) {
+        const Ints back = b->position - n->positions[h->row * n->length + key];
+        const Ints last = (Ints){0} + (int32_t)(n->distances - 1);
+        t.distance = (Ints)where(back < last, (Floats)(back & (back > 0)), (Floats)last);
+        t.logit += look_up(n->by_distance + h->head * n->distances, t.distance);
+    } else if (n->by_distance) {
+        t.logit += AT(h->by_distance + MARGIN + b->first - key);
+    }
     if (n->query_time) {
         const float *time = n->key_time + 2 * (h->row * n->length + key);
         t.gap = at_least((b->coarse - time[0]) + (b->fine - time[1]), spread(0));
@@ -127,11 +146,7 @@ INLINE Terms terms_of(const Call *n, const Head *h, const Queries *b, int64_t ke
         const float *table = n->by_time + h->head * n->buckets, last = n->buckets - 1;
         Floats steps = logarithm(at_least(t.gap, spread(1))) / (float)n->bucket_width;
         t.bucket = __builtin_convertvector(where(steps < last, steps, spread(last)), Ints);
-        Floats found = spread(table[t.bucket[0]]);
-        if (!is_one_bucket(t.bucket)) {
-            UNROLLED EACH_LANE(lane) found[lane] = table[t.bucket[lane]];
-        }
-        t.logit += found;
+        t.logit += look_up(table, t.bucket);
     }
     t.logit = where((int32_t)key < b->prefix, t.logit, spread(-INFINITY));
     return t;
@@ -233,7 +248,8 @@ INLINE void backward(const Call *n, const Head *h, const Queries *b, float *grad
         AT(h->grad_weights + key * LANES) = grad * (float)n->scale;
         of_bonus += grad * t.same;
         if (n->decay) of_decay += grad * t.log_age, of_rate += grad * t.gap / (1 + t.gap * n->rate[h->head]);
-        if (n->by_distance) AT(h->grad_distance + MARGIN + b->first - key) += grad;
+        if (n->positions) add_to_buckets(h->grad_by_positions, t.distance, grad);
+        else if (n->by_distance) AT(h->grad_distance + MARGIN + b->first - key) += grad;
         if (n->by_time) add_to_buckets(h->grad_time, t.bucket, grad);
         if (grad_bias) AT(grad_bias + key * n->bias.step + MARGIN + b->first) += grad;
     }
@@ -260,6 +276,7 @@ static Head head_in(const Call *n, float *scratch, int64_t task) {
     h.weights = TAKE(n->length * LANES), h.grad_weights = TAKE(n->length * LANES);
     h.grad_k = TAKE(per_key), h.grad_v = TAKE(per_key);
     h.grad_distance = TAKE(distances), h.grad_time = TAKE(n->buckets * LANES);
+    h.grad_by_positions = TAKE(n->positions ? n->distances * LANES : 0);
     if (n->backward) memset(h.grad_k, 0, 4 * (scratch - h.grad_k));
     for (int64_t step = 0; step < n->length; step++) {
         copy_padded(h.k + step * h.width, operand_at(n->k, &h, step), n->width);
@@ -293,6 +310,8 @@ static void attend_head(const Call *call, int64_t thread, int64_t task) {
         copy(n->grad_v + at, h.grad_v + step * h.width, n->width);
         if (n->by_distance) grad_terms[TABLES + least(step, n->distances - 1)] += h.grad_distance[MARGIN + step];
     }
+    for (int64_t distance = 0; n->positions && distance < n->distances; distance++)
+        grad_terms[TABLES + distance] += total(AT(h.grad_by_positions + distance * LANES));
     for (int64_t bucket = 0; bucket < n->buckets; bucket++)
         grad_terms[TABLES + n->distances + bucket] += total(AT(h.grad_time + bucket * LANES));
 }

@@ -41,12 +41,17 @@ class Window:
 
     @cached_property
     def is_regular(self) -> bool:
-        """Whether positions count the steps and times ascend, as a declared bias assumes."""
+        """Whether times and positions ascend, as the kernel assumes for a declared bias."""
         query, key = self.query, self.key
         if query.timed is not None or key.timed is not None:
             return False
-        counts_steps = (key.order.diff() == 1).all() and (query.order == key.order).all()
-        return bool(counts_steps and (query.time.diff() >= 0).all())
+        ascends = (key.order.diff() >= 0).all() and (query.time.diff() >= 0).all()
+        return bool(ascends and (query.order == key.order).all())
+
+    @cached_property
+    def positions(self) -> Tensor | None:
+        """The events' positions, or None where they count the steps, which is faster."""
+        return None if (self.key.order.diff() == 1).all() else _int32(self.key.position)
 
     @cached_property
     def prefix(self) -> Tensor:
@@ -206,8 +211,9 @@ def _call(
     window, threads = one_pass.window, threads_for(q)
     rows, length, heads, width = q.shape
     distances, buckets = _table_sizes(terms)
+    positions = window.positions if distances else None
     scratch_size = 4 * padded(width) * (length + LANES) + 2 * padded(LANES + length)
-    scratch_size += LANES * (2 * length + buckets)
+    scratch_size += LANES * (2 * length + buckets + (0 if positions is None else distances))
     KERNELS.call(
         "attend",
         backward=gradients is not None,
@@ -224,6 +230,7 @@ def _call(
         grad_out=Operand.of(grad_out),
         bias=Operand.of_bias(bias),
         prefix=window.prefix,
+        positions=positions,
         query_item=one_pass.query_item,
         key_item=None if one_pass.query_item is None else window.key_item,
         query_time=one_pass.times[0],

@@ -1,4 +1,4 @@
-"""The same attention through FlexAttention, for CUDA. It has not run on a GPU."""
+"""The same attention through FlexAttention, for CUDA."""
 
 from functools import cache
 from typing import Any
@@ -34,11 +34,13 @@ def attend(
     by_distance, by_time, decay, timescale, bonus = per_head(heads, *form.tensors, bonus)
     query, key, item, key_item = window.query, window.key, window.item, window.key_item
     prefix = window.visible.expand(rows, length).contiguous()
+    position = key.position.contiguous()
 
     def with_terms(logit: Tensor, b: Tensor, h: Tensor, i: Tensor, j: Tensor) -> Tensor:
         seconds = (query.time[b, i] - key.time[b, j]).float()
         if by_distance is not None:
-            logit = logit + by_distance[h, (i - j).clamp(0, by_distance.shape[1] - 1)]
+            distance = position[b, i] - position[b, j]
+            logit = logit + by_distance[h, distance.clamp(0, by_distance.shape[1] - 1)]
         if by_time is not None:
             logit = logit + by_time[h, form.bucket(seconds)]
         if decay is not None and timescale is not None:

@@ -22,6 +22,7 @@ from bench.nn.encoding import HOOKS, Encoding, count_parameters
 from bench.nn.native import build_kernels
 from bench.nn.tokens import Dims, Tokens
 from bench.nn.torch_state import torch_state
+from bench.plugins.checking import hidden_rows
 from bench.plugins.checking.properties import PREREQUISITES, QUICK, THOROUGH, Broken
 from bench.plugins.checking.toy_model import (
     DIMS,
@@ -31,6 +32,8 @@ from bench.plugins.checking.toy_model import (
     differ,
     in_pages,
     sees_own_page,
+    shake,
+    sized_as,
 )
 from bench.plugins.deadline import SLOW, deadline
 from bench.plugins.encodings import ENCODINGS
@@ -93,8 +96,17 @@ def check_encoding(
                 break
         if report and not quick:
             with deadline(SLOW, files):
+                _check_hidden_rows(report, make, dims)
                 report.facts = measure_facts(make, dims)
     return report
+
+
+def _check_hidden_rows(report: CheckReport, make: MakeEncoding, dims: Dims) -> None:
+    """Add a warning for an encoding that reads hidden rows. It is sound, on a slower path."""
+    if hidden_rows.read_by_encoding(make, replace(dims, layers=dims.layers + 1, pooling=True)):
+        report.warnings.append(f"hidden rows: {hidden_rows.ADVICE}")
+    else:
+        report.passed.append("hidden rows")
 
 
 def _unused_class_warnings(cls: type[Encoding]) -> list[str]:
@@ -199,12 +211,11 @@ def backbone_fault(cls: type[Backbone], shape: Architecture) -> str:
     """The fault with its mend, or nothing."""
     length = min(_LENGTH, shape.max_length)
     kept = min(_KEPT, length)
-    dims = replace(DIMS, model=shape.width, heads=shape.heads, head=0, layers=shape.layers)
+    dims = sized_as(shape)
     sample, other = (Sample.random(dims, length, seed) for seed in (0, 1))
     tokens, visible = in_pages(sample, dims)
     backbone = cls(shape)
-    for parameter in backbone.parameters():
-        parameter.detach().add_(torch.randn_like(parameter), alpha=0.2)
+    shake(backbone)
 
     def states(x: Tensor, actions: Tensor) -> Tensor:
         torch.manual_seed(0)  # the same dropout

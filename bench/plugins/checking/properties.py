@@ -137,7 +137,7 @@ def _require_causal(
             raise Broken(
                 f"outputs up to step {kept} change when later events do. Do not use "
                 "a mean, a maximum or the last timestamp of the window: use the "
-                "query's own time, a cumulative statistic, or dims.time_origin."
+                "query's own time, tokens.running_sum(x), or dims.time_origin."
             )
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from bench.clock import DAY
 from bench.nn.attention import Attention
@@ -75,6 +75,19 @@ class Sample:
         return replace(shorter, times=self.times[rows, : length + 1])
 
 
+def shake(module: nn.Module) -> None:
+    """Move a module's parameters off their start, so that no zero hides a fault."""
+    for parameter in module.parameters():
+        if parameter.requires_grad:
+            parameter.detach().add_(torch.randn_like(parameter), alpha=0.2)
+
+
+def sized_as(shape: Architecture) -> Dims:
+    """Return made-up `Dims` with a backbone's sizes."""
+    dims = replace(DIMS, model=shape.width, heads=shape.heads, head=0)
+    return replace(dims, layers=shape.layers, max_length=shape.max_length)
+
+
 class ToyModel:
     """With `shaken`, parameters are moved off their start, so that no zero hides a fault."""
 
@@ -85,9 +98,8 @@ class ToyModel:
         encoding = make(dims)
         if encoding.overrides("fit"):
             encoding.fit(_rhythmic_events(dims, period=(17 + 5 * seed) * 3600))
-        for parameter in encoding.parameters():
-            if shaken and parameter.requires_grad:
-                parameter.detach().add_(torch.randn_like(parameter), alpha=0.2)
+        if shaken:
+            shake(encoding)
         self._hold(encoding, dims)
 
     @classmethod
@@ -169,7 +181,7 @@ def _rhythmic_events(dims: Dims, period: int) -> TrainingEvents:
 def in_pages(sample: Sample, dims: Dims) -> tuple[Tokens, Tensor]:
     """Its events with one timestamp for every three, and how many events each may then see."""
     first = (torch.arange(sample.x.shape[1]) // _PAGE * _PAGE).expand(len(sample.x), -1)
-    return sample.tokens(sample.times.gather(1, first), dims), first
+    return replace(sample.tokens(sample.times.gather(1, first), dims), position=first), first
 
 
 def sees_own_page(states: Callable[[Tensor], Tensor], actions: Tensor, visible: Tensor) -> bool:

@@ -7,6 +7,7 @@ from scipy.special import logit
 
 from bench.clock import DAY, FIRST_MONDAY, HOUR, WEEK, phase
 from bench.data.live import smoothed
+from bench.data.prefixes import Groups
 from bench.tasks.engagement.histories import PAIR_PRIOR, USER_PRIOR, Histories
 from bench.tasks.rival import Events, Rival, register_rival
 
@@ -27,11 +28,8 @@ class SmoothedRates(Rival):
 
     def predict(self, targets: np.ndarray) -> np.ndarray:
         events, overall = self.events, self.events.live.split.label_rates
-        first, visible = events.first[targets], events.visible[targets]
-        both = (values.cumsum(0, np.int32) for values in (events.labels, events.labelled))
-        totals = (np.pad(sums, ((1, 0), (0, 0))) for sums in both)
-        positives, given = (before[visible] - before[first] for before in totals)
-        of_user = smoothed(positives, given, overall)
+        seen = Groups(events.user).prefixes(events.user[targets], events.visible[targets])
+        of_user = smoothed(seen.sum(events.labels), seen.sum(events.labelled), overall)
         return np.asarray(logit(events.item_rate[targets]) + logit(of_user) - logit(overall))
 
 
@@ -85,15 +83,16 @@ class Trees(Rival):
         rate = self.events.item_rate[rows]
         labels = np.where(self.events.labelled[rows], self.events.labels[rows], rate)
         centred, own_rate = labels - rate, rate[histories.targets]
+        user_count, pair_count = user.count[:, None], pair.count[:, None]
         columns = [
             own_rate,
-            user.count,
-            (user.sum(labels) + USER_PRIOR * self.overall) / (user.count + USER_PRIOR),
-            user.sum(centred) / (user.count + USER_PRIOR),
+            user_count,
+            (user.sum(labels) + USER_PRIOR * self.overall) / (user_count + USER_PRIOR),
+            user.sum(centred) / (user_count + USER_PRIOR),
             user.back(labels, 1),
-            *((1 - decay) * user.sum(centred, decay) for decay in _DECAYS),
-            pair.count,
-            (pair.sum(labels) + PAIR_PRIOR * own_rate) / (pair.count + PAIR_PRIOR),
+            *((1 - decay) * user.decayed_sum(centred, decay) for decay in _DECAYS),
+            pair_count,
+            (pair.sum(labels) + PAIR_PRIOR * own_rate) / (pair_count + PAIR_PRIOR),
             pair.back(labels, 1),
         ]
         if self.reads_clock:
@@ -115,7 +114,7 @@ class Trees(Rival):
             # The earlier labels, each weighted by the cosine of its phase's distance from now.
             waves = np.cos(phase(local, period)), np.sin(phase(local, period))
             in_phase = sum(wave[targets] * user.sum(wave * centred) for wave in waves)
-            columns.append(in_phase / (user.count + USER_PRIOR))
+            columns.append(in_phase / (user.count[:, None] + USER_PRIOR))
         return columns
 
 

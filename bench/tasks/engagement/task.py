@@ -10,17 +10,18 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bench.clock import MICRO
-from bench.data.knowledge import Rule, last_seen
-from bench.data.split import Part, Split
+from bench.data.knowledge import Rule
+from bench.data.placebo import Placebo, with_placebo
+from bench.data.prefixes import Prefixes
+from bench.data.split import Split
 from bench.data.windows import Windows
 from bench.nn.backbone import Architecture, attend
 from bench.nn.layers import run_layers
-from bench.tasks.batch import Batch, events_of, to_tensor
-from bench.tasks.engagement.histories import PAIR_PRIOR, USER_PRIOR, Histories, Runs
+from bench.tasks.batch import Batch, to_tensor
+from bench.tasks.engagement.histories import PAIR_PRIOR, USER_PRIOR, Histories
 from bench.tasks.metric import Measure, Metric, mean_of, require_finite
 from bench.tasks.rival import Events, Rival
-from bench.tasks.task import SAMPLE, Blueprint, Model, Task
+from bench.tasks.task import SAMPLE, Blueprint, ClockSettings, Model, Task
 
 UNKNOWN_ITEM_RATE = 0.1
 """Items are hidden this often in training, so that the unknown item's embedding is learned."""
@@ -40,12 +41,15 @@ def head_of(shape: Architecture, labels: int) -> nn.Module:
     return nn.Sequential(*layers, nn.Linear(widths[-1], labels))
 
 
-def count_features(rate: np.ndarray, excess: np.ndarray, user: Runs, pair: Runs) -> np.ndarray:
+def count_features(
+    rate: np.ndarray, excess: np.ndarray, user: Prefixes, pair: Prefixes
+) -> np.ndarray:
     """`[targets, 2 + 3 · labels]`: the logit of the item's rate; then, for the user and for the
     pair of both, the events so far and their labels' summed `excess` over their items' rates."""
     columns = [np.log(rate / (1 - rate))]
-    for runs, prior in ((user, USER_PRIOR), (pair, PAIR_PRIOR)):
-        columns += [np.log1p(runs.count) / 4, 4 * runs.sum(excess) / (runs.count + prior)]
+    for seen, prior in ((user, USER_PRIOR), (pair, PAIR_PRIOR)):
+        count = seen.count[:, None]
+        columns += [np.log1p(count) / 4, 4 * seen.sum(excess) / (count + prior)]
     return np.hstack(columns, dtype=np.float32)
 
 
@@ -101,15 +105,17 @@ class Engagement(Task):
     plain_model = EngagementModel
 
     @classmethod
-    def hiding(cls, split: Split, is_stamped_at_end: bool, knows_request_time: bool) -> Split:
-        """An event that is stamped at its end is given the time of the last one that it sees."""
-        split = split.under(Rule(hides_request_time=is_stamped_at_end)).awaiting_labels()
-        if not is_stamped_at_end:
-            return split
-        log = split.log
-        micros = last_seen(log, split.knowledge.visible)
-        ticks = micros // MICRO if log.microsecond is None else micros
-        return split.with_clock(log.with_ticks(ticks))
+    def rule(cls, clock: ClockSettings, in_file_order: bool) -> Rule:
+        return Rule(hides_request_time=clock.time_is == "end")
+
+    @classmethod
+    def on(cls, split: Split, clock: ClockSettings, placebo: Placebo = "none") -> Self:
+        """Return the task on this split. A model reads every event at the time of its request."""
+        split = split.under(cls.rule(clock, split.log.in_file_order)).awaiting_labels()
+        split = with_placebo(split, placebo)
+        if split.rule.hides_request_time or len(split.sight.after_hidden):
+            split = split.with_clock(split.sight.request_times(split.log.micros))
+        return cls(split)
 
     def obstacle(self) -> str | None:
         log = self.split.log
@@ -121,9 +127,9 @@ class Engagement(Task):
             return "every label has one class in the validation part"
         return None
 
-    def targets(self, part: Part) -> np.ndarray:
-        events, labelled = self.split.events(part), self.split.log.labelled
-        return events if labelled is None else events[labelled[events].any(axis=1)]
+    def is_target(self, events: np.ndarray) -> np.ndarray:
+        """Return whether each event has a label."""
+        return np.asarray(self.split.log.is_labelled[events].any(axis=1))
 
     @cached_property
     def sample_size(self) -> int:
@@ -133,7 +139,7 @@ class Engagement(Task):
         return max(SAMPLE, int(_OF_EACH_CLASS / rarest[rarest > 0].min(initial=1)))
 
     def with_counts(self, batch: Batch, windows: Windows, training: bool) -> Batch:
-        counted = self._counted[events_of(windows)]
+        counted = self._counted[windows.events(self.steps_ahead)]
         return replace(batch, counted=to_tensor(counted, batch.item.device))
 
     @cached_property

@@ -3,30 +3,34 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from bench.data.knowledge import Rule
-from bench.data.split import Part, Split
 from bench.data.windows import Windows
 from bench.grouping import ranges
 from bench.nn.attention import Attention
 from bench.nn.backbone import Architecture, Backbone
 from bench.nn.encoding import Encoding
-from bench.tasks.batch import Batch, Experts, events_of, to_tensor
+from bench.tasks.batch import Batch, Experts, to_tensor
 from bench.tasks.metric import Measure, Metric, require_finite
 from bench.tasks.next_item.pointer import votes_for
 from bench.tasks.next_item.softmax import full_cross_entropy, rows_per_chunk, sampled_cross_entropy
 from bench.tasks.rival import Rival
-from bench.tasks.task import Blueprint, Model, Task
+from bench.tasks.task import Blueprint, ClockSettings, Model, Task
 
 Scorer = Callable[[Any], Tensor]
 """Gives the scores of some rows of the targets. Column i is the catalogue's item i + 1."""
 
-_SIDES: tuple[Literal["left", "right"], ...] = "left", "right"
+TARGETS_PER_PAGE = 20
+"""The rest of a larger page, such as a bulk import, is history only.
+
+Otherwise one request could outweigh all others. Its items are also left out of each other's ranks,
+so they could empty the catalogue.
+"""
 RARE_REPEATS = 0.01
 """Seen items are excluded where fewer training events than this share repeat a user's item."""
 
@@ -87,16 +91,15 @@ class NextItem(Task):
     plain_model = NextItemModel
 
     @classmethod
-    def hiding(cls, split: Split, is_stamped_at_end: bool, knows_request_time: bool) -> Split:
-        is_hidden = is_stamped_at_end or not knows_request_time
-        rule = Rule(shows_earlier_rows=split.log.in_file_order, hides_request_time=is_hidden)
-        return split.under(rule)
+    def rule(cls, clock: ClockSettings, in_file_order: bool) -> Rule:
+        is_hidden = clock.time_is == "end" or clock.query_time != "request"
+        return Rule(shows_earlier_rows=in_file_order, hides_request_time=is_hidden)
 
-    def targets(self, part: Part) -> np.ndarray:
-        """Those with a history."""
-        log, events = self.split.log, self.split.events(part)
-        first = log.offsets[log.user_of(events)]
-        return np.asarray(events[self.split.knowledge.visible[events] > first])
+    def is_target(self, events: np.ndarray) -> np.ndarray:
+        """Return whether each event has a history, and is among the first of its page."""
+        log, sight = self.split.log, self.split.sight
+        has_history = sight.visible[events] > log.offsets[log.user_of(events)]
+        return np.asarray(has_history & (events - sight.page_start[events] < TARGETS_PER_PAGE))
 
     def blueprint(
         self, shape: Architecture, backbone: type[Backbone], encoding: Encoding
@@ -109,14 +112,14 @@ class NextItem(Task):
     def with_counts(self, batch: Batch, windows: Windows, training: bool) -> Batch:
         live, targets = self.live, batch.events
         tensor = partial(to_tensor, device=batch.item.device)
-        item = live.item[events_of(windows)].astype(np.int64)
+        item = live.item[windows.events(self.steps_ahead)].astype(np.int64)
 
         def scores(rows: Any, weights: Tensor) -> Tensor:
             return tensor(live.scores(targets[rows], weights.cpu().numpy()).astype(np.float32))
 
         experts = Experts(tensor(item), scores)
         if training:
-            counts = windows.end_target - windows.first_target
+            counts = np.bincount(batch.rows.cpu().numpy(), minlength=len(windows))
             user = self.split.log.user_of(windows.start)
             votes = votes_for(live.item[targets], counts, item, user, live.neighbours.held_out)
             experts = Experts(experts.item, scores, tensor(live.shares[targets]), tensor(votes))
@@ -152,18 +155,19 @@ class NextItem(Task):
 
     def _leave_out(self, scores: Tensor, events: np.ndarray) -> None:
         """Items that nobody has seen yet, the other targets of a page, and perhaps the history."""
-        live, visible, (_, width) = self.live, self.split.knowledge.visible, scores.shape
+        live, page_start, width = self.live, self.split.sight.page_start, scores.shape[1]
         tensor = partial(to_tensor, device=scores.device)
         is_unseen = np.arange(self.split.items, width) >= live.catalogue_size(events)[:, None]
         scores[:, self.split.items :].masked_fill_(tensor(is_unseen), -torch.inf)
 
-        first, end = (visible.searchsorted(visible[events], side) for side in _SIDES)
+        first = page_start[events]
+        end = np.minimum(page_start.searchsorted(first, "right"), first + TARGETS_PER_PAGE)
         row, item = np.arange(len(events)).repeat(end - first), live.item[ranges(first, end)]
         is_other = item != live.item[events][row]
         row, item = row[is_other], item[is_other]
         if self.excludes_seen:
-            more_rows, history = live.histories(events)
-            row, item = np.append(row, more_rows), np.append(item, live.item[history])
+            seen_rows, seen = live.seen_items(events)
+            row, item = np.append(row, seen_rows), np.append(item, seen)
         scores.view(-1).index_fill_(0, tensor((row * width + item - 1)[item <= width]), -torch.inf)
 
     def predict_by_rival(self, rival: Rival, events: np.ndarray) -> np.ndarray:
@@ -188,5 +192,6 @@ class NextItem(Task):
         return [
             f"{len(items):,} test targets among {len(self.live.codes):,} items, "
             f"{(items == 0).mean():.0%} of them new since training; {dropped:,} more have no "
-            f"history. Seen items are {seen}."
+            f"history, or come after the first {TARGETS_PER_PAGE} of their page. "
+            f"Seen items are {seen}."
         ]

@@ -76,8 +76,8 @@ def leave_out_seen(events: Events, targets: np.ndarray, scores: np.ndarray) -> n
     new_items = events.catalogue - scores.shape[1]
     scores = np.pad(scores, ((0, 0), (0, new_items)), constant_values=-np.inf)
     if events.excludes_seen:
-        row, history = events.live.histories(targets)
-        scores[row, events.catalogue_item[history] - 1] = -np.inf
+        row, seen = events.live.seen_items(targets)
+        scores[row, seen - 1] = -np.inf
     return scores
 
 

@@ -22,7 +22,7 @@ from bench.records.setup import Settings
 from bench.runner.forecast import peak_bytes
 from bench.runner.job import TASK_CLASSES
 from bench.runner.training import Trainer, dims_for
-from bench.tasks.batch import make_batch
+from bench.tasks.engagement.task import Engagement
 from bench.tools.kernels.measure import Case, Timing
 
 Rotate = Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
@@ -145,7 +145,7 @@ def attention_case(timing: Timing, make: MakeEncoding, device: torch.device) -> 
     settings = replace(paper, d_model=width, heads=heads, layers=1, max_length=length)
     encoding = make(dims_for(split, settings)).to(device)
     project = nn.ModuleList(nn.Linear(width, width) for _ in range(4)).to(device)
-    tokens = make_batch(split, windows, 0, device).key
+    tokens = Engagement(split).batch(windows, device).key
     x, grad = (torch.randn(rows, length, width, device=device) for _ in range(2))
     inputs = (x.requires_grad_(), *project.parameters(), *encoding.parameters())
     leaves = [tensor for tensor in inputs if tensor.requires_grad]
@@ -190,7 +190,7 @@ def step_case(timing: Timing, make: MakeEncoding, device: torch.device) -> Case:
 
     def run() -> Tensor:
         if timing.backward:
-            return trainer.step(batch, rows * length)
+            return trainer.step([batch], rows * length)
         with torch.no_grad(), trainer.autocast():
             out: Tensor = trainer.model(batch)
         return out

@@ -1,4 +1,5 @@
 import torch
+
 from bench import Dims, Encoding, Tokens, register_encoding
 
 
