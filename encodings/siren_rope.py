@@ -17,11 +17,9 @@ from bench import (
     NotApplicable,
     Range,
     SearchSpace,
-    Sine,
     Tokens,
     register_encoding,
     rope_frequencies,
-    run_layers,
 )
 
 RELU_SPACE: SearchSpace = {"width": Choice(32, 64, 128), "base": Range(100.0, 100000.0, log=True)}
@@ -42,8 +40,10 @@ class SineBranch(nn.Module):
             nn.init.uniform_(layer.get_parameter("weight"), -bound, bound)
 
     def forward(self, x: Tensor) -> Tensor:
-        (first, second), sine = self.hidden, Sine(self.omega0)
-        return run_layers([first, sine, second, sine, self.output], x)
+        for layer in self.hidden:
+            x = (self.omega0 * layer(x)).sin()
+        out: Tensor = self.output(x)
+        return out
 
 
 def relu_branch(inputs: int, width: int, outputs: int) -> nn.Module:
@@ -105,8 +105,7 @@ class SirenRope(Encoding):
         """f · ω, `[B, S, heads or 1, planes]`."""
         with torch.autocast(features.device.type, enabled=False):
             flat = features.to(self.omega.dtype).flatten(0, 1)
-            first, *rest = (run_layers([branch], flat) for branch in self.branches)
-            f: Tensor = sum(rest, first)
+            f = torch.stack([branch(flat) for branch in self.branches]).sum(0)
         return f.view(*features.shape[:2], *self.omega.shape) * self.omega
 
     def order_term(self, tokens: Tokens) -> Tensor:

@@ -175,25 +175,25 @@ class Attention:
         out = scaled_dot_product_attention(q, k, v, self.mask.to(q.dtype), scale=self.scale)
         return self._zero_where_blind(out.transpose(1, 2))
 
-    def or_nothing(
+    def with_sink(
         self,
         layer: int,
         q: Tensor,
         k: Tensor,
         v: Tensor,
-        nothing: Tensor,
+        sink: Tensor,
         bonus: Tensor,
         x: Tensor | None = None,
     ) -> Tensor:
-        """Softmax attention with one more key, which has the logit `nothing`, `[H]`, and no value.
+        """Softmax attention with a sink: one more key, with the `[H]` logit `sink` and no value.
 
         Weights then need not add up to 1, so a bias can weaken all the evidence at once.
         """
         encoded = self._encoded(layer, q, k, v, x)
-        if (out := self._by_kernel(encoded, nothing, bonus)) is not None:
+        if (out := self._by_kernel(encoded, sink, bonus)) is not None:
             return self._of_new_steps(out)
         logits = self._logits(encoded, bonus)
-        last = nothing[:, None, None].expand(*logits.shape[:-1], 1)
+        last = sink[:, None, None].expand(*logits.shape[:-1], 1)
         weights = torch.cat([logits, last], dim=-1).softmax(-1)
         return self._of_new_steps(self._mix(encoded, weights, valueless=1))
 
@@ -229,18 +229,18 @@ class Attention:
         )
 
     def _by_kernel(
-        self, layer: Layer, nothing: Tensor | None = None, bonus: Tensor | None = None
+        self, layer: Layer, sink: Tensor | None = None, bonus: Tensor | None = None
     ) -> Tensor | None:
         """The layer's output from a fused kernel, if one applies."""
         form = self._form(layer.index)
         bonus = None if self.item is None else bonus
-        inputs = (self._window, layer.q, layer.k, layer.v, form, nothing, bonus)
+        inputs = (self._window, layer.q, layer.k, layer.v, form, sink, bonus)
         is_flex = self.fused and not is_captured() and chosen_kernels() == "flex"
         if is_flex and self._window.is_regular:
             from bench.nn.fused import flex
 
             return flex.attend(*inputs)
-        if self._takes_kernel(layer, form, nothing, bonus):
+        if self._takes_kernel(layer, form, sink, bonus):
             return fused.attend(*inputs)
         return None
 

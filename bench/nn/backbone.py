@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from bench.nn.attention import Attention
-from bench.nn.layers import Chain, Dropout, run_layers
+from bench.nn.layers import Dropout
 
 
 @dataclass(frozen=True)
@@ -75,23 +75,12 @@ class Block(nn.Module):
         self.dropout = Dropout(shape.dropout, shape.residual_scale)
 
     def forward(self, x: Tensor, attention: Attention, actions: Tensor | None = None) -> Tensor:
-        state, q, k, v = self.project(x, actions)
-        return self.finish(x, self.attend(attention, q, k, v, state))
-
-    def project(self, inputs: Tensor, actions: Tensor | None) -> list[Tensor]:
-        """The normalised input, and the queries, keys and values."""
-        chain = Chain()
-        state = chain(self.attention_norm, chain.input(inputs))
-        q, k = chain(self.query, state), chain(self.key, state)
-        v = chain(self.value, state if actions is None else chain.add(state, chain.input(actions)))
-        return chain.run(state, q, k, v)
-
-    def finish(self, inputs: Tensor, mixed: Tensor) -> Tensor:
-        chain = Chain()
-        x = chain.input(inputs)
-        x = chain(self.dropout, chain(self.output, chain.input(mixed)), x)
-        x = chain(self.dropout, chain(self.feed_forward, x), x)
-        return chain.run(x)[0]
+        state = self.attention_norm(x)
+        q, k = self.query(state), self.key(state)
+        v = self.value(state if actions is None else state + actions)
+        x = x + self.dropout(self.output(self.attend(attention, q, k, v, state)))
+        out: Tensor = x + self.dropout(self.feed_forward(x))
+        return out
 
     def attend(self, attention: Attention, q: Tensor, k: Tensor, v: Tensor, x: Tensor) -> Tensor:
         return attend(attention, self.layer, self.heads, q, k, v, x, self.no_history)
@@ -132,7 +121,8 @@ class Transformer(Backbone):
         return Block(shape, layer)
 
     def forward(self, x: Tensor, attention: Attention, actions: Tensor | None = None) -> Tensor:
-        x = run_layers([self.dropout], x)
+        x = self.dropout(x)
         for block in self.blocks:
             x = block(x, attention, actions)
-        return run_layers([self.norm], x)
+        out: Tensor = self.norm(x)
+        return out

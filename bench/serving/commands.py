@@ -13,7 +13,7 @@ from bench.errors import InputError
 from bench.results.render.table import csv_text
 from bench.runner.options import Options, Overrides
 from bench.serving.model import ExportedModel, Moment, Observed, load_model
-from bench.serving.request import Events
+from bench.serving.request import CallerEvents
 from bench.storage import atomic
 from bench.terminal import say
 
@@ -68,7 +68,7 @@ def _holds_lists(path: Path) -> bool:
     return list(found) == _COLUMNS
 
 
-def _log(model: ExportedModel, options: Options, for_counts: bool) -> Events:
+def _log(model: ExportedModel, options: Options, for_counts: bool) -> CallerEvents:
     if len(options.datasets) != 1:
         raise InputError("Name one log, as in --datasets events.csv.")
     if model.reader.options.query and not options.query:

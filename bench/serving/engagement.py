@@ -8,7 +8,7 @@ from bench.data.knowledge import Knowledge, Sight
 from bench.data.prefixes import Groups
 from bench.serving.counts import Counts
 from bench.serving.network import Network, as_tensors
-from bench.serving.request import Events
+from bench.serving.request import CallerEvents
 from bench.serving.windows import Requests, time_inputs
 from bench.tasks.engagement.task import count_features
 
@@ -16,11 +16,11 @@ _IN_ONE_PASS, _ROWS_AT_ONCE = 1024, 256
 _TOLERANCE = 5e-6
 
 
-class Showing:
+class Candidates:
     """Its `inputs` are one row: the history's window, and then a step for each item."""
 
     def __init__(
-        self, network: Network, counts: Counts, requests: Requests, shown: Events, length: int
+        self, network: Network, counts: Counts, requests: Requests, shown: CallerEvents, length: int
     ) -> None:
         size, start = int(requests.visible[0]), int(requests.window_starts(0, length)[0])
         self.network, self.history = network, size - start

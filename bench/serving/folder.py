@@ -88,7 +88,7 @@ def read_folder(folder: Path) -> tuple[Description, Vocabularies, dict[str, Tens
         weights = safetensors.torch.load(files[_WEIGHTS])
         counts = from_format_1(body, vocabularies, weights) if version == 1 else None
         if version <= 2:
-            from_format_2(body)
+            from_format_2(body, weights)
         if not counts or (folder / COUNTS).exists():
             counts = Counts.from_bytes((folder / COUNTS).read_bytes())
         return Description(**body), Vocabularies(**vocabularies), weights, counts

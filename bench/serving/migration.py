@@ -18,10 +18,14 @@ from bench.tasks.next_item.task import NextItem
 _NO_SHARE = -1e4
 
 
-def from_format_2(body: dict[str, Any]) -> None:
-    """Drop the fields that said how pages and long histories were read. One rule now does."""
+def from_format_2(body: dict[str, Any], weights: dict[str, Tensor]) -> None:
+    """Bring an export to format 3."""
+    # These said how pages and long histories were read. One rule now says that for every model.
     for name in ("test_start", "stride", "hides"):
         body.pop(name, None)
+    for name in list(weights):
+        if name.endswith(("evidence.nothing", "pooling.nothing")):
+            weights[name.removesuffix("nothing") + "sink"] = weights.pop(name)
 
 
 def from_format_1(

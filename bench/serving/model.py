@@ -26,11 +26,11 @@ from bench.runner.job import TASK_CLASSES
 from bench.runner.training import architecture
 from bench.serving.catalogue import Ids
 from bench.serving.counts import Counts, Stream
-from bench.serving.engagement import Showing
+from bench.serving.engagement import Candidates
 from bench.serving.folder import COUNTS, Description, Vocabularies, damaged, read_folder
 from bench.serving.network import Network
 from bench.serving.ranking import Ranking, best_columns
-from bench.serving.request import Events, Reader, as_frame
+from bench.serving.request import CallerEvents, Reader, as_frame
 from bench.serving.windows import Requests
 from bench.storage import atomic
 from bench.tasks.backbones import BACKBONES
@@ -160,7 +160,9 @@ class ExportedModel:
         """`user`, `rank`, `item` and `score` for every user, from their events up to `at`."""
         return self.lists(self.reader.log(as_frame(events, "`events`"), False), at, k, items)
 
-    def lists(self, events: Events, at: Moment, k: int, items: Items | None = None) -> pd.DataFrame:
+    def lists(
+        self, events: CallerEvents, at: Moment, k: int, items: Items | None = None
+    ) -> pd.DataFrame:
         """`recommend_all`, for events that have been read."""
         self._require("next-item", "predict")
         moment = self.reader.moment(at)
@@ -176,8 +178,8 @@ class ExportedModel:
         shown = self.reader.shown(items, "items", with_features=True)
         if not shown.ids:
             return pd.DataFrame(columns=["item", *labels])
-        showing = Showing(self.network, self._counts, requests, shown, self._length)
-        answer = pd.DataFrame(showing.probabilities().numpy(), columns=labels)
+        candidates = Candidates(self.network, self._counts, requests, shown, self._length)
+        answer = pd.DataFrame(candidates.probabilities().numpy(), columns=labels)
         as_given = Ids(shown.ids.texts.to_pylist())
         ids = as_given.spelled(shown.ids.codes + 1, shown.are_text.get("item"))
         answer.insert(0, "item", ids, allow_duplicates=True)
@@ -188,8 +190,8 @@ class ExportedModel:
         requests = self._request(history, at)
         if self.task == "engagement":
             shown = self.reader.shown(items, "items", with_features=True)
-            showing = Showing(self.network, self._counts, requests, shown, self._length)
-            return showing.apart(showing.items)
+            candidates = Candidates(self.network, self._counts, requests, shown, self._length)
+            return candidates.apart(candidates.items)
         ranking = Ranking(self.network, self._counts, requests, self._length)
         inputs, _ = ranking.inputs()
         if self.network.model.reads_counts:
@@ -201,7 +203,7 @@ class ExportedModel:
         """Add any users' new events to the live counts. `save_counts` keeps them."""
         return self.count(self.reader.log(as_frame(events, "`events`"), for_counts=True))
 
-    def count(self, events: Events) -> Observed:
+    def count(self, events: CallerEvents) -> Observed:
         """`observe`, for events that have been read."""
         if not events.ids:
             return Observed(0, 0, 0, 0)
@@ -259,7 +261,7 @@ class ExportedModel:
             )
         return self._requests(events, moment)
 
-    def _requests(self, events: Events, moment: tuple[int, int | None]) -> Requests:
+    def _requests(self, events: CallerEvents, moment: tuple[int, int | None]) -> Requests:
         if len(events) and events.ids and not events.item.any():
             warnings.warn(
                 f"No item of the history is known to the model, such as {events.ids.text(0)!r}. "

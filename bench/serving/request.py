@@ -27,7 +27,7 @@ _FILLED = "(filled in)"
 
 
 @dataclass(frozen=True)
-class Events:
+class CallerEvents:
     """Sorted by user and time, and merged as a log's are. Each array has an entry per event."""
 
     users: list[str]
@@ -49,7 +49,7 @@ class Events:
     def __len__(self) -> int:
         return len(self.item)
 
-    def __getitem__(self, rows: np.ndarray | slice) -> "Events":
+    def __getitem__(self, rows: np.ndarray | slice) -> "CallerEvents":
         arrays: Any = {k: v[rows] for k, v in vars(self).items() if isinstance(v, np.ndarray)}
         return replace(self, ids=self.ids and Coded(self.ids.codes[rows], self.ids.texts), **arrays)
 
@@ -117,13 +117,13 @@ class Reader:
         if is_unix and self.options.time_unit in ("s", "ms", "us", "ns"):
             self.options = replace(self.options, time_unit="auto")
 
-    def log(self, rows: Path | pd.DataFrame, for_counts: bool, **options: Any) -> Events:
+    def log(self, rows: Path | pd.DataFrame, for_counts: bool, **options: Any) -> CallerEvents:
         """Many users' events. `options` depart from the log's `ReadOptions`."""
         choices = _AsInTheLog(self, self._has_labels, with_features=not for_counts)
         name = str(rows) if isinstance(rows, Path) else "The log"
         return self._read(rows, name, choices, options)
 
-    def history(self, rows: Any) -> Events:
+    def history(self, rows: Any) -> CallerEvents:
         """One user's events, which need not name that user."""
         frame, of_log = as_frame(rows, "A history"), dict(self.options.columns).get("user", "user")
         has_user = not {plain(of_log), "user"}.isdisjoint(plain(str(name)) for name in frame)
@@ -140,7 +140,7 @@ class Reader:
             )
         return replace(events, users=events.users or [""])
 
-    def shown(self, items: Any, name: str, with_features: bool = False) -> Events:
+    def shown(self, items: Any, name: str, with_features: bool = False) -> CallerEvents:
         """Items in the caller's order: a list of ids, or rows with an id and the features."""
         is_one = isinstance(items, str | Mapping) or not isinstance(items, Iterable)
         if not isinstance(items, pd.DataFrame):
@@ -156,7 +156,7 @@ class Reader:
         return events
 
     def moment(self, at: object) -> tuple[int, int | None]:
-        """In microseconds, with its UTC offset as in `Events`."""
+        """In microseconds, with its UTC offset as in `CallerEvents`."""
         row = {"time": at, f"user {_FILLED}": "0", f"item {_FILLED}": "0"}
         frame = pd.DataFrame([row], dtype=object)
         read = self._read(frame, "`at`", _AsInTheLog(self, False, False), {}, as_given=True)
@@ -171,7 +171,7 @@ class Reader:
         choices: _AsInTheLog,
         departures: Mapping[str, Any],
         as_given: bool = False,
-    ) -> Events:
+    ) -> CallerEvents:
         options = replace(self.options, **{"columns": (), "query": "", **departures})
         try:
             if isinstance(rows, pd.DataFrame) and not len(rows):
@@ -195,7 +195,7 @@ class Reader:
         micros = raw.micros[order]
         present, user = np.unique(raw.user.codes[order], return_inverse=True)
         window, end = (0, 0) if raw.label_times is None else raw.label_times.tolist()
-        return Events(
+        return CallerEvents(
             users=raw.user.texts.take(present).to_pylist(),
             user=user,
             ids=ids,
@@ -209,10 +209,10 @@ class Reader:
             labels_until=end - window if choices.chosen.view and choices.rules else None,
         )
 
-    def _no_events(self) -> Events:
+    def _no_events(self) -> CallerEvents:
         none, widths = np.zeros(0, np.int64), (sum(s.width for s in self.scalings), len(self.rules))
         features, labels = (np.zeros((0, width), np.float32) for width in widths)
-        return Events([], none, None, none, none, features, labels, none, none, {})
+        return CallerEvents([], none, None, none, none, features, labels, none, none, {})
 
     def _offsets(self, raw: RawEvents, order: np.ndarray) -> np.ndarray | None:
         if self.description.has_utc_offsets and raw.utc_offset is not None:

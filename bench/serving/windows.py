@@ -10,7 +10,7 @@ from bench.data.knowledge import Rule
 from bench.data.windows import evaluation_stride, window_start
 from bench.errors import InputError
 from bench.serving.folder import Description
-from bench.serving.request import Events
+from bench.serving.request import CallerEvents
 
 
 @dataclass(frozen=True)
@@ -19,10 +19,10 @@ class Requests:
 
     description: Description
     rule: Rule
-    events: Events
+    events: CallerEvents
     now: int
     now_offset: int | None
-    """The moment's UTC offset, as in `Events`."""
+    """The moment's UTC offset, as in `CallerEvents`."""
 
     @cached_property
     def sizes(self) -> np.ndarray:

@@ -46,7 +46,7 @@ def test_decoding_step_by_step_equals_the_whole_pass(name, one_ahead):
             attention.embed(x[:, first:end]),
             attention(*inputs, x[:, :end]),
             attention.pointwise(*inputs, x[:, :end]),
-            attention.or_nothing(*inputs, torch.ones(2), torch.ones(2), x[:, :end]),
+            attention.with_sink(*inputs, torch.ones(2), torch.ones(2), x[:, :end]),
         )
 
     steps = [outputs(*bounds) for bounds in ((0, 1), (1, 2), (2, 5), (5, 6), (6, 7))]

@@ -9,7 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import bench
 from bench import DAY, Dims, InputError, NotApplicable, Tokens, create_encoding
 from bench.nn.attention import Attention
-from bench.plugins.checking.toy_model import Sample, ToyModel
+from bench.plugins.checking.toy_model import ToyBatch, ToyModel
 from bench.plugins.encodings import ENCODINGS
 from tests.logs import START, readme_example
 
@@ -165,7 +165,7 @@ def test_angles_survive_a_cast_to_bfloat16_and_autocast(name):
 def test_an_odd_head_width_works(name):
     dims = Dims(50, 2, max_length=6, categories=3, features=2)
     toy = ToyModel(bench.encoding_class(name), dims, shaken=True)
-    assert toy.both_tasks(Sample.random(dims, 6)).isfinite().all()
+    assert toy.both_tasks(ToyBatch.random(dims, 6)).isfinite().all()
 
 
 @pytest.mark.parametrize(

@@ -58,17 +58,17 @@ def scene(name, rows, length, heads, head, strict=True, tied=True):
         query = key = replace(key, position=visible)
     item = torch.randint(4, (rows, length))
     q, k, v = (torch.randn(rows, length, heads, head, requires_grad=True) for _ in range(3))
-    nothing, bonus = (torch.randn(heads, requires_grad=True) for _ in range(2))
+    sink, bonus = (torch.randn(heads, requires_grad=True) for _ in range(2))
 
     def attention():
         return Attention(encoding, query, key, strict, visible=visible, item=item)
 
-    return attention, [q, k, v, nothing, bonus, *encoding.parameters()]
+    return attention, [q, k, v, sink, bonus, *encoding.parameters()]
 
 
 @given(
     st.sampled_from(BIASES),
-    st.sampled_from(["softmax", "or_nothing"]),
+    st.sampled_from(["softmax", "with_sink"]),
     st.integers(1, 70),
     st.sampled_from([(1, 4), (2, 16), (3, 25), (2, 32), (1, 80)]),
     st.booleans(),
@@ -76,10 +76,10 @@ def scene(name, rows, length, heads, head, strict=True, tied=True):
 )
 def test_attention_agrees_with_the_plain_path(name, method, length, shape, strict, tied):
     make, leaves = scene(name, 2, length, *shape, strict, tied)
-    q, k, v, nothing, bonus = leaves[:5]
+    q, k, v, sink, bonus = leaves[:5]
     compute = {
         "softmax": lambda: make()(1, q, k, v),
-        "or_nothing": lambda: make().or_nothing(1, q, k, v, nothing, bonus),
+        "with_sink": lambda: make().with_sink(1, q, k, v, sink, bonus),
     }
     assert_agree(compute[method], leaves)
 
@@ -107,7 +107,7 @@ def test_a_pointer_agrees_with_the_plain_path(name, length, heads, targets):
 def test_threads_share_the_work_and_its_gradients(name):
     make, leaves = scene(name, 16, 70, 4, 32)
     with torch_state(threads=2):
-        assert_agree(lambda: make().or_nothing(0, *leaves[:5]), leaves)
+        assert_agree(lambda: make().with_sink(0, *leaves[:5]), leaves)
 
 
 @pytest.mark.parametrize("name", ["rope", "hstu-bias", "fade-rope"])
@@ -123,7 +123,7 @@ def test_a_declared_bias_makes_no_tensor_with_an_entry_per_pair(name):
 
     steps, values = torch.arange(0, 512, 16), torch.rand(32, 2, 512)
     with Watch():
-        make().or_nothing(0, *leaves[:5]).sum().backward()
+        make().with_sink(0, *leaves[:5]).sum().backward()
         make().at_steps(0, *leaves[:2], steps, values, leaves[2]).sum().backward()
     assert 0 < max(sizes) < 512 * 512 / 4
 
@@ -160,9 +160,9 @@ def test_flex_attention_gives_the_same_output(name, monkeypatch):
     make, leaves = scene(name, 2, 20, 2, 16)
     inputs = [each.detach() for each in leaves[:5]]
     with torch.no_grad():
-        wanted = make().or_nothing(1, *inputs)
+        wanted = make().with_sink(1, *inputs)
         monkeypatch.setenv("BENCH_KERNELS", "flex")
-        torch.testing.assert_close(make().or_nothing(1, *inputs), wanted, rtol=0, atol=1e-4)
+        torch.testing.assert_close(make().with_sink(1, *inputs), wanted, rtol=0, atol=1e-4)
 
 
 @pytest.mark.skipif(torch.backends.cpu.get_cpu_capability() != "AVX512", reason="tested above")

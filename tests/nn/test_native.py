@@ -1,10 +1,8 @@
-"""The C kernels' cache, and the structs that they are handed."""
+"""The C kernels' cache, and their agreement with PyTorch over a whole run."""
 
-import re
 import shutil
 import subprocess
 import sys
-from itertools import chain
 
 import pytest
 import torch
@@ -13,8 +11,6 @@ from bench import encoding_class
 from bench.data.load import load
 from bench.data.options import ReadOptions
 from bench.nn import native
-from bench.nn.fused import attention
-from bench.nn.rotation import c_backend
 from bench.records.setup import Settings
 from bench.runner.job import origin_tasks
 from bench.runner.training import Trainer
@@ -36,29 +32,21 @@ def test_a_compiled_file_that_was_cut_short_is_built_again(tmp_path, monkeypatch
     assert (done.returncode, done.stdout) == (0, "42\n"), done.stderr
 
 
-def structs_in_c():
-    for path in (ROOT / "bench/nn").glob("*/*.c"):
-        source = re.sub(r"/\*.*?\*/", "", path.read_text(), flags=re.DOTALL)
-        for body in re.findall(r"typedef struct {([^}]*)}", source):
-            yield tuple(re.findall(r"(\w+)(?:\[\d?\])?[,;]", body))
-
-
 @pytest.mark.skipif(not shutil.which("cc"), reason="no C compiler")
-def test_python_and_c_name_the_same_fields_in_the_same_order(log_file, monkeypatch):
-    in_python, packed = {attention.Operand._fields}, native.packed
-    inlined = attention.Terms, attention.Gradients, attention.Pointing
-
-    def noted(**fields):
-        names = (
-            value._fields if isinstance(value, inlined) else [n] for n, value in fields.items()
-        )
-        in_python.add(tuple(chain(*names)))
-        in_python.update(map(tuple, fields.get("node", fields.get("operand", ()))))
-        return packed(**fields)
-
-    monkeypatch.setattr(native, "packed", noted)
-    monkeypatch.setattr(c_backend, "packed", noted)
+@pytest.mark.parametrize("task", ["engagement", "next-item"])
+def test_a_run_with_every_kernel_learns_what_one_with_none_does(log_file, monkeypatch, task):
+    """This fails if Python and C disagree about any field of a kernel's arguments."""
     settings = Settings(epochs=1)
-    (task,) = origin_tasks(load(log_file, ReadOptions()).log, "next-item", settings)
-    Trainer(task, encoding_class("rope"), settings, 0, torch.device("cpu")).fit()
-    assert len(in_python) == 9 and in_python <= set(structs_in_c())
+    (on_log,) = origin_tasks(load(log_file, ReadOptions()).log, task, settings)
+
+    def trained():
+        trainer = Trainer(on_log, encoding_class("fade-rope"), settings, 0, torch.device("cpu"))
+        trainer.fit()
+        return trainer.progress.curves["train_loss"], trainer.progress.validation
+
+    loss, validation = trained()
+    monkeypatch.setenv("BENCH_KERNELS", "torch")
+    monkeypatch.setenv("BENCH_ROTATION", "complex")
+    plain_loss, plain_validation = trained()
+    assert loss == pytest.approx(plain_loss, rel=1e-4)
+    assert validation == pytest.approx(plain_validation, abs=0.005)

@@ -14,7 +14,7 @@ from bench.data.split import Split
 from bench.records.setup import Settings
 from bench.runner.job import task_on
 from bench.runner.training import Trainer
-from bench.serving.engagement import Showing
+from bench.serving.engagement import Candidates
 from tests.logs import START, read
 from tests.serving.exports import events, export
 
@@ -183,9 +183,9 @@ def test_every_users_list_is_the_one_that_recommend_gives(folders, cli, monkeypa
 @pytest.mark.parametrize(("encoding", "passes"), [("fade-rope-gap", 1), ("learned", 1), ("fox", 1)])
 def test_candidates_share_a_pass_and_do_not_see_each_other(tmp_path, encoding, passes, monkeypatch):
     model = bench.load_model(export(tmp_path, events(), "engagement", encoding))
-    items, apart, calls = [f"i{number}" for number in range(25)], Showing.apart, []
+    items, apart, calls = [f"i{number}" for number in range(25)], Candidates.apart, []
     alone = pd.concat([model.predict(HISTORY, [item], NOW) for item in items], ignore_index=True)
-    monkeypatch.setattr(Showing, "apart", lambda *both: calls.append(0) or apart(*both))
+    monkeypatch.setattr(Candidates, "apart", lambda *both: calls.append(0) or apart(*both))
     pd.testing.assert_frame_equal(model.predict(HISTORY, items, NOW), alone, atol=1e-5)
     assert len(calls) == passes
 

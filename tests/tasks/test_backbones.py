@@ -64,10 +64,10 @@ def test_the_planted_pattern_is_learned(repeating_log, backbone, task, metric, p
     assert trainer.task.measure(*trainer.predict("test"))[metric].value > 0.75
 
 
-def test_attention_with_a_key_for_nothing_and_a_same_item_bonus():
+def test_attention_with_a_key_fwith_sink_and_a_same_item_bonus():
     torch.manual_seed(0)
     q, k, v = torch.randn(3, 1, 6, 2, 4)
-    nothing, bonus = torch.tensor([0.5, -1.0]), torch.tensor([2.0, 0.3])
+    sink, bonus = torch.tensor([0.5, -1.0]), torch.tensor([2.0, 0.3])
     item, visible = [3, 0, 3, 0, 3, 7], [0, 1, 1, 3, 4, 4]
     attention = Attention(
         create_encoding("none", DIMS),
@@ -78,9 +78,9 @@ def test_attention_with_a_key_for_nothing_and_a_same_item_bonus():
         torch.tensor([visible]),
         torch.tensor([item]),
     )
-    out = attention.or_nothing(0, q, k, v, nothing, bonus)
+    out = attention.with_sink(0, q, k, v, sink, bonus)
     for i, head in np.ndindex(6, 2):
-        expected, total = torch.zeros(4), nothing[head].exp()
+        expected, total = torch.zeros(4), sink[head].exp()
         for j in range(visible[i]):
             is_same = item[i] == item[j] != 0
             weight = (q[0, i, head] @ k[0, j, head] / 2 + bonus[head] * is_same).exp()

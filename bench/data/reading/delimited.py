@@ -14,7 +14,7 @@ import pyarrow.csv
 from bench.data.dataset import LAYOUTS
 from bench.data.options import Columns
 from bench.data.reading.columns import header_score
-from bench.data.reading.table import Block, Problems, distinct
+from bench.data.reading.table import Problems, RowBlock, distinct
 from bench.data.shards import LIMITS, within
 from bench.errors import InputError
 
@@ -50,7 +50,7 @@ class Delimited:
         self.names = distinct(names[: self.width])
         self.runs_on = any("".join(row[len(names) :]).strip() for row in rows)
 
-    def blocks(self, wanted: list[str]) -> Iterator[Block]:
+    def blocks(self, wanted: list[str]) -> Iterator[RowBlock]:
         if self.runs_on and self.names[-1] in wanted:  # that field may have been cut in two
             self.width = len(self.names)
         texts, done, rest = iter(self.texts()), self.skip, ""
@@ -63,7 +63,7 @@ class Delimited:
 
     def _parse(
         self, text: str, wanted: list[str], done: int, is_last: bool, quotes: bool = True
-    ) -> tuple[Block, int, str]:
+    ) -> tuple[RowBlock, int, str]:
         """The block, how many lines it has used, and a row whose quoted field runs on."""
         count, places = text.count("\n"), {name: str(self.names.index(name)) for name in wanted}
         within("cells", count * self.width, self.source)
@@ -101,7 +101,7 @@ class Delimited:
         for name in columns if not quotes and '"' in text else ():
             columns[name] = pc.replace_substring_regex(columns[name], '^"(.*)"$', r"\1")
         in_a_row = range(done + 1, done + 1 + count) if len(numbers) == count else numbers.data
-        return Block(columns, in_a_row, "line"), int(starts[-1]), rest
+        return RowBlock(columns, in_a_row, "line"), int(starts[-1]), rest
 
     def _are_rows(self, lines: list[str]) -> bool:
         """Whether one quoted field has swallowed rows."""

@@ -19,7 +19,7 @@ from bench.data.reading.ids import read_ids
 from bench.data.reading.labels import MOST_TYPES, Signal, numbers, of_type, offer_types, read_signal
 from bench.data.reading.query import queried
 from bench.data.reading.rows import Coded, Rows
-from bench.data.reading.table import NoEvents, Problems, Table
+from bench.data.reading.table import InputTable, NoEvents, Problems
 from bench.data.reading.times import TimeColumn, compact
 from bench.data.reading.views import label_views
 from bench.data.shards import unpacked
@@ -53,7 +53,7 @@ class RawEvents:
 @contextmanager
 def open_table(
     source: Path | pd.DataFrame, options: ReadOptions, problems: Problems
-) -> Iterator[Table]:
+) -> Iterator[InputTable]:
     with ExitStack() as stack:
         if isinstance(source, pd.DataFrame):
             table = frame_table(source)

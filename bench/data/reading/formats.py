@@ -1,4 +1,4 @@
-"""From files or a DataFrame to one `Table`. A format is told from the content, never the name."""
+"""Files or a DataFrame become one `InputTable`. The content tells the format, not the name."""
 
 import csv
 import io
@@ -19,7 +19,7 @@ import pyarrow.parquet
 from bench.data.options import Columns
 from bench.data.reading.columns import header_score
 from bench.data.reading.delimited import Delimited
-from bench.data.reading.table import Block, Problems, Table, distinct
+from bench.data.reading.table import InputTable, Problems, RowBlock, distinct
 from bench.data.reading.text import open_bytes, text_blocks
 from bench.data.shards import LIMITS, reading, within
 from bench.errors import InputError
@@ -29,16 +29,16 @@ _KEYS_WITHIN, _JSON_ROWS = 1000, 20_000
 _decode = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str).decode
 
 
-def frame_table(frame: pd.DataFrame) -> Table:
+def frame_table(frame: pd.DataFrame) -> InputTable:
     in_index = [name for name in frame.index.names if name and name not in frame.columns]
     frame = frame.reset_index(level=in_index) if in_index else frame
     names = distinct([str(name).strip() for name in frame.columns])
 
-    def blocks(wanted: list[str]) -> Iterator[Block]:
+    def blocks(wanted: list[str]) -> Iterator[RowBlock]:
         columns = {name: to_arrow(frame.iloc[:, names.index(name)]) for name in wanted}
-        yield Block(columns, range(1, len(frame) + 1))
+        yield RowBlock(columns, range(1, len(frame) + 1))
 
-    return Table(names, blocks)
+    return InputTable(names, blocks)
 
 
 def to_arrow(values: "pd.Series[Any]") -> pa.Array:
@@ -51,20 +51,22 @@ def to_arrow(values: "pd.Series[Any]") -> pa.Array:
     return pa.array(texts, pa.string(), from_pandas=True)
 
 
-def files_table(shards: dict[str, Path], columns: Columns, problems: Problems) -> Table:
+def files_table(shards: dict[str, Path], columns: Columns, problems: Problems) -> InputTable:
     parts = {name: partial(_opened, path, columns, problems) for name, path in shards.items()}
     return _joined(parts, "Files", problems)
 
 
-def _joined(parts: Mapping[str, Callable[[], Table]], what: str, problems: Problems) -> Table:
+def _joined(
+    parts: Mapping[str, Callable[[], InputTable]], what: str, problems: Problems
+) -> InputTable:
     """Tables with the same columns as one. A folder like `day=2024-03-04` is a column too."""
 
-    def opened(name: str) -> tuple[Table, dict[str, str]]:
+    def opened(name: str) -> tuple[InputTable, dict[str, str]]:
         table, pairs = parts[name](), (part.split("=", 1) for part in Path(name).parts[:-1])
         within("columns", len(table.names), name)
         return table, {p[0]: unquote(p[1]) for p in pairs if p[1:] and p[0] not in table.names}
 
-    def blocks(wanted: list[str]) -> Iterator[Block]:
+    def blocks(wanted: list[str]) -> Iterator[RowBlock]:
         for name in parts:
             table, folders = first if name == first_name else opened(name)
             if {*table.names, *folders} != set(names):
@@ -77,17 +79,17 @@ def _joined(parts: Mapping[str, Callable[[], Table]], what: str, problems: Probl
                 for key, value in folders.items():
                     value = value.replace("__HIVE_DEFAULT_PARTITION__", "")
                     block.columns[key] = pa.repeat(value, len(block.lines))
-                yield Block(block.columns, block.lines, problems.file + block.place)
+                yield RowBlock(block.columns, block.lines, problems.file + block.place)
         problems.file = ""
 
     first = opened(first_name := next(iter(parts)))
     names = [*first[0].names, *first[1]]
     if len(parts) > 1:
         problems.note(f"{what} read as one log: {len(parts):,}.")
-    return Table(names, blocks)
+    return InputTable(names, blocks)
 
 
-def _opened(path: Path, columns: Columns, problems: Problems) -> Table:
+def _opened(path: Path, columns: Columns, problems: Problems) -> InputTable:
     with open_bytes(path) as stream:
         magic = stream.read(4)
         if magic in (b"PAR1", b"PK\x03\x04"):
@@ -96,10 +98,10 @@ def _opened(path: Path, columns: Columns, problems: Problems) -> Table:
     if start.startswith(("{", "[{", "[]")) or ('{"' in start and start.startswith(("//", "```"))):
         return _json(path, start.startswith("["), problems)
     delimited = Delimited(partial(text_blocks, path), str(path), columns, problems)
-    return Table(delimited.names, delimited.blocks)
+    return InputTable(delimited.names, delimited.blocks)
 
 
-def _parquet(path: Path) -> Table:
+def _parquet(path: Path) -> InputTable:
     with open_bytes(path) as stream, path.open("rb") as raw:
         content = b"" if raw.read(4) == b"PAR1" else stream.read(LIMITS["whole"][0] + 1)
     within("whole", len(content), path)
@@ -108,17 +110,17 @@ def _parquet(path: Path) -> Table:
     # Spark writes its instants in this type, in UTC and with no zone.
     instants = {column.path for column in file.schema if column.physical_type == "INT96"}
 
-    def blocks(wanted: list[str]) -> Iterator[Block]:
+    def blocks(wanted: list[str]) -> Iterator[RowBlock]:
         done, utc = 0, pa.timestamp("us", "UTC")
         with reading(path):
             for batch in file.iter_batches(1 << 20, columns=wanted):
                 columns = {n: batch[n].cast(utc) if n in instants else batch[n] for n in wanted}
-                yield Block(columns, range(done + 1, (done := done + len(batch)) + 1))
+                yield RowBlock(columns, range(done + 1, (done := done + len(batch)) + 1))
 
-    return Table(file.schema_arrow.names, blocks)
+    return InputTable(file.schema_arrow.names, blocks)
 
 
-def _workbook(path: Path, columns: Columns, problems: Problems) -> Table:
+def _workbook(path: Path, columns: Columns, problems: Problems) -> InputTable:
     """Its visible sheets, but for those that name fewer roles and have another width."""
     import openpyxl
 
@@ -134,7 +136,7 @@ def _workbook(path: Path, columns: Columns, problems: Problems) -> Table:
     best, parts = max(scores, key=scores.__getitem__), {}
     for name, sheet in sheets.items():
         if scores[name] == scores[best] or len(sheet.names) == len(sheets[best].names):
-            parts[name] = partial(Table, sheet.names, sheet.blocks)
+            parts[name] = partial(InputTable, sheet.names, sheet.blocks)
         else:
             problems.note(f"There are no events in {name}.")
     return _joined(parts, "Sheets", problems)
@@ -159,7 +161,7 @@ def _as_shown(cell: object) -> object:
     return f"{cell:.15E}" if isinstance(cell, int | float) and abs(cell) >= 1e15 else cell
 
 
-def _json(path: Path, is_array: bool, problems: Problems) -> Table:
+def _json(path: Path, is_array: bool, problems: Problems) -> InputTable:
     place, array = "record" if is_array else "line", io.StringIO()
     for text in text_blocks(path) if is_array else ():
         within("whole", array.tell() + array.write(text), path)
@@ -170,7 +172,7 @@ def _json(path: Path, is_array: bool, problems: Problems) -> Table:
         lines = chain.from_iterable(text[:-1].split("\n") for text in text_blocks(path))
         return enumerate(in_array if is_array else map(_record, lines), start=1)
 
-    def blocks(wanted: list[str]) -> Iterator[Block]:
+    def blocks(wanted: list[str]) -> Iterator[RowBlock]:
         remaining = records()
         while chunk := dict(islice(remaining, _JSON_ROWS)):
             rows = {line: row for line, row in chunk.items() if isinstance(row, dict)}
@@ -181,12 +183,12 @@ def _json(path: Path, is_array: bool, problems: Problems) -> Table:
                 problems.reject(f"{place} {bad[0]}", value, reason, "", len(bad), len(chunk) + 1)
             values = {name: [row.get(name) for row in rows.values()] for name in wanted}
             columns = {name: to_arrow(pd.Series(values[name], dtype=object)) for name in wanted}
-            yield Block(columns, list(rows), place)
+            yield RowBlock(columns, list(rows), place)
 
     first = (row for _, row in islice(records(), _KEYS_WITHIN) if isinstance(row, dict))
     if not (names := list(dict.fromkeys(chain.from_iterable(first)))):
         raise InputError(f"{path} holds no JSON objects. Python literals need double quotes.")
-    return Table(names, blocks)
+    return InputTable(names, blocks)
 
 
 def _record(text: str) -> Any:

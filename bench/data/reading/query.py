@@ -8,13 +8,13 @@ import pyarrow.compute as pc
 
 from bench.data.reading.formats import frame_table
 from bench.data.reading.rows import Rows
-from bench.data.reading.table import Problems, Table, as_text
+from bench.data.reading.table import InputTable, Problems, as_text
 from bench.errors import InputError
 
 _OFFLINE = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
 
 
-def queried(table: Table, query: str, problems: Problems) -> Table:
+def queried(table: InputTable, query: str, problems: Problems) -> InputTable:
     import duckdb
 
     chunks = Rows(table, table.names, table.names, problems).chunks

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bench.data.reading.table import Block, NoEvents, Problems, Table, as_text
+from bench.data.reading.table import InputTable, NoEvents, Problems, RowBlock, as_text
 from bench.data.shards import within
 from bench.errors import InputError, describe
 
@@ -51,17 +51,17 @@ class Rows:
 
     def __init__(
         self,
-        table: Table,
+        table: InputTable,
         wanted: list[str],
         uncoded: list[str],
         problems: Problems,
         compact: Callable[[pa.Array], pa.Array] = lambda chunk: chunk,
     ) -> None:
-        self.problems, self._starts, self._blocks = problems, [0], list[Block]()
+        self.problems, self._starts, self._blocks = problems, [0], list[RowBlock]()
         paths = {name: [name] if name in table.names else name.split(".") for name in wanted}
         parts: dict[str, list[Any]] = {name: [] for name in wanted}
 
-        def keep(block: Block, name: str) -> None:
+        def keep(block: RowBlock, name: str) -> None:
             root, *keys = paths[name]
             try:
                 chunk = pc.struct_field(block.columns[root], keys) if keys else block.columns[root]

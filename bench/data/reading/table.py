@@ -16,7 +16,7 @@ class NoEvents(InputError):
 
 
 @dataclass(frozen=True)
-class Block:
+class RowBlock:
     columns: dict[str, pa.Array]
     lines: Sequence[int]
     place: str = "row"
@@ -24,9 +24,9 @@ class Block:
 
 
 @dataclass(frozen=True)
-class Table:
+class InputTable:
     names: list[str]
-    blocks: Callable[[list[str]], Iterator[Block]]
+    blocks: Callable[[list[str]], Iterator[RowBlock]]
 
 
 def distinct(names: list[str]) -> list[str]:

@@ -18,7 +18,7 @@ typedef struct {
     const int32_t *positions; /* [B, S], ascending; null where positions count the steps */
     const int32_t *query_item, *key_item;
     const float *query_time, *key_time; /* [B, S, 2], the sum of a coarse and a fine part */
-    const float *nothing, *bonus, *decay, *rate, *by_distance, *by_time;
+    const float *sink, *bonus, *decay, *rate, *by_distance, *by_time;
     int64_t distances, buckets;
     float *out, *log_total, *scratch;
     int64_t scratch_size;
@@ -31,7 +31,7 @@ typedef struct {
     int64_t targets, channels;
 } Call;
 
-enum { NOTHING, BONUS, DECAY, RATE, TABLES };
+enum { SINK, BONUS, DECAY, RATE, TABLES };
 enum { MARGIN = 16 }; /* before the first query of `bias`, and the first distance */
 
 /* One head of one row. Its arrays lie in the thread's scratch space. */
@@ -205,11 +205,11 @@ static Floats grad_of_mixing(const Call *n, const Head *h, const Queries *b) {
 
 INLINE void forward(const Call *n, const Head *h, const Queries *b) {
     products_with(n, h, b, n->q, h->q, h->k, h->weights);
-    const Floats nothing = spread(n->nothing ? n->nothing[h->head] : -INFINITY);
-    Floats top = at_least(nothing, spread(-1e30f));
+    const Floats sink = spread(n->sink ? n->sink[h->head] : -INFINITY);
+    Floats top = at_least(sink, spread(-1e30f));
     for (int64_t key = 0; key < b->keys; key++)
         top = at_least(top, AT(h->weights + key * LANES) = terms_of(n, h, b, key).logit);
-    Floats sum = exponential(nothing - top);
+    Floats sum = exponential(sink - top);
     for (int64_t key = 0; key < b->keys; key++) {
         Floats weight = exponential(AT(h->weights + key * LANES) - top);
         sum += AT(h->weights + key * LANES) = weight;
@@ -253,9 +253,9 @@ INLINE void backward(const Call *n, const Head *h, const Queries *b, float *grad
         if (n->by_time) add_to_buckets(h->grad_time, t.bucket, grad);
         if (grad_bias) AT(grad_bias + key * n->bias.step + MARGIN + b->first) += grad;
     }
-    if (n->nothing) {
-        Floats weight = exponential(-at_least(log_total - n->nothing[h->head], spread(0)));
-        grad_terms[NOTHING] -= total(weight * mean_grad);
+    if (n->sink) {
+        Floats weight = exponential(-at_least(log_total - n->sink[h->head], spread(0)));
+        grad_terms[SINK] -= total(weight * mean_grad);
     }
     if (n->bonus) grad_terms[BONUS] += total(of_bonus);
     if (n->decay) grad_terms[DECAY] -= total(of_decay), grad_terms[RATE] -= n->decay[h->head] * total(of_rate);

@@ -20,7 +20,7 @@ _FINE_SECONDS = 1024
 class Terms(NamedTuple):
     """What is added to the logits, in the kernel's order. Each has a row per head, or is None."""
 
-    nothing: Tensor | None
+    sink: Tensor | None
     bonus: Tensor | None
     decay: Tensor | None
     rate: Tensor | None
@@ -132,7 +132,7 @@ def attend(
     k: Tensor,
     v: Tensor,
     form: BiasForm | None,
-    nothing: Tensor | None,
+    sink: Tensor | None,
     bonus: Tensor | None,
     pointing: Pointing | None = None,
 ) -> Tensor:
@@ -140,7 +140,7 @@ def attend(
     form = form or BiasForm()
     rate = None if form.timescale is None else 1 / form.timescale
     heads = q.shape[2]
-    terms = per_head(heads, nothing, bonus, form.decay, rate, form.by_distance, form.by_time)
+    terms = per_head(heads, sink, bonus, form.decay, rate, form.by_distance, form.by_time)
     times: list[Tensor] | tuple[None, None] = (None, None)
     if form.by_time is not None or form.decay is not None:
         times = window.whole_times if form.decay is None else window.exact_times

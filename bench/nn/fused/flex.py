@@ -23,7 +23,7 @@ def attend(
     k: Tensor,
     v: Tensor,
     form: BiasForm | None,
-    nothing: Tensor | None,
+    sink: Tensor | None,
     bonus: Tensor | None,
 ) -> Tensor:
     """As `attention.attend`, for a regular window with no undeclared bias."""
@@ -58,9 +58,9 @@ def attend(
         score_mod=with_terms,
         block_mask=create_block_mask(is_visible, rows, None, length, length, q.device),
         scale=window.scale,
-        return_aux=AuxRequest(lse=nothing is not None),
+        return_aux=AuxRequest(lse=sink is not None),
     )
     out: Tensor = mixed
-    if nothing is not None:  # the key for nothing takes its share of the weight from all the others
-        out = out * (extras.lse - nothing[:, None]).sigmoid()[..., None].to(out.dtype)
+    if sink is not None:  # the sink takes its share of the weight from all the others
+        out = out * (extras.lse - sink[:, None]).sigmoid()[..., None].to(out.dtype)
     return out.transpose(1, 2)

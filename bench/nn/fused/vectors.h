@@ -52,19 +52,6 @@ INLINE Floats logarithm(Floats x) {
     return __builtin_convertvector(n, Floats) * 0.693147181f + series;
 }
 
-/* sin(x + quarters π/2), as a series around the nearest multiple of π. */
-INLINE Floats sine(Floats x, int quarters) {
-    const float round_off = 0x1.8p23f;
-    if (!(total(x * x) < 1e7f)) { /* too many turns for the parts of π below, or not a number */
-        EACH_LANE(lane) x[lane] = quarters ? cosf(x[lane]) : sinf(x[lane]);
-        return x;
-    }
-    Floats shifted = (x * 0.318309886f + 0.5f * quarters) + round_off, n = shifted - round_off - 0.5f * quarters;
-    Floats r = x - n * 3.140625f - n * 9.67502593994140625e-4f - n * 1.509957990978376e-7f, z = r * r;
-    Floats tail = 1.f / 120 + z * (-1.f / 5040 + z * (1.f / 362880 - z * (1.f / 39916800)));
-    return (Floats)((Ints)(r + r * z * (z * tail - 1.f / 6)) ^ ((Ints)shifted << 31));
-}
-
 /* `count` floats into `to`, and zeros up to a whole number of vectors. */
 INLINE void copy_padded(float *to, const float *from, int64_t count) {
     int64_t at = 0;

@@ -27,7 +27,7 @@ from bench.plugins.checking.properties import PREREQUISITES, QUICK, THOROUGH, Br
 from bench.plugins.checking.toy_model import (
     DIMS,
     MakeEncoding,
-    Sample,
+    ToyBatch,
     ToyModel,
     differ,
     in_pages,
@@ -132,12 +132,12 @@ def _place(error: BaseException, files: set[str]) -> str:
 
 
 def measure_facts(make: MakeEncoding, dims: Dims) -> dict[str, bool | int]:
-    toy, sample = ToyModel(make, dims), Sample.random(dims, min(12, dims.max_length))
+    toy, sample = ToyModel(make, dims), ToyBatch.random(dims, min(12, dims.max_length))
     usual = toy.both_tasks(sample)
-    other_times = Sample.random(dims, sample.x.shape[1], seed=1).times
+    other_times = ToyBatch.random(dims, sample.x.shape[1], seed=1).times
     room = min(7, dims.max_length - sample.x.shape[1])
 
-    def unchanged(changed: Sample) -> bool:
+    def unchanged(changed: ToyBatch) -> bool:
         return not differ(usual, toy.both_tasks(changed), 1e-4)
 
     return {
@@ -152,7 +152,7 @@ def measure_facts(make: MakeEncoding, dims: Dims) -> dict[str, bool | int]:
     }
 
 
-def _uses_order(toy: ToyModel, sample: Sample) -> bool:
+def _uses_order(toy: ToyModel, sample: ToyBatch) -> bool:
     """Whether one layer's last output notices that earlier events, at one time, changed places."""
     tied = sample.times[:, :1].expand_as(sample.times)
     sample = replace(sample, times=tied, fraction=0 * sample.fraction)
@@ -160,7 +160,7 @@ def _uses_order(toy: ToyModel, sample: Sample) -> bool:
     order = [*reversed(range(length - 1)), length - 1]
     reordered = sample.with_events(lambda name: getattr(sample, name)[:, order])
 
-    def last_output(events: Sample) -> Tensor:
+    def last_output(events: ToyBatch) -> Tensor:
         query, key = toy.tokens(events, ahead=False)
         x = toy.encoding.embed(events.x.clone(), query, key)
         attention = Attention(toy.encoding, query, key, strict=False)
@@ -170,7 +170,7 @@ def _uses_order(toy: ToyModel, sample: Sample) -> bool:
     return differ(last_output(sample), last_output(reordered))
 
 
-def _keeps_fused_attention(toy: ToyModel, sample: Sample) -> bool:
+def _keeps_fused_attention(toy: ToyModel, sample: ToyBatch) -> bool:
     """Whether training runs with no mask, and with only the flash back end allowed."""
     if not Attention(toy.encoding, *toy.tokens(sample, True), strict=False).fused:
         return False
@@ -178,7 +178,7 @@ def _keeps_fused_attention(toy: ToyModel, sample: Sample) -> bool:
         return _succeeds(lambda: torch.autograd.backward(toy.both_tasks(sample).sum()))
 
 
-def _compiles(toy: ToyModel, sample: Sample) -> bool:
+def _compiles(toy: ToyModel, sample: ToyBatch) -> bool:
     def attended(x: Tensor, query: Tokens, key: Tokens) -> Tensor:
         x = toy.encoding.embed(x.clone(), query, key)
         attention = Attention(toy.encoding, query, key, strict=False)
@@ -212,7 +212,7 @@ def backbone_fault(cls: type[Backbone], shape: Architecture) -> str:
     length = min(_LENGTH, shape.max_length)
     kept = min(_KEPT, length)
     dims = sized_as(shape)
-    sample, other = (Sample.random(dims, length, seed) for seed in (0, 1))
+    sample, other = (ToyBatch.random(dims, length, seed) for seed in (0, 1))
     tokens, visible = in_pages(sample, dims)
     backbone = cls(shape)
     shake(backbone)

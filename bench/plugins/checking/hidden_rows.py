@@ -14,7 +14,14 @@ from bench.nn.attention import Attention
 from bench.nn.backbone import Architecture, Backbone, Transformer
 from bench.nn.encoding import Encoding
 from bench.nn.tokens import Dims
-from bench.plugins.checking.toy_model import MakeEncoding, Sample, ToyModel, differ, shake, sized_as
+from bench.plugins.checking.toy_model import (
+    MakeEncoding,
+    ToyBatch,
+    ToyModel,
+    differ,
+    shake,
+    sized_as,
+)
 
 FIX = (
     "Use tokens.position, tokens.previous(x) and tokens.running_sum(x) in place of a step's index, "
@@ -64,10 +71,10 @@ def _are_read(encoding: Encoding, backbone: Backbone) -> bool:
         return True
 
 
-def _cases(dims: Dims) -> Iterator[tuple[Sample, Tensor, list[int]]]:
+def _cases(dims: Dims) -> Iterator[tuple[ToyBatch, Tensor, list[int]]]:
     """Yield windows, how many steps each step sees, and the steps that are to be tried."""
     visible = torch.tensor(_VISIBLE).clamp(max=dims.max_length - 1)
-    sample = Sample.random(dims, len(visible), rows=1)
+    sample = ToyBatch.random(dims, len(visible), rows=1)
     yield sample, visible, list(_TRIED)
     yield (
         replace(sample, times=sample.times[:, visible], fraction=0 * sample.fraction),
@@ -77,11 +84,11 @@ def _cases(dims: Dims) -> Iterator[tuple[Sample, Tensor, list[int]]]:
     # A page can make a window longer than `max_length`.
     length = dims.max_length + 2
     visible = torch.arange(length).clamp(max=dims.max_length - 1)
-    yield Sample.random(dims, length, rows=1), visible, [length - 1]
+    yield ToyBatch.random(dims, length, rows=1), visible, [length - 1]
 
 
 def _differs_apart(
-    encoding: Encoding, backbone: Backbone, sample: Sample, visible: Tensor, tried: list[int]
+    encoding: Encoding, backbone: Backbone, sample: ToyBatch, visible: Tensor, tried: list[int]
 ) -> bool:
     """Return whether a tried step's state changes once it directly follows those that it sees."""
     steps = torch.arange(len(visible))
@@ -99,7 +106,7 @@ def _differs_apart(
 
 
 def _states_by(
-    encoding: Encoding, backbone: Backbone, sample: Sample, visible: Tensor
+    encoding: Encoding, backbone: Backbone, sample: ToyBatch, visible: Tensor
 ) -> Callable[[int], Tensor]:
     """Return a function from a seed to the windows' states."""
     tokens = sample.tokens(sample.times, encoding.dims)

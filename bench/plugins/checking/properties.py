@@ -18,7 +18,7 @@ from bench.nn.tokens import Dims
 from bench.plugins.checking.toy_model import (
     TODAY,
     MakeEncoding,
-    Sample,
+    ToyBatch,
     ToyModel,
     differ,
     in_pages,
@@ -96,7 +96,7 @@ def dtypes(make: MakeEncoding, dims: Dims) -> None:
 def finite_values(make: MakeEncoding, dims: Dims) -> None:
     usual = _usual(dims)
     cases = {
-        "at length 1": Sample.random(dims, 1),
+        "at length 1": ToyBatch.random(dims, 1),
         f"at length {dims.max_length}": _of_length(dims, dims.max_length),
         "with all timestamps equal": _tied(usual),
     }
@@ -229,7 +229,7 @@ def determinism(make: MakeEncoding, dims: Dims) -> None:
         )
     with torch.inference_mode():
         for length in (sample.x.shape[1], dims.max_length):
-            used.both_tasks(Sample.random(dims, length, seed=1))
+            used.both_tasks(ToyBatch.random(dims, length, seed=1))
     with torch.enable_grad():
         if differ(used.both_tasks(sample), fresh.both_tasks(sample), 0):
             raise Broken("the output depends on earlier calls. Keep no cache between batches.")
@@ -251,7 +251,7 @@ def time_resolution(make: MakeEncoding, dims: Dims) -> None:
     def resolved(origin: int) -> float:
         """The share of one-second steps that change some hook's output."""
         toy = ToyModel(make, replace(dims, time_origin=origin))
-        sample = Sample.random(dims, min(2, dims.max_length))
+        sample = ToyBatch.random(dims, min(2, dims.max_length))
         outputs = []
         for second in range(1, 25):
             times = origin + DAY // 24 + torch.tensor([0, second, 2 * second]).expand(3, 3)
@@ -300,20 +300,20 @@ def search_space(make: MakeEncoding, dims: Dims) -> None:
             )
 
 
-def _tied(sample: Sample) -> Sample:
+def _tied(sample: ToyBatch) -> ToyBatch:
     times = sample.times[:, :1].expand_as(sample.times)
     return replace(sample, times=times, fraction=0 * sample.fraction)
 
 
-def _of_length(dims: Dims, length: int, seed: int = 0) -> Sample:
-    return Sample.random(dims, length, seed, rows=1 if length > _LONG else 3)
+def _of_length(dims: Dims, length: int, seed: int = 0) -> ToyBatch:
+    return ToyBatch.random(dims, length, seed, rows=1 if length > _LONG else 3)
 
 
-def _usual(dims: Dims) -> Sample:
-    return Sample.random(dims, min(12, dims.max_length))
+def _usual(dims: Dims) -> ToyBatch:
+    return ToyBatch.random(dims, min(12, dims.max_length))
 
 
-def _seeded(toy: ToyModel, sample: Sample, ahead: bool) -> Tensor:
+def _seeded(toy: ToyModel, sample: ToyBatch, ahead: bool) -> Tensor:
     torch.manual_seed(0)
     return toy.forward(sample.x, *toy.tokens(sample, ahead)).nan_to_num()
 

@@ -27,7 +27,7 @@ MakeEncoding = Callable[[Dims], Encoding]
 
 
 @dataclass(frozen=True)
-class Sample:
+class ToyBatch:
     """`times` has one step more than the rest: the time of the last request."""
 
     x: Tensor
@@ -40,7 +40,7 @@ class Sample:
     start: int = 0
 
     @classmethod
-    def random(cls, dims: Dims, length: int, seed: int = 0, rows: int = 3) -> "Sample":
+    def random(cls, dims: Dims, length: int, seed: int = 0, rows: int = 3) -> "ToyBatch":
         """Gaps run from a second to days. Odd seeds have shorter ones, and start elsewhere."""
         rng = np.random.default_rng(seed)
         low, high = (0.0, 5.0) if seed % 2 else (1.5, 6.0)
@@ -55,12 +55,12 @@ class Sample:
             torch.tensor(rng.uniform(size=(rows, length)), dtype=torch.float32),
         )
 
-    def with_events(self, change: Callable[[str], Tensor]) -> "Sample":
+    def with_events(self, change: Callable[[str], Tensor]) -> "ToyBatch":
         """With what `change` gives for the name of each field that describes the events."""
         changed: dict[str, Any] = {name: change(name) for name in _CONTENT}
         return replace(self, **changed)
 
-    def continued_by(self, other: "Sample", kept: int) -> "Sample":
+    def continued_by(self, other: "ToyBatch", kept: int) -> "ToyBatch":
         def joined(name: str) -> Tensor:
             return torch.cat([getattr(self, name)[:, :kept], getattr(other, name)[:, kept:]], 1)
 
@@ -70,7 +70,7 @@ class Sample:
         content = {name: getattr(self, name) for name in ("category", "item", "features")}
         return Tokens.from_times(times, dims, start=self.start, **content)
 
-    def cut(self, rows: slice, length: int) -> "Sample":
+    def cut(self, rows: slice, length: int) -> "ToyBatch":
         shorter = self.with_events(lambda name: getattr(self, name)[rows, :length])
         return replace(shorter, times=self.times[rows, : length + 1])
 
@@ -114,7 +114,7 @@ class ToyModel:
         torch.manual_seed(0)
         self.backbone = Transformer(Architecture(dims.model, dims.heads, dims.layers, dims.model))
 
-    def tokens(self, sample: Sample, ahead: bool) -> tuple[Tokens, Tokens]:
+    def tokens(self, sample: ToyBatch, ahead: bool) -> tuple[Tokens, Tokens]:
         """Queries and keys: of next-item with `ahead`, else of engagement."""
         key = replace(sample.tokens(sample.times[:, :-1], self.dims), fraction=sample.fraction)
         query = sample.tokens(sample.times[:, 1:], self.dims)
@@ -125,11 +125,11 @@ class ToyModel:
         out: Tensor = self.backbone(self.encoding.embed(x.clone(), query, key), attention)
         return out
 
-    def both_tasks(self, sample: Sample) -> Tensor:
+    def both_tasks(self, sample: ToyBatch) -> Tensor:
         """`[2, B, S, model]`: the outputs as in engagement, and as in next-item."""
         return torch.stack([self.forward(sample.x, *self.tokens(sample, a)) for a in (False, True)])
 
-    def hook_outputs(self, sample: Sample) -> dict[str, Tensor]:
+    def hook_outputs(self, sample: ToyBatch) -> dict[str, Tensor]:
         """What each hook returns, called directly as another model would."""
         encoding, dims = self.encoding, self.dims
         query, key = self.tokens(sample, ahead=True)
@@ -178,7 +178,7 @@ def _rhythmic_events(dims: Dims, period: int) -> TrainingEvents:
     )
 
 
-def in_pages(sample: Sample, dims: Dims) -> tuple[Tokens, Tensor]:
+def in_pages(sample: ToyBatch, dims: Dims) -> tuple[Tokens, Tensor]:
     """Its events with one timestamp for every three, and how many events each may then see."""
     first = (torch.arange(sample.x.shape[1]) // _PAGE * _PAGE).expand(len(sample.x), -1)
     return replace(sample.tokens(sample.times.gather(1, first), dims), position=first), first

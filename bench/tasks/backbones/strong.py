@@ -14,7 +14,6 @@ from torch import Tensor, nn
 from bench.data.live import EXPERTS
 from bench.nn.attention import Attention
 from bench.nn.backbone import Architecture, Block, Transformer, split_heads
-from bench.nn.layers import run_layers
 from bench.tasks.backbones import register_backbone
 from bench.tasks.batch import Batch
 from bench.tasks.engagement.task import LabelModel, head_of, hide_items
@@ -33,14 +32,14 @@ class EvidenceAttention(nn.Module):
     def __init__(self, heads: int) -> None:
         super().__init__()
         self.heads = heads
-        self.nothing = nn.Parameter(torch.ones(heads))
+        self.sink = nn.Parameter(torch.ones(heads))
         self.same_item = nn.Parameter(torch.linspace(3.0, 0.0, heads))
 
     def forward(
         self, attention: Attention, layer: int, q: Tensor, k: Tensor, v: Tensor, x: Tensor
     ) -> Tensor:
         q, k, v = split_heads(self.heads, q, k, v)
-        return attention.or_nothing(layer, q, k, v, self.nothing, self.same_item, x).flatten(2)
+        return attention.with_sink(layer, q, k, v, self.sink, self.same_item, x).flatten(2)
 
 
 class EvidenceBlock(Block):
@@ -82,14 +81,14 @@ class ResidualEngagementModel(LabelModel):
         offset = batch.counted[..., : batch.labels.shape[-1]]
         item = batch.item * self.has_embedding[batch.item]
         item = hide_items(item, HIDDEN_ITEM_SHARE) if self.training else item
-        x = self.items(item) + run_layers([self.count_input], batch.counted - self.centre)
-        actions = run_layers([self.actions], 2 * (batch.labels - offset.sigmoid()).nan_to_num())
+        x = self.items(item) + self.count_input(batch.counted - self.centre)
+        actions = self.actions(2 * (batch.labels - offset.sigmoid()).nan_to_num())
 
         attention = self.attention(batch)
         state = self.backbone(self.encoding.embed(x, batch.query, batch.key), attention, actions)
-        q = k = run_layers([self.similarity], state)
+        q = k = self.similarity(state)
         pooled = self.pooling(attention, self.backbone.shape.layers, q, k, actions, state)
-        change = run_layers([self.head], batch.at_targets(torch.cat([state, pooled], dim=-1)))
+        change: Tensor = self.head(batch.at_targets(torch.cat([state, pooled], dim=-1)))
         return change.float() + batch.at_targets(offset)
 
 
@@ -122,7 +121,7 @@ class MixtureModel(NextItemModel):
         and of neighbours, those of the live counts, and what `Attention.at_steps` gives."""
         shape, attention = self.backbone.shape, self.attention(batch)
         states = self.states(batch, attention)
-        both, gates = (run_layers([layer], states) for layer in (self.query_key, self.gates))
+        both, gates = self.query_key(states), self.gates(states)
         q, k = split_heads(shape.heads, *both.chunk(2, dim=-1))
         last_pass = self.encoding.dims.layers - 1
         pointed = attention.at_steps(last_pass, q, k, batch.scored, votes, states)

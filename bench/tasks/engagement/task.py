@@ -16,7 +16,6 @@ from bench.data.prefixes import Prefixes
 from bench.data.split import Split
 from bench.data.windows import Windows
 from bench.nn.backbone import Architecture, attend
-from bench.nn.layers import run_layers
 from bench.tasks.batch import Batch, to_tensor
 from bench.tasks.engagement.histories import PAIR_PRIOR, USER_PRIOR, Histories
 from bench.tasks.metric import Measure, Metric, mean_of, require_finite
@@ -89,12 +88,12 @@ class EngagementModel(LabelModel):
         shape = self.backbone.shape
         item = hide_items(batch.item, UNKNOWN_ITEM_RATE) if self.training else batch.item
         attention = self.attention(batch)
-        actions = run_layers([self.actions], 2 * (batch.labels - self.rates).nan_to_num())
+        actions = self.actions(2 * (batch.labels - self.rates).nan_to_num())
         x = self.encoding.embed(self.items(item), batch.query, batch.key)
         state = self.backbone(x, attention, actions)
-        q = k = run_layers([self.similarity], state)
+        q = k = self.similarity(state)
         pooled = attend(attention, shape.layers, shape.heads, q, k, actions, state, self.no_history)
-        logits = run_layers([self.head], batch.at_targets(torch.cat([state, pooled], dim=-1)))
+        logits: Tensor = self.head(batch.at_targets(torch.cat([state, pooled], dim=-1)))
         return logits.float() + self.rates.logit()
 
 
