@@ -7,6 +7,7 @@ measures raises `RunsFailed` if a part of its work has failed.
 import json
 import math
 import shlex
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -20,40 +21,44 @@ from bench.data.load import load
 from bench.defaults import DEFAULT_OUT
 from bench.errors import InputError, NotApplicable, RunsFailed, validated
 from bench.nn.native import require_trainable
-from bench.pipeline import TOOLS, Goal, Show, carry_out
 from bench.plugins.checking.conformance import CheckReport, check_encoding
+from bench.records.folder import require_records
 from bench.records.setup import Positive
 from bench.records.store import Store
-from bench.results.folder import open_folder, require_records
-from bench.results.reader import Results
-from bench.results.render.files import pages, shares_of, write_files
-from bench.results.render.frames import data_frame
-from bench.results.render.leaderboards import version_tables
-from bench.results.render.table import escape_markdown
-from bench.results.tracking.server import Ui, viewing
-from bench.results.tracking.store import external_uri
-from bench.runner.options import Options, Overrides, options_from, split_names
-from bench.runner.request import encodings_for, load_code, settings_for
-from bench.runner.screening import made_up_dims
-from bench.serving.commands import refresh_counts, write_lists
-from bench.serving.export import export_model
+from bench.results.frames import data_frame
 from bench.serving.model import Moment, Observed
+from bench.sweep.options import Options, options_from, split_names
+from bench.sweep.request import encodings_for, load_code, tasks_for
+from bench.sweep.resolve import resolve
 from bench.terminal import say
-from bench.tools.audit import audit_of, audit_picture, audit_table
-from bench.tools.capacity import CAPACITY_COLUMNS, capacity_lines, capacity_table, measure_capacity
-from bench.tools.kernels.measure import time_kernels
-from bench.tools.kernels.show import KERNEL_COLUMNS, kernel_rows, kernel_tables
+from bench.tools import sweeps
+from bench.tools.advise import CONFIRMATION_SEEDS, screening_options
+from bench.tools.against import Published
+from bench.tools.audit import audit_of
+from bench.tools.capacity import measure_capacity
+from bench.tools.export.export import export_model
+from bench.tools.kernels.measure import TABLES, time_kernels, timing_request
 from bench.tools.listing import encodings_table, everything_on_offer, listing_text
 from bench.tools.paper import write_for_paper
-from bench.tools.probe import probe_folder, probe_picture, probe_table
+from bench.tools.probe import probe_folder
+from bench.tools.report import rebuild
+from bench.tools.serving import refresh_counts, write_lists
+from bench.tools.sweeps import Outcome, Show
 from bench.tools.verify import VERIFY_COLUMNS, verify_entry, verify_table
+from bench.training.environment import devices_for
+from bench.training.screening import made_up_dims
+from bench.views.audit import audit_picture, audit_table
+from bench.views.capacity import CAPACITY_COLUMNS, capacity_lines, capacity_table
+from bench.views.kernels import KERNEL_COLUMNS, kernel_rows, kernel_tables
+from bench.views.probe import probe_picture, probe_table
+from bench.views.publisher import publishing
+from bench.views.table import escape_markdown
+from bench.views.tracking.server import Ui, viewing
 
 Names = str | Sequence[str]
 Source = str | Path | pd.DataFrame
 Datasets = Source | Sequence[Source] | Mapping[str, Source]
 """A mapping gives each data set the name to show."""
-
-_IMPORT_SECONDS = 5.0
 
 
 class Keywords(TypedDict, total=False):
@@ -87,7 +92,22 @@ def run(
     """Train and test. Returns the rows of `leaderboard.csv` that it touched."""
     dry_run = keywords.pop("dry_run", False)
     options, show = _parsed(keywords, datasets=datasets, encodings=encodings, tasks=tasks)
-    return _swept(options, "run", show, dry_run)
+    if options.against:
+        published = Published(options.against, options)
+        if not dry_run:
+            return _finished(sweeps.run_against(published, show), options.out)
+        requests, store = published.requests(), Store(options.out, writes=False)
+        published.copy_into(store)
+        return sweeps.dry_run(requests, store, show)
+    request = resolve(options)
+    if dry_run:
+        seeds = CONFIRMATION_SEEDS if options.all else 0
+        return sweeps.dry_run([request], Store(options.out), show, seeds)
+    if request.study:
+        return _finished(sweeps.ablate(request, show), options.out)
+    if options.all:
+        return _finished(sweeps.run_all(request, show), options.out)
+    return _finished(sweeps.run(request, show), options.out)
 
 
 def tune(
@@ -96,7 +116,10 @@ def tune(
     """Tune on validation data. Returns a row per search, with its winner's parameters."""
     dry_run = keywords.pop("dry_run", False)
     options, show = _parsed(keywords, datasets=datasets, encodings=encodings, tasks=tasks)
-    return _swept(replace(options, study=None), "tune", show, dry_run)
+    request = resolve(replace(options, study=None), only_tuning=True)
+    if dry_run:
+        return sweeps.dry_run([request], Store(options.out), show)
+    return _finished(sweeps.tune(request, show), options.out)
 
 
 def ablate(
@@ -112,7 +135,10 @@ def ablate(
     options, show = _parsed(keywords, study=study, **choices)
     if not options.study:
         raise InputError("Name a study, as in `ablate placebo`, or a recipe with --config.")
-    return _swept(replace(options, all=False), "run", show, dry_run)
+    request = resolve(replace(options, all=False))
+    if dry_run:
+        return sweeps.dry_run([request], Store(options.out), show)
+    return _finished(sweeps.ablate(request, show), options.out)
 
 
 def advise(
@@ -128,7 +154,13 @@ def advise(
     options, show = _parsed(keywords, datasets=datasets, encodings=encodings, tasks=tasks)
     if not options.datasets:
         raise InputError("Name a data set or a file, as in `advise events.csv`.")
-    return _swept(options, "advise", show, dry_run, validated(Positive | None, minutes, "minutes"))
+    minutes = validated(Positive | None, minutes, "minutes")
+    stop_at = time.monotonic() + 60 * minutes if minutes else math.inf  # reading counts too
+    screening, seeds = screening_options(options)
+    request = replace(resolve(screening), deadline=stop_at)
+    if dry_run:
+        return sweeps.dry_run([request], Store(options.out), show, seeds)
+    return _finished(sweeps.advise(request, seeds, show), options.out)
 
 
 def export(
@@ -197,13 +229,13 @@ def probe(
     options, show = _parsed(keywords, datasets=datasets, encodings=encodings, tasks=tasks)
     require_records(options.out)
     load_code(options)
-    with open_folder(options.out, tools=TOOLS) as folder:
-        findings = probe_folder(options, folder)
-        folder.publish()
+    with publishing(options.out) as publisher:
+        findings = probe_folder(options, publisher.folder)
+        publisher.publish()
         for finding in findings:
-            show(probe_table(finding.content).text())
+            show(probe_table(finding).text())
             say(f"Picture, with its numbers beside it: {probe_picture(finding).path(options.out)}")
-    return [finding.content for finding in findings]
+    return [finding.as_plain_data() for finding in findings]
 
 
 def capacity(encodings: Names = (), **keywords: Unpack[Keywords]) -> pd.DataFrame:
@@ -212,9 +244,9 @@ def capacity(encodings: Names = (), **keywords: Unpack[Keywords]) -> pd.DataFram
     load_code(options)
     require_trainable("cpu")
     methods = encodings_for(options)
-    with open_folder(options.out, tools=TOOLS) as folder:
-        findings, failures = measure_capacity(methods, folder.store)
-        folder.publish()
+    with publishing(options.out) as publisher:
+        findings, failures = measure_capacity(methods, publisher.folder.store)
+        publisher.publish()
         show(capacity_table(findings).text())
     return _unless_failed(data_frame(CAPACITY_COLUMNS, capacity_lines(findings)), failures)
 
@@ -231,16 +263,23 @@ def kernels(
     """Time the rotation, attention and a step. Returns the new rows of `kernels.csv`."""
     options, show = _parsed(keywords, encodings=encodings, tasks=tasks)
     load_code(options)
-    methods = encodings_for(options)
-    with open_folder(options.out, tools=TOOLS) as folder:
-        tables = split_names(only)
-        finding = time_kernels(options, methods, folder.store, tables, short, rounds=rounds)
-        folder.publish()
+    request = timing_request(
+        encodings=encodings_for(options),
+        tasks=tasks_for(options),
+        settings=options.run_settings,
+        device=devices_for(options.device)[0],
+        tables=split_names(only) or TABLES,
+        short=short,
+        rounds=rounds,
+    )
+    with publishing(options.out) as publisher:
+        finding = time_kernels(request, publisher.folder.store)
+        publisher.publish()
         rows = kernel_rows([finding])
         for table in kernel_tables(rows):
             show(table.text())
     _say_where(options.out)
-    return _unless_failed(data_frame(KERNEL_COLUMNS, rows), finding.content["failures"])
+    return _unless_failed(data_frame(KERNEL_COLUMNS, rows), finding.failures)
 
 
 def check(
@@ -252,7 +291,7 @@ def check(
         raise InputError("Name an encoding, as in `check NAME`, or pass --all.")
     load_code(options)
     require_trainable("cpu")
-    dims, reports = made_up_dims(settings_for(options)), []
+    dims, reports = made_up_dims(options.run_settings), []
     for method in encodings_for(options):
         try:
             reports.append(check_encoding(method.name, dims=dims, **method.options))
@@ -270,13 +309,12 @@ def audit(source: Source, *, as_json: bool = False, **keywords: Unpack[Keywords]
     """The command `data`: read a data set, and return what its clock can show."""
     options, show = _parsed(keywords)
     load_code(options)
-    overrides = Overrides.parse(options.settings)
-    data = load(source, overrides.read_options(options.columns, options.query))
-    facts = audit_of(data, settings_for(options).splits_of(data.log)[-1])
-    show(json.dumps(facts) if as_json else audit_table(facts).text())
+    data = load(source, options.read_options)
+    found = audit_of(data, options.run_settings.splits_of(data.log)[-1])
+    show(json.dumps(found.as_plain_data()) if as_json else audit_table(found).text())
     if "out" in options.given or not as_json:
-        say(f"Plots: {audit_picture(facts).saved(options.out)}")
-    return facts
+        say(f"Plots: {audit_picture(found).saved(options.out)}")
+    return found.as_plain_data()
 
 
 def on_offer(*, as_json: bool = False, **keywords: Unpack[Keywords]) -> dict[str, list[Any]]:
@@ -293,6 +331,7 @@ def report(
     *,
     compare: Names = (),
     wait: bool = False,
+    pack: bool = False,
     **keywords: Unpack[Keywords],
 ) -> pd.DataFrame:
     """Merge in other folders, and rebuild all from the records. Returns `leaderboard.csv`."""
@@ -300,28 +339,8 @@ def report(
     versions = split_names(compare)
     if compare and len(versions) != 2:
         raise InputError("--compare takes two names, as in events.csv@2024-03-16,events.csv.")
-    for path in others or (options.out,):
-        require_records(Path(path))
-    # Without a choice, the folder keeps the baseline of its last command.
-    with open_folder(options.out, options.baseline, TOOLS) as folder:
-        for path in others:
-            say(f"Records taken from {path}: {folder.store.merge(Store(Path(path)))}.")
-        if options.baseline:
-            folder.require_row(options.baseline)
-        tables = folder.tables()
-        if versions:
-            shown = list(version_tables(tables.leaderboards, *versions))
-            write_files(pages("versions", shown), options.out)
-        else:
-            shown = [table for _, table in shares_of(tables)]
-        # This is how another store than the folder's own is filled, so there it always waits.
-        folder.tracker.backlog_seconds = math.inf if wait or external_uri() else _IMPORT_SECONDS
-        folder.publish(everything=True)
-        for table in shown:
-            show(table.text())
-    _say_where(options.out)
-    failures = ["MLflow was not updated."] if folder.tracker.error else []
-    return _unless_failed(Results(tables).leaderboard(), failures)
+    folders = [Path(other) for other in others]
+    return _finished(rebuild(options, folders, versions, wait, pack, show), options.out)
 
 
 def paper(
@@ -345,7 +364,7 @@ def paper(
 
 def ui(port: int = 5000, **keywords: Unpack[Keywords]) -> AbstractContextManager[Ui]:
     """MLflow's UI, which serves for as long as the `with` block lasts."""
-    return viewing(_parsed(keywords)[0].out, port, TOOLS)
+    return viewing(_parsed(keywords)[0].out, port)
 
 
 def _parsed(keywords: Mapping[str, Any], **choices: object) -> tuple[Options, Show]:
@@ -356,13 +375,10 @@ def _parsed(keywords: Mapping[str, Any], **choices: object) -> tuple[Options, Sh
     return options_from(given), show
 
 
-def _swept(
-    options: Options, goal: Goal, show: Show, dry_run: bool, minutes: float | None = None
-) -> pd.DataFrame:
-    rows, failures = carry_out(options, goal, show, dry_run, minutes)
-    if not dry_run:
-        _say_where(options.out)
-    return _unless_failed(rows, failures)
+def _finished(outcome: Outcome, out: Path) -> pd.DataFrame:
+    """Say where the results are, and return the outcome's rows unless a part has failed."""
+    _say_where(out)
+    return _unless_failed(outcome.rows, outcome.failures)
 
 
 def _unless_failed(rows: pd.DataFrame, failures: list[str]) -> pd.DataFrame:

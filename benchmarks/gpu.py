@@ -13,7 +13,7 @@ from pathlib import Path
 import click
 
 from bench.errors import InputError
-from bench.runner.environment import devices_for
+from bench.training.environment import devices_for
 from benchmarks.reference.evidence import grid
 
 ROOT = Path(__file__).parent.parent

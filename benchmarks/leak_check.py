@@ -14,12 +14,12 @@ from bench.data.split import Split
 from bench.data.windows import Windows
 from bench.nn.torch_state import torch_state
 from bench.records.setup import Settings
-from bench.runner.job import origin_tasks
-from bench.runner.resolve import resolve
-from bench.runner.training import Trainer
+from bench.sweep.resolve import resolve
 from bench.tasks.batch import Batch
 from bench.tasks.next_item.task import NextItem
 from bench.tasks.task import Model
+from bench.training.job import origin_tasks
+from bench.training.trainer import Trainer
 from benchmarks.peer import CPU, PEER_EPOCHS
 from benchmarks.reference.making import parse
 from benchmarks.reference.plan import MOVIES, PIECES

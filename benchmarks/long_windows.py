@@ -17,11 +17,11 @@ from bench import encoding_class
 from bench.data.load import load
 from bench.data.options import ReadOptions
 from bench.records.setup import Settings
-from bench.runner.environment import process_environment
-from bench.runner.job import origin_tasks
-from bench.runner.training import Trainer
 from bench.tools.kernels.cases import attention_case
 from bench.tools.kernels.measure import ATTENTION_SHAPES, Case, Timing
+from bench.training.environment import process_environment
+from bench.training.job import origin_tasks
+from bench.training.trainer import Trainer
 
 SHAPE, ROUNDS, CPU = ATTENTION_SHAPES[-1], 30, torch.device("cpu")
 KERNELS = {"rope": "torch", "hstu-bias": "c", "fade-rope": "c"}

@@ -29,9 +29,9 @@ from bench.defaults import DEFAULT_BASELINE
 from bench.nn.native import build_kernels
 from bench.nn.torch_state import torch_state
 from bench.records.setup import Settings
-from bench.runner.environment import KEEP_MEMORY, describe_environment, process_environment
-from bench.runner.training import Trainer
 from bench.tasks.next_item.task import NextItem
+from bench.training.environment import KEEP_MEMORY, describe_environment, process_environment
+from bench.training.trainer import Trainer
 
 SETTINGS = Settings(
     d_model=64,

@@ -21,7 +21,7 @@ from bench.data.load import load
 from bench.data.options import ReadOptions
 from bench.data.split import Split
 from bench.data.windows import evaluation_windows, training_windows
-from bench.tools.audit import audit
+from bench.tools.audit import audit_of
 
 CHUNK, SHARDS = 400_000, 100
 
@@ -54,14 +54,15 @@ def shard(path: Path, folder: Path) -> None:
 
 def measure(path: Path) -> dict[str, object]:
     marks = [time.perf_counter()]
-    log = load(path, ReadOptions(min_events=5)).log
+    data = load(path, ReadOptions(min_events=5))
+    log = data.log
     marks.append(time.perf_counter())
     split = Split.of(log)
     training_windows(split, 1, 50, np.random.default_rng(0))
     for part in ("valid", "test"):
         evaluation_windows(split, part, 1, 50)
     marks.append(time.perf_counter())
-    audit(split)
+    audit_of(data, split)
     marks.append(time.perf_counter())
     load(path, ReadOptions(min_events=5))
     marks.append(time.perf_counter())

@@ -24,10 +24,10 @@ from bench.data.load import load
 from bench.data.options import ReadOptions
 from bench.nn.torch_state import torch_state
 from bench.records.setup import Settings
-from bench.runner.job import origin_tasks
-from bench.runner.training import Trainer
 from bench.tasks.next_item.metrics import ndcg
 from bench.tasks.rival import RIVALS
+from bench.training.job import origin_tasks
+from bench.training.trainer import Trainer
 from benchmarks.reference.cases import LARGER_RANKING, LARGEST_GAINS, SEALED, WITH_PAGES, Case
 from benchmarks.reference.plan import OURS, SIREN
 

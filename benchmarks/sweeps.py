@@ -16,7 +16,7 @@ import pandas as pd
 
 from bench.records.records import Listing, RequestRecord, RunRecord
 from bench.records.store import Store
-from bench.results.tracking.store import Tracking
+from bench.views.tracking.store import Tracking
 
 KILLS, RECORDS, COPIES = 20, 2000, 25
 PLAIN = ("--set", "backbone=plain", "--rivals", "smoothed-rates,popularity,markov")

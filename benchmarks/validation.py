@@ -18,10 +18,10 @@ from bench.defaults import PROFILES
 from bench.nn.native import build_kernels
 from bench.nn.torch_state import torch_state
 from bench.records.setup import Settings
-from bench.runner.environment import process_environment
-from bench.runner.job import origin_tasks
-from bench.runner.options import Overrides
-from bench.runner.training import Trainer
+from bench.sweep.overrides import Overrides
+from bench.training.environment import process_environment
+from bench.training.job import origin_tasks
+from bench.training.trainer import Trainer
 
 SUITE = PROFILES["suite"]
 

@@ -8,11 +8,11 @@ from hypothesis import settings
 
 from bench.cli.main import main
 from bench.plugins.registry import REGISTRIES
-from bench.results import folder
-from bench.results.tracking import store as tracking
-from bench.results.tracking.store import BackgroundTracker
-from bench.runner.executors import Worker
-from bench.runner.job import Job
+from bench.sweep.executors import Worker
+from bench.training.job import Job
+from bench.views import publisher
+from bench.views.tracking import store as tracking
+from bench.views.tracking.store import BackgroundTracker
 from tests.logs import event_frame
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
@@ -54,11 +54,11 @@ def clean_registries():
 @pytest.fixture(autouse=True)
 def sparing(monkeypatch, request):
     """Costs are timed in few rounds. Only marked tests log to MLflow, or write a command's page."""
-    monkeypatch.setattr("bench.tools.costs._ROUNDS", (2, 2))
+    monkeypatch.setattr("bench.training.timing.MOST_ROUNDS", 2)
     if not request.node.get_closest_marker("mlflow"):
         monkeypatch.setattr(BackgroundTracker, "offer", lambda *_: None)
     if not request.node.get_closest_marker("page"):
-        monkeypatch.setattr(folder, "write_page", lambda *_: None)
+        monkeypatch.setattr(publisher, "write_page", lambda *_: None)
 
 
 @pytest.fixture

@@ -40,9 +40,9 @@ def listing_of(
     **settings,
 ):
     data = DataVersion(dataset, records[0].spec.fingerprint, origin=origin)
-    setup = SetUp(
-        data, task, profile, replace(Settings.of_profile(profile), **settings), trials=trials
-    )
+    usual = Settings.of_profile(profile)
+    changed = replace(usual, **settings)
+    setup = SetUp(data, task, profile, changed, trials=trials, profile_settings=usual)
     by_method = grouped(records, lambda record: record.spec.method)
     return Listing(setup, rows={m: [r.id for r in own] for m, own in by_method.items()}, arm=arm)
 

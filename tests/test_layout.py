@@ -1,5 +1,7 @@
 import ast
 import re
+import subprocess
+import sys
 
 import pytest
 
@@ -10,8 +12,18 @@ from bench.plugins.encodings import ENCODINGS
 from tests.logs import ROOT
 
 SHARED = ["clock", "grouping", "errors", "hardware", "storage", "terminal", "defaults"]
-PARTS = ["nn", "plugins", "data", "tasks", "records", "runner", "results", "tools", "serving"]
-PARTS += ["pipeline", "api", "cli"]
+BASE = ["nn", "plugins", "data", "tasks", "records"]
+MAY_IMPORT = {
+    **{part: (SHARED + BASE)[:place] for place, part in enumerate(SHARED + BASE)},
+    "training": [*SHARED, *BASE],
+    "serving": [*SHARED, *BASE, "training"],
+    "sweep": [*SHARED, *BASE, "training"],
+    "results": [*SHARED, *BASE],
+    "views": [*SHARED, *BASE, "results"],
+    "tools": [*SHARED, *BASE, "training", "serving", "sweep", "results", "views"],
+    "api": [*SHARED, *BASE, "training", "serving", "sweep", "results", "views", "tools"],
+    "cli": [*SHARED, "api"],
+}
 PLUG_IN_FOLDERS = ["encodings", "datasets"]
 
 
@@ -41,19 +53,20 @@ def imports_in(part):
 
 def test_every_module_of_the_package_has_its_place():
     names = {path.stem for path in (ROOT / "bench").iterdir() if path.suffix in ("", ".py")}
-    assert {name for name in names if "__" not in name} == {*SHARED, *PARTS, *PLUG_IN_FOLDERS}
+    assert {name for name in names if "__" not in name} == {*MAY_IMPORT, *PLUG_IN_FOLDERS}
 
 
-@pytest.mark.parametrize("part", SHARED + PARTS)
-def test_each_part_imports_only_from_those_before_it_also_by_string(part):
+@pytest.mark.parametrize("part", MAY_IMPORT)
+def test_each_part_imports_only_from_the_layers_below_it_also_by_string(part):
     used = {name.split(".")[1] for name in imports_in(f"bench/{part}") if "." in name}
-    order = SHARED + PARTS
-    assert used.isdisjoint(order[order.index(part) + 1 :])
+    assert used <= {part, *MAY_IMPORT[part], *PLUG_IN_FOLDERS}
 
 
-def test_the_command_line_only_parses_and_prints():
-    used = {name.split(".")[1] for name in imports_in("bench/cli") if "." in name}
-    assert used <= {"cli", "api", *SHARED}
+def test_reading_results_loads_no_model_no_plot_and_no_mlflow():
+    script = "import sys, bench; bench.open_results; print(*sys.modules)"
+    done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
+    assert "bench.results.tables" in done.stdout
+    assert {"torch", "matplotlib", "mlflow"}.isdisjoint(done.stdout.split())
 
 
 def test_every_command_is_a_function_of_the_api():

@@ -233,6 +233,7 @@ def list_everything(**given: Any) -> None:
 @click.argument("others", metavar="[FOLDER]...", nargs=-1)
 @click.option("--compare", metavar="A,B", help="Show two versions of a data set side by side.")
 @click.option("--wait", is_flag=True, help="Wait until MLflow has every result.")
+@click.option("--pack", is_flag=True, help="Move the records into a few compressed files.")
 @shared_options("out", "baseline")
 def report(**given: Any) -> None:
     """Rebuild every table, plot and recipe from the records, and bring MLflow up to date.

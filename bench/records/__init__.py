@@ -1,1 +1,1 @@
-"""What is stored: settings, set-ups, results and requests, and their file format."""
+"""What an output folder stores: runs, requests and findings, and the files that hold them."""

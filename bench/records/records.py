@@ -1,21 +1,20 @@
-"""The three kinds of record (results, requests for them, and other findings), and their JSON."""
+"""The records of training: the result of each run, and the requests that list those results."""
 
 import base64
-import json
 import time
 import zlib
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, fields, replace
-from functools import cache
-from typing import Annotated, Any, Literal, TypeVar, get_args
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from enum import StrEnum
+from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import PlainValidator, TypeAdapter, ValidationError
+from pydantic import PlainValidator
 
 from bench.plugins.loading import Module
-from bench.records.setup import RunSpec, Settings, SetUp, without_retired
+from bench.records.setup import RunSpec, SetUp
 from bench.storage import digest
-from bench.tasks.metric import TASKS, as_loss, primary_metric
+from bench.tasks.metric import as_loss, primary_metric
 
 
 def _unpacked(stored: dict[str, Any]) -> np.ndarray:
@@ -26,13 +25,34 @@ def _unpacked(stored: dict[str, Any]) -> np.ndarray:
 Array = Annotated[np.ndarray, PlainValidator(_unpacked)]
 
 
+Environment = dict[str, Any]
+"""The versions, the hardware and the kernels that a run or a timing had."""
+
+
+class FailureKind(StrEnum):
+    """The reason why a run failed."""
+
+    DIVERGED = "diverged"
+    """The loss or a score was not finite."""
+    UNSOUND = "unsound"
+    """The encoding or the backbone failed a check."""
+    STALLED = "stalled"
+    """A plug-in did not return within its deadline."""
+    LOST = "lost"
+    """The worker died, or the cluster gave no answer."""
+    ERROR = "error"
+    """Any other exception was raised."""
+
+
 @dataclass(frozen=True)
 class RunRecord:
     """The result of a final run or a tuning trial. A trial has no test metrics."""
 
     spec: RunSpec
     status: Literal["finished", "failed", "not applicable"] = "finished"
+    failure: FailureKind | None = None
     reason: str = ""
+    """The words that tell a user why the run failed, or why it is not applicable."""
     traceback: str = ""
     metrics: dict[str, int | float | None] = field(default_factory=dict)
     """Test metrics and costs; None where undefined."""
@@ -57,7 +77,7 @@ class RunRecord:
     """The encoding's options in effect, its defaults among them."""
     dims: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
-    environment: dict[str, Any] = field(default_factory=dict)
+    environment: Environment = field(default_factory=dict)
     seconds: float = 0.0
     created: float = field(default_factory=time.time)
     id: str = ""
@@ -68,16 +88,18 @@ class RunRecord:
 
     @property
     def is_settled(self) -> bool:
-        """Whether running it again would be no use, as for a trial with settings that fail."""
-        is_own_fault = self.reason.startswith(("Diverged", "Unsound"))
-        return self.status != "failed" or (bool(self.spec.trial) and is_own_fault)
+        """Whether the result is final, so that a repeated command does not try the run again.
 
-    @property
-    def stalled(self) -> bool:
-        return self.reason.startswith("Stalled")
+        A failed run is tried again, unless it is a trial whose own settings made it fail.
+        """
+        if self.status != "failed":
+            return True
+        is_fault_of_settings = self.failure in (FailureKind.DIVERGED, FailureKind.UNSOUND)
+        return is_fault_of_settings and self.spec.trial is not None
 
-    def failed(self, reason: str, details: str = "") -> "RunRecord":
-        return replace(self, status="failed", reason=reason, traceback=details)
+    def failed(self, kind: FailureKind, reason: str, traceback: str = "") -> "RunRecord":
+        """Return a copy of this record that is marked as failed."""
+        return replace(self, status="failed", failure=kind, reason=reason, traceback=traceback)
 
 
 def best_trial(trials: Sequence[RunRecord]) -> RunRecord | None:
@@ -144,102 +166,8 @@ class RequestRecord:
     """As a run's. The same request, made again, replaces its record."""
 
     def __post_init__(self) -> None:
+        if self.id:
+            return
         tables = [(part.setup.id, part.arm, part.rows, part.searches) for part in self.listings]
         made = "request-" + digest(tables, asdict(self.study) if self.study else None)
-        object.__setattr__(self, "id", self.id or made)
-
-
-@dataclass(frozen=True)
-class Finding:
-    """A record of something other than training."""
-
-    id: str
-    kind: Literal["audit", "kernels", "probe", "capacity", "advice", "cost"]
-    content: dict[str, Any]
-    created: float = field(default_factory=time.time)
-
-
-Record = RunRecord | RequestRecord | Finding
-
-
-FORMAT_VERSION = 3
-
-Body = dict[str, Any]
-Built = TypeVar("Built")
-
-_KINDS: dict[str, type[Record]] = {"run": RunRecord, "trial": RunRecord, "request": RequestRecord}
-_FINDINGS = get_args(Finding.__annotations__["kind"])
-_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
-
-
-class NotUnderstood(Exception):
-    """A whole record that has something which this version of Clockwise does not know."""
-
-
-def to_json(record: Record) -> str:
-    body = _plain(record)
-    if isinstance(record, RunRecord):
-        body = {"kind": "trial" if record.spec.trial else "run", "run_id": body.pop("id"), **body}
-    elif isinstance(record, RequestRecord):
-        body = {"kind": "request", **body}
-    body = {"format_version": FORMAT_VERSION} | body
-    return json.dumps(body, allow_nan=False, default=_plain) + "\n"
-
-
-def from_json(text: str) -> Record:
-    return from_body(json.loads(text))
-
-
-def from_body(body: Body, file_stem: str = "") -> Record:
-    body = dict(body)
-    if body.pop("format_version") == 2:
-        _upgrade(body, file_stem)
-    if body["kind"] in _FINDINGS:
-        return build(Finding, body)
-    if (kind := body.pop("kind")) not in _KINDS:
-        raise NotUnderstood(f"the kind {kind!r}")
-    if "run_id" in body:
-        body["id"] = body.pop("run_id")
-    for part in _with_settings(body):
-        if part["task"] not in TASKS:
-            raise NotUnderstood(f"the task {part['task']!r}")
-    return build(_KINDS[kind], body)
-
-
-def build(cls: type[Built], values: Body) -> Built:
-    """Raises `NotUnderstood` for what a later version may have written, and else `ValueError`."""
-    try:
-        built: Built = _adapter(cls).validate_python(values, extra="forbid")
-    except ValidationError as error:
-        fault = error.errors()[0]
-        if fault["type"] not in ("unexpected_keyword_argument", "literal_error"):
-            raise
-        kind = "setting" if cls is Settings or "settings" in fault["loc"] else "field"
-        raise NotUnderstood(f"the {kind} {fault['loc'][-1]!r}") from error
-    return built
-
-
-def _upgrade(body: Body, file_stem: str) -> None:
-    """Format 2 had a request's id in its file's name alone, and fields for reusing format 1."""
-    for part in _with_settings(body):
-        part["settings"], part["retired"] = without_retired(part["settings"])
-    if body["kind"] == "request":
-        body["id"] = file_stem
-        body.pop("former_codes", None)
-        for listing in body["listings"]:
-            listing.pop("former_name", None)
-            listing["source"].pop("is_known", None)
-
-
-def _with_settings(body: Body) -> list[Body]:
-    """A run's spec, or a request's set-ups."""
-    setups = [listing["setup"] for listing in body.get("listings", ())]
-    return [body["spec"]] if "spec" in body else setups
-
-
-def _plain(value: Any) -> Body:
-    """What JSON has in place of an array or a dataclass."""
-    if isinstance(value, np.ndarray | np.generic):
-        data = base64.b64encode(zlib.compress(value.tobytes())).decode()
-        return {"dtype": value.dtype.str, "shape": value.shape, "zlib_base64": data}
-    return {field.name: getattr(value, field.name) for field in fields(value)}
+        object.__setattr__(self, "id", made)

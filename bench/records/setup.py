@@ -1,6 +1,5 @@
 """What decides a result: settings, the spec of a run, and the set-up of a table."""
 
-from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Annotated, Any, Literal
@@ -10,14 +9,12 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 from bench.data.events import EventLog
 from bench.data.placebo import Placebo
 from bench.data.split import DEFAULT_CUTS, Split, SplitKind
-from bench.defaults import PROFILES
+from bench.defaults import profile_named
 from bench.errors import InputError
 from bench.storage import digest
 
 SEARCHED = ("lr", "dropout", "weight_decay")
 """What tuning varies for every encoding, unless `--set` has fixed it."""
-RETIRED = {"placebo_span": "true", "tied_labels": "hidden"}
-"""Settings that stored records, recipes and exports have, with the value that now always holds."""
 _OF_THE_SPLIT = ("split", "cuts", "origins", "horizon")
 _OF_THE_TASK = (*_OF_THE_SPLIT, "time_is", "query_time", "placebo", "metrics")
 
@@ -25,13 +22,6 @@ Pairs = tuple[tuple[str, Any], ...]
 """Sorted keys of `--set`, with their values."""
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
-
-
-def without_retired(settings: Mapping[str, Any]) -> tuple[dict[str, Any], Pairs]:
-    """Today's settings, and the retired ones that had another value than now holds."""
-    current = {key: value for key, value in settings.items() if key not in RETIRED}
-    departing = (key for key, now in RETIRED.items() if settings.get(key, now) != now)
-    return current, tuple((key, settings[key]) for key in departing)
 
 
 @dataclass(frozen=True)
@@ -94,8 +84,8 @@ class Settings:
 
     @classmethod
     def of_profile(cls, name: str) -> "Settings":
-        """A profile that is unknown here, as in a folder from elsewhere, has the defaults."""
-        return cls(**PROFILES[name].settings) if name in PROFILES else cls()
+        """Return the settings of the profile with this name."""
+        return cls(**profile_named(name).settings)
 
     def departures(self, other: "Settings") -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if value != getattr(other, key)}
@@ -110,13 +100,6 @@ class Settings:
         """Those that decide a rival's result."""
         return Settings(**{key: getattr(self, key) for key in _OF_THE_TASK})
 
-
-_EARLIER: dict[str, dict[str, Any]] = {
-    "quick": {"negatives": 0, "epochs": 40, "batch_size": 64},
-    "standard": {"negatives": 0, "epochs": 100, "batch_size": 64},
-    "paper": {"negatives": 0},
-}
-"""Before protocol 3. A stored table is named by its departures from the profile of its day."""
 
 PROTOCOL_VERSION = 4
 """Goes up whenever a change to the harness changes results."""
@@ -153,7 +136,7 @@ class RunSpec:
     """None for a final run, which alone reads test data."""
     protocol: int = PROTOCOL_VERSION
     retired: Pairs = ()
-    """Of an earlier protocol: its departures in settings that no longer exist."""
+    """The settings that an earlier release gave this run, and that no longer exist."""
 
     @cached_property
     def variant(self) -> str:
@@ -243,30 +226,34 @@ class SetUp:
     metrics_code: str = ""
     protocol: int = PROTOCOL_VERSION
     retired: Pairs = ()
-    """As in `RunSpec`."""
+    """The settings that an earlier release gave this table, and that no longer exist."""
     more_metrics: tuple[MetricInfo, ...] = field(default=(), compare=False)
+    profile_settings: Settings = field(default_factory=Settings, compare=False)
+    """The profile's settings when the table was made. The table keeps its name if they change."""
+    caveats: tuple[str, ...] = field(default=(), compare=False)
+    """Warnings about the rules under which an earlier release made this table."""
 
     @cached_property
     def id(self) -> str:
-        """For file names. Set-ups are compared as values."""
+        """A hash of the set-up, for the names of files. To compare set-ups, use `==`."""
         values = asdict(self)
-        values |= {"data": (self.data.name, self.data.fingerprint), "more_metrics": None}
-        return digest(values | {"options": [(key, _text(value)) for key, value in self.options]})
+        for only_for_display in ("more_metrics", "profile_settings", "caveats"):
+            del values[only_for_display]
+        values["data"] = self.data.name, self.data.fingerprint
+        values["options"] = [(key, value_text(value)) for key, value in self.options]
+        return digest(values)
 
     @property
     def departures(self) -> dict[str, Any]:
-        """The keys of `--set` that make it differ from its profile."""
-        usual = Settings.of_profile(self.profile)
-        if self.protocol < 3:
-            usual = replace(usual, **_EARLIER.get(self.profile, {}))
-        changed = self.settings.departures(usual)
+        """The keys and values of `--set` that make this set-up differ from its profile."""
+        changed = self.settings.departures(self.profile_settings)
         fixed = {key: getattr(self.settings, key) for key in self.fixed}
         return changed | fixed | dict((*self.retired, *self.reading, *self.options))
 
     @property
     def name(self) -> str:
         """Like `quick+tuned+epochs=5`. It is for people, and is never parsed."""
-        pairs = (f"{key}={_text(value)}" for key, value in sorted(self.departures.items()))
+        pairs = (f"{key}={value_text(value)}" for key, value in sorted(self.departures.items()))
         return "+".join([self.profile, *(["tuned"] if self.trials else []), *pairs])
 
     @property
@@ -292,5 +279,6 @@ class SetUp:
         return replace(self, data=DataVersion("", "", self.data.synthetic))
 
 
-def _text(value: object) -> str:
+def value_text(value: object) -> str:
+    """Return the value of a setting as a user would type it, so `30` and not `30.0`."""
     return str(value).removesuffix(".0") if isinstance(value, float) else str(value)

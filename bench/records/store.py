@@ -1,65 +1,41 @@
-"""The `runs` folder of an output folder: one JSON file per record, read once and kept in step."""
+"""The records of an output folder, read once and kept in step with their files."""
 
-import json
-import zlib
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
-from bench.errors import InputError
-from bench.records.format_1 import OldRun, migrate, read_old
-from bench.records.records import (
-    FORMAT_VERSION,
-    Body,
-    Finding,
-    NotUnderstood,
-    Record,
-    RequestRecord,
-    RunRecord,
-    from_body,
-    to_json,
-)
-from bench.records.setup import DataVersion, RunSpec
-from bench.storage import write_text
-from bench.terminal import say
+from bench.records.files import loose_path, pack_files, read_files
+from bench.records.findings import Confirmation, Finding
+from bench.records.json_form import Record, to_json
+from bench.records.reading import read_records
+from bench.records.records import Listing, RequestRecord, RunRecord
+from bench.records.setup import DataVersion, RunSpec, SetUp
+from bench.storage import file_stem, write_text
+
+SomeFinding = TypeVar("SomeFinding", bound=Finding)
 
 
 class Store:
-    """Opening it writes nothing: records of an earlier format are migrated in memory."""
+    """The records in the `runs` folder of the output folder `out`.
+
+    Opening a store writes nothing. If `writes` is false, added records also stay in memory only.
+    """
 
     def __init__(self, out: Path, writes: bool = True) -> None:
-        """Without `writes`, what is added stays in memory."""
         self._writes = writes
         self.folder = out / "runs"
         self._records: dict[str, Record] = {}
         self._trials: dict[str, dict[int, RunRecord]] = defaultdict(dict)
         self.added: list[Record] = []
-        """Since it was opened."""
-        old = [file for path in sorted(self.folder.glob("*.json")) if (file := self._read(path))]
-        for record in migrate(old):
+        """The records that were added since the store was opened."""
+        stored, migrated = read_records(read_files(self.folder))
+        for record in stored:
+            self._remember(record)
+        for record in migrated:
             if self._is_news(record):
                 self._remember(record)
-
-    def _read(self, path: Path) -> OldRun | Body | None:
-        """Returns a record of format 1, which is migrated with the others. Remembers any other."""
-        try:
-            body = json.loads(path.read_bytes())
-            if body["format_version"] > FORMAT_VERSION:
-                raise InputError(f"{path} was written by a newer Clockwise. Upgrade this one.")
-            if body["format_version"] == 1:
-                return read_old(body)
-            self._remember(from_body(body, path.stem))
-        except NotUnderstood as what:
-            say(
-                f"{path} has {what}, which this Clockwise does not know. It is kept, but left "
-                "out of the tables. Upgrade Clockwise to see it."
-            )
-        except InputError:
-            raise
-        except (ValueError, KeyError, TypeError, AttributeError, zlib.error):
-            say(f"{path} is damaged and is left out. The command that made it will redo it.")
-        return None
 
     def _remember(self, record: Record) -> None:
         self._records[record.id] = record
@@ -69,71 +45,112 @@ class Store:
                 trials[number] = record
 
     def _is_news(self, record: Record) -> bool:
+        """Return whether the store lacks this record, or holds an older request or a failed run."""
         known = self._records.get(record.id)
         if isinstance(known, RequestRecord) and isinstance(record, RequestRecord):
             return known.requested < record.requested
         return known is None or (isinstance(known, RunRecord) and known.status == "failed")
 
     def add(self, record: Record) -> None:
+        """Store a record, in place of any that has the same id."""
         if self._writes:
-            write_text(self.folder / f"{record.id}.json", to_json(record))
+            write_text(loose_path(self.folder, record.id), to_json(record))
         self.added.append(record)
         self._remember(record)
 
     def merge(self, other: "Store") -> int:
-        """Take the records that are new here, or that failed here. Returns how many."""
+        """Add another store's records as `take` does, and return how many were added."""
         return self.take(other._records.values())
 
     def take(self, records: Iterable[Record]) -> int:
-        taken = 0
-        versions = self.data_versions()
+        """Add those records of another folder that are new here, or that failed here.
+
+        A data set is renamed if this store has other data under its name. Return how many records
+        were added.
+        """
+        taken, versions = 0, self.data_versions()
         for record in records:
-            if isinstance(record, RequestRecord):
-                record = _named_apart(record, versions)
-            if self._is_news(record):
-                self.add(record)
+            renamed = _named_apart(record, versions)
+            if self._is_news(renamed):
+                self.add(renamed)
                 taken += 1
         return taken
 
+    def pack(self) -> list[Path]:
+        """Move the records' files into one pack for each data set and task, and return the packs.
+
+        Requests and findings go into a pack of their own.
+        """
+        packs: dict[str, str] = {}
+        for request in self.requests():
+            for listing in request.listings:
+                data, task = listing.setup.data, listing.setup.task
+                name = file_stem(f"{data.name} {task}", data.fingerprint)
+                packs |= dict.fromkeys(self.run_ids_of(listing), name)
+        return pack_files(self.folder, lambda stem: packs.get(stem, "requests-and-findings"))
+
     def result(self, run_id: str) -> RunRecord | None:
+        """Return the record of a run or a trial, or None if it has not ended."""
         record = self._records.get(run_id)
         return record if isinstance(record, RunRecord) else None
 
     def settled(self, spec: RunSpec) -> RunRecord | None:
-        """The run's result, unless it is still to be done or to be tried again."""
+        """Return the run's record, or None if the run is still to be done or to be tried again."""
         record = self.result(spec.run_id)
         return record if record and record.is_settled else None
 
     def results(self) -> list[RunRecord]:
+        """Return the records of all runs and trials."""
         return [record for record in self._records.values() if isinstance(record, RunRecord)]
 
     def trials(self, search: str) -> list[RunRecord]:
-        """By number, up to the first that is missing. Of two with one number, the later."""
-        found = self._trials.get(search, {})
-        count = next(number for number in range(len(found) + 1) if number not in found)
-        return [found[number] for number in range(count)]
+        """Return a search's trials in the order of their numbers, up to the first missing one."""
+        by_number = self._trials.get(search, {})
+        trials: list[RunRecord] = []
+        while len(trials) in by_number:
+            trials.append(by_number[len(trials)])
+        return trials
+
+    def run_ids_of(self, listing: Listing) -> list[str]:
+        """Return the ids of a listing's runs, and of the stored trials of its searches."""
+        finals = [run_id for run_ids in listing.rows.values() for run_id in run_ids]
+        trials = [trial.id for search in listing.searches.values() for trial in self.trials(search)]
+        return finals + trials
 
     def requests(self) -> list[RequestRecord]:
-        """Oldest first."""
+        """Return all requests, the oldest first."""
         found = (record for record in self._records.values() if isinstance(record, RequestRecord))
         return sorted(found, key=lambda request: (request.requested, request.id))
 
-    def finding(self, finding_id: str) -> Finding | None:
+    def finding(self, cls: type[SomeFinding], finding_id: str) -> SomeFinding | None:
+        """Return the finding of this class and id, or None if there is none."""
         record = self._records.get(finding_id)
-        return record if isinstance(record, Finding) else None
+        return record if isinstance(record, cls) else None
 
-    def findings(self, kind: str) -> list[Finding]:
-        """Oldest first."""
-        found = (r for r in self._records.values() if isinstance(r, Finding) and r.kind == kind)
+    def findings(self, cls: type[SomeFinding]) -> list[SomeFinding]:
+        """Return all findings of this class, the oldest first."""
+        found = (record for record in self._records.values() if isinstance(record, cls))
         return sorted(found, key=lambda finding: finding.created)
 
+    def confirmation_of(self, setup: SetUp) -> Confirmation | None:
+        """Return what `advise` last planned for a table, or None if it has planned nothing."""
+        plans = [plan for plan in self.findings(Confirmation) if plan.setup == setup]
+        return plans[-1] if plans else None
+
     def data_versions(self) -> list[DataVersion]:
+        """Return the version of the data in each listing of each request."""
         return [listing.setup.data for request in self.requests() for listing in request.listings]
 
 
-def _named_apart(request: RequestRecord, others: list[DataVersion]) -> RequestRecord:
-    listings = []
-    for listing in request.listings:
-        setup = replace(listing.setup, data=listing.setup.data.named_apart(others))
-        listings.append(replace(listing, setup=setup))
-    return replace(request, listings=listings)
+def _named_apart(record: Record, others: list[DataVersion]) -> Record:
+    """Return the record, with a suffix on the name of any data set that clashes with `others`."""
+
+    def renamed(setup: SetUp) -> SetUp:
+        return replace(setup, data=setup.data.named_apart(others))
+
+    if isinstance(record, RequestRecord):
+        listings = [replace(listing, setup=renamed(listing.setup)) for listing in record.listings]
+        return replace(record, listings=listings)
+    if isinstance(record, Confirmation):
+        return replace(record, setup=renamed(record.setup))
+    return record

@@ -1,1 +1,1 @@
-"""From stored results to tables, and from those to files, the page and MLflow."""
+"""Statistics and tables, as pure functions of the records. Nothing here writes or draws."""

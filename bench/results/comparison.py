@@ -14,8 +14,8 @@ from bench.results.statistics import ALPHA, Estimate, estimate, holm
 from bench.tasks.metric import as_loss, primary_metric
 
 
-class Asked(NamedTuple):
-    """A listing, with the request that it is part of."""
+class Contribution(NamedTuple):
+    """What one request put into one table: its listing, with the request itself."""
 
     listing: Listing
     request: RequestRecord
@@ -191,8 +191,7 @@ def _with_verdict(comparison: Comparison, p_value: float) -> Comparison:
 def _minus(a: Sample, b: Sample) -> Sample:
     if a.influence is None or b.influence is None:
         return Sample(a.value - b.value, None)
-    both = min(len(a.influence), len(b.influence))  # an earlier protocol has only the users'
-    return Sample(a.value - b.value, a.influence[:both] - b.influence[:both])
+    return Sample(a.value - b.value, a.influence - b.influence)
 
 
 def _estimate(samples: list[Sample], seeded: bool) -> Estimate:

@@ -1,7 +1,7 @@
 """A set-up's table: its name, and its rows compared with the baseline, a rival and the control."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
@@ -11,9 +11,10 @@ import numpy as np
 from bench.grouping import grouped
 from bench.records.records import Listing, RunRecord
 from bench.records.setup import PROTOCOL_VERSION, DataVersion, MetricInfo, SetUp
-from bench.results.comparison import Asked, Comparison, Row, compare, judge, value_of
+from bench.results.comparison import Comparison, Contribution, Row, compare, judge, value_of
 from bench.results.statistics import Estimate
-from bench.tasks.metric import COSTS, TASKS, as_loss, metric_named
+from bench.tasks.metric import COSTS, as_loss, metric_named
+from bench.tasks.registry import TASKS
 
 
 @dataclass(frozen=True, order=True)
@@ -120,10 +121,12 @@ def usual_metrics(task: str) -> list[MetricInfo]:
 
 
 class Leaderboard:
-    def __init__(self, asked: list[Asked], name: TableName, rows: list[Row], baseline: str) -> None:
-        self.asked = asked
+    def __init__(
+        self, contributions: list[Contribution], name: TableName, rows: list[Row], baseline: str
+    ) -> None:
+        self.contributions = contributions
         """Oldest first."""
-        self.setup: SetUp = asked[-1].listing.setup
+        self.setup: SetUp = contributions[-1].listing.setup
         self.name = name
         self.baseline = baseline
         self.shown_metrics = [*usual_metrics(self.setup.task), *self.setup.more_metrics]
@@ -213,6 +216,20 @@ class Leaderboard:
         if not tested:
             return None
         return float(np.median([delta.detectable(len(tested)) for delta in tested]))
+
+
+def main_table(boards: Iterable[Leaderboard]) -> Leaderboard:
+    """Return the one of a log's tables that stands for that log.
+
+    The choice prefers, in this order: the latest protocol, the latest version of the data, true
+    times over a placebo, more encodings, and more runs.
+    """
+
+    def prominence(board: Leaderboard) -> tuple[int, ...]:
+        is_latest, is_real = not board.name.is_outdated, board.setup.settings.placebo == "none"
+        return board.setup.protocol, is_latest, is_real, len(board.encodings), len(board.records)
+
+    return max(boards, key=prominence)
 
 
 @dataclass(frozen=True)

@@ -13,10 +13,10 @@ import numpy as np
 
 from bench.defaults import PROFILES
 from bench.grouping import grouped
-from bench.records.records import Finding
+from bench.records.findings import StepCost
 from bench.records.setup import SetUp
 from bench.results.comparison import Comparison, Row, compare
-from bench.results.leaderboard import Leaderboard
+from bench.results.leaderboard import Leaderboard, main_table
 from bench.results.statistics import ALPHA, Estimate, holm
 from bench.tasks.metric import as_loss
 
@@ -153,14 +153,14 @@ def shared_setup(setup: SetUp) -> SetUp:
     return replace(setup.without_data(), reading=reading, settings=settings)
 
 
-def overall_of(boards: Sequence[Leaderboard], findings: Sequence[Finding]) -> list[Overall]:
-    """For each task, of its foremost set-up. `findings` are those of timings, oldest first."""
+def overall_of(boards: Sequence[Leaderboard], costs: Sequence[StepCost]) -> list[Overall]:
+    """Return a ranking for each task, of its foremost set-up. `costs` come oldest first."""
     usable = (b for b in boards if not b.name.is_outdated and _against(b, b.baseline, b.baseline))
     rankings = []
     for of_task in grouped(usable, lambda board: board.name.task).values():
         fields = map(_one_per_log, grouped(of_task, lambda b: shared_setup(b.setup)).values())
         field = max(fields, key=_prominence)
-        rankings.append(Overall(field, _costs(field, findings)))
+        rankings.append(Overall(field, costs_in(field, costs)))
     return sorted(rankings, key=lambda ranking: ranking.first.name.task, reverse=True)
 
 
@@ -170,7 +170,7 @@ def _one_per_log(boards: list[Leaderboard]) -> list[Leaderboard]:
     own = profile.tables.get(boards[0].name.task, ()) if profile else ()
     boards = [board for board in boards if board.name.dataset in own] or boards
     by_log = grouped(boards, lambda board: board.name.dataset).values()
-    return [max(alike, key=lambda board: len(board.rows)) for alike in by_log]
+    return [main_table(of_log) for of_log in by_log]
 
 
 def _prominence(boards: list[Leaderboard]) -> tuple[int, ...]:
@@ -182,10 +182,12 @@ def _prominence(boards: list[Leaderboard]) -> tuple[int, ...]:
     return setup.protocol, is_real, is_the_suite and not setup.departures, contests, rows
 
 
-def _costs(boards: list[Leaderboard], findings: Sequence[Finding]) -> dict[str, float]:
-    """The latest of each encoding's present version, from whichever table was timed."""
-    variants = {row.variant: row.method for board in boards for row in board.encodings}
-    timings = (finding.content for finding in findings)
-    against_baseline = (t for t in timings if variants.get(t["reference"]) == boards[0].baseline)
-    current = (timing for timing in against_baseline if timing["variant"] in variants)
-    return {variants[timing["variant"]]: timing["training"] for timing in current}
+def costs_in(boards: list[Leaderboard], costs: Sequence[StepCost]) -> dict[str, float]:
+    """Return the latest training cost of each encoding that was timed on one of these tables."""
+    method_of_run = {record.id: record.spec.method for board in boards for record in board.records}
+    return {
+        method_of_run[cost.run_id]: cost.training
+        for cost in costs
+        if cost.run_id in method_of_run
+        and method_of_run.get(cost.reference_run_id) == boards[0].baseline
+    }

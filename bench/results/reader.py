@@ -10,11 +10,11 @@ from pathlib import Path
 import pandas as pd
 
 from bench.errors import InputError, unknown
+from bench.records.folder import OutputFolder, require_records
+from bench.results import frames
 from bench.results.comparison import Comparison, Row, compare, judge
-from bench.results.folder import OutputFolder, require_records
+from bench.results.frames import data_frame
 from bench.results.leaderboard import Leaderboard
-from bench.results.render import frames
-from bench.results.render.frames import data_frame
 from bench.results.studies import Ablation
 from bench.results.tables import Tables
 
@@ -175,7 +175,7 @@ def open_results(folder: str | Path, *, baseline: str | None = None) -> Results:
     opened = OutputFolder(path, baseline)
     if baseline:
         opened.require_row(baseline)
-    return Results(opened.tables())
+    return Results(Tables.of(opened))
 
 
 def _line(first: Found, other: Found, found: Comparison, is_judged: bool) -> frames.Line:

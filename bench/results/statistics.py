@@ -106,7 +106,7 @@ def _user_parts(influence: np.ndarray) -> list[tuple[float, float]]:
 def _time_parts(blocks: np.ndarray, cells: np.ndarray) -> list[tuple[float, float]]:
     """The variance that users share within blocks of time, if any, with its freedom."""
     filled = np.count_nonzero(blocks)
-    if filled < 2:  # as in a record of an earlier protocol, which has no blocks
+    if filled < 2:
         return []
     shared = float(np.square(blocks).sum() * filled / (filled - 1) - np.square(cells).sum())
     return [(shared, filled - 1.0)] if shared > 0 else []

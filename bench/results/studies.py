@@ -8,7 +8,7 @@ import numpy as np
 
 from bench.records.records import RunRecord, Study, best_trial, parameters_of
 from bench.records.setup import MetricInfo, SetUp
-from bench.results.comparison import Asked, Comparison, compare, judge
+from bench.results.comparison import Comparison, Contribution, compare, judge
 from bench.results.leaderboard import Leaderboard, TableName, usual_metrics
 from bench.storage import digest
 from bench.tasks.metric import primary_metric
@@ -117,13 +117,13 @@ class SearchResult:
 class Tuning:
     """The latest search of each encoding in one set-up."""
 
-    asked: list[Asked]
+    contributions: list[Contribution]
     name: TableName
     searches: dict[str, SearchResult]
 
     @property
     def setup(self) -> SetUp:
-        return self.asked[-1].listing.setup
+        return self.contributions[-1].listing.setup
 
     @property
     def metric(self) -> MetricInfo:

@@ -4,14 +4,15 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
 from operator import attrgetter
-from typing import Any
 
 from bench.defaults import DEFAULT_BASELINE
 from bench.grouping import grouped
+from bench.records.findings import Audit, StepCost
+from bench.records.folder import OutputFolder
 from bench.records.records import Listing, RequestRecord
 from bench.records.setup import SetUp
 from bench.records.store import Store
-from bench.results.comparison import Asked, rows_of
+from bench.results.comparison import Contribution, rows_of
 from bench.results.leaderboard import Leaderboard, TableName, table_names
 from bench.results.overall import Overall, overall_of
 from bench.results.studies import Ablation, SearchResult, Tuning
@@ -28,12 +29,19 @@ class Tables:
     known_boards: dict[object, Leaderboard] = field(default_factory=dict)
     """Shared with an earlier `Tables`, it spares the statistics of what has not changed."""
 
+    @classmethod
+    def of(cls, folder: OutputFolder) -> "Tables":
+        """Return the tables of an output folder, against its own baseline."""
+        return cls(folder.store, folder.baseline, list(folder.skipped.values()))
+
     @cached_property
-    def _asked(self) -> list[Asked]:
+    def _contributions(self) -> list[Contribution]:
         """Oldest first. A request that has nothing to show yet supersedes nothing."""
         requests = self.store.requests()
-        asked = (Asked(listing, request) for request in requests for listing in request.listings)
-        return [entry for entry in asked if self._has_results(entry.listing)]
+        contributions = (
+            Contribution(listing, request) for request in requests for listing in request.listings
+        )
+        return [entry for entry in contributions if self._has_results(entry.listing)]
 
     def _has_results(self, listing: Listing) -> bool:
         run_ids = (run_id for row in listing.rows.values() for run_id in row)
@@ -42,21 +50,21 @@ class Tables:
 
     @cached_property
     def names(self) -> dict[SetUp, TableName]:
-        return table_names([asked.listing for asked in self._asked])
+        return table_names([entry.listing for entry in self._contributions])
 
-    def _board(self, asked: list[Asked]) -> Leaderboard:
-        name = self.names[asked[-1].listing.setup]
-        rows = rows_of((entry.listing for entry in asked), self.store)
+    def _board(self, contributions: list[Contribution]) -> Leaderboard:
+        name = self.names[contributions[-1].listing.setup]
+        rows = rows_of((entry.listing for entry in contributions), self.store)
         records = [(record.id, record.created) for row in rows for record in row.records]
-        requests = [(entry.request.id, entry.request.requested) for entry in asked]
+        requests = [(entry.request.id, entry.request.requested) for entry in contributions]
         key = (name, self.baseline, *records, *requests)
         if key not in self.known_boards:
-            self.known_boards[key] = Leaderboard(asked, name, rows, self.baseline)
+            self.known_boards[key] = Leaderboard(contributions, name, rows, self.baseline)
         return self.known_boards[key]
 
     @cached_property
     def leaderboards(self) -> list[Leaderboard]:
-        with_rows = (entry for entry in self._asked if entry.listing.rows)
+        with_rows = (entry for entry in self._contributions if entry.listing.rows)
         by_setup = grouped(with_rows, lambda entry: entry.listing.setup)
         boards = (board for board in map(self._board, by_setup.values()) if board.rows)
         return sorted(boards, key=lambda board: board.name)
@@ -67,58 +75,60 @@ class Tables:
 
     @cached_property
     def overall(self) -> list[Overall]:
-        return overall_of(self.leaderboards, self.store.findings("cost"))
+        return overall_of(self.leaderboards, self.store.findings(StepCost))
 
     @cached_property
     def ablations(self) -> list[Ablation]:
         """Requests for one study with the same arms add to one table."""
-        in_studies = (entry for entry in self._asked if entry.request.study)
+        in_studies = (entry for entry in self._contributions if entry.request.study)
         by_request = grouped(in_studies, attrgetter("request.id", *_PLACE))
         ablations = []
         for requests in grouped(by_request.values(), _study_and_arms).values():
             study = requests[-1][0].request.study
             assert study
-            by_arm = grouped(chain(*requests), lambda asked: asked.listing.arm)
-            boards = {arm: self._board(asked) for arm, asked in by_arm.items()}
+            by_arm = grouped(chain(*requests), lambda entry: entry.listing.arm)
+            boards = {arm: self._board(contributions) for arm, contributions in by_arm.items()}
             ablations.append(Ablation(study, boards))
-        ablations.sort(key=lambda ablation: ablation.first.asked[-1].request.requested)
+        ablations.sort(key=lambda ablation: ablation.first.contributions[-1].request.requested)
         latest = {ablation.title: ablation for ablation in ablations}
         marked = (a if latest[a.title] is a else replace(a, mark=f"~{a.id[:4]}") for a in ablations)
         return sorted(marked, key=lambda ablation: (ablation.name, ablation.first.name))
 
     def ablations_of(self, request: RequestRecord) -> list[Ablation]:
-        return [study for study in self.ablations if _is_among(request, study.first.asked)]
+        return [study for study in self.ablations if _is_among(request, study.first.contributions)]
 
     @cached_property
     def tunings(self) -> list[Tuning]:
         tunings = []
-        with_searches = (entry for entry in self._asked if entry.listing.searches)
-        for setup, asked in grouped(with_searches, lambda entry: entry.listing.setup).items():
+        with_searches = (entry for entry in self._contributions if entry.listing.searches)
+        for setup, contributions in grouped(
+            with_searches, lambda entry: entry.listing.setup
+        ).items():
             searches = {}
-            for entry in asked:
+            for entry in contributions:
                 for encoding, search in entry.listing.searches.items():
                     if trials := self.store.trials(search):
                         searches[encoding] = SearchResult(trials)
-            tunings.append(Tuning(asked, self.names[setup], dict(sorted(searches.items()))))
+            tunings.append(Tuning(contributions, self.names[setup], dict(sorted(searches.items()))))
         return sorted(tunings, key=lambda tuning: tuning.name)
 
     def tunings_of(self, request: RequestRecord) -> list[Tuning]:
-        return [tuning for tuning in self.tunings if _is_among(request, tuning.asked)]
+        return [tuning for tuning in self.tunings if _is_among(request, tuning.contributions)]
 
     @cached_property
-    def _audits(self) -> dict[str, dict[str, Any]]:
-        findings = self.store.findings("audit")
-        return {finding.content["fingerprint"]: finding.content for finding in findings}
+    def _audits(self) -> dict[str, Audit]:
+        return {audit.fingerprint: audit for audit in self.store.findings(Audit)}
 
-    def audit_of(self, setup: SetUp) -> dict[str, Any] | None:
+    def audit_of(self, setup: SetUp) -> Audit | None:
+        """Return the latest audit of a set-up's data, or None if there is none."""
         return self._audits.get(setup.data.fingerprint)
 
 
-def _study_and_arms(arms: list[Asked]) -> tuple[object, ...]:
+def _study_and_arms(arms: list[Contribution]) -> tuple[object, ...]:
     study = arms[0].request.study
     assert study
     return study.name, *((arm.listing.arm, arm.listing.setup) for arm in arms)
 
 
-def _is_among(request: RequestRecord, asked: list[Asked]) -> bool:
-    return any(entry.request.id == request.id for entry in asked)
+def _is_among(request: RequestRecord, contributions: list[Contribution]) -> bool:
+    return any(entry.request.id == request.id for entry in contributions)

@@ -10,7 +10,6 @@ from torch.nn.functional import pad
 
 from bench.clock import DAY, MICRO
 from bench.data.live import EXPERTS, PRIOR_EVENTS
-from bench.records.setup import without_retired
 from bench.serving.counts import Counts
 from bench.tasks.backbones import BACKBONES
 from bench.tasks.next_item.task import NextItem
@@ -35,7 +34,8 @@ def from_format_1(
 
     Item rates stay as they were stored, and the mixture's new experts get no share.
     """
-    body["settings"], _ = without_retired(body["settings"])
+    for retired in ("placebo_span", "tied_labels"):
+        body["settings"].pop(retired, None)
     body["plugins"] = dict.fromkeys(body["plugins"], "")  # its hashes compare with none
     is_ranking, body["measured"] = body["task"] == NextItem.name, {}
     unit = "s" if body["dims"]["time_origin"] < 365 * DAY else "auto"

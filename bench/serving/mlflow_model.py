@@ -3,77 +3,24 @@
 import json
 import logging
 import os
-import shutil
-import tempfile
 import threading
 import time
 import warnings
 from collections.abc import Mapping
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-import bench
 from bench.errors import InputError, unknown
-from bench.plugins.loading import Module, copies_of
-from bench.serving.folder import COUNTS, Description
+from bench.serving.folder import COUNTS
 from bench.serving.model import load_model
-from bench.storage import checkout_folder, write_text
 
-LIBRARIES = (
-    *("chardet", "mlflow", "numpy", "pandas", "platformdirs", "pyarrow", "pydantic", "rich"),
-    *("safetensors", "scipy", "torch", "tzdata", "xopen"),
-)
-"""All that a loaded model imports."""
-_FIELDS = {
+FIELDS = {
     "next-item": ("history", "at", "k", "items", "exclude"),
     "engagement": ("history", "at", "items"),
 }
-_PLUGINS = "code/plugins"
-
-
-def write_mlflow_model(
-    mlflow: Any, folder: Path, description: Description, labels: list[str], plugins: list[Module]
-) -> None:
-    """Into an empty folder, with copies of this package and of the model's plug-ins."""
-    requirements = [f"{name}=={version(name).partition('+')[0]}" for name in LIBRARIES]
-    # It warns of a signature that comes with no example.
-    with tempfile.TemporaryDirectory() as name, warnings.catch_warnings(action="ignore"):
-        code, caches = Path(name, "bench"), shutil.ignore_patterns("__pycache__")
-        shutil.copytree(Path(bench.__file__).parent, code, ignore=caches)
-        for part in ("encodings", "suite"):
-            for in_checkout in checkout_folder(part):
-                shutil.copytree(in_checkout, code / part, ignore=caches, dirs_exist_ok=True)
-        mlflow.pyfunc.save_model(
-            str(folder),
-            loader_module=__name__,
-            code_paths=[str(code)],
-            pip_requirements=requirements,
-            signature=_signature(description.task, labels),
-        )
-    texts, to_load = copies_of(plugins)
-    for path, text in (texts | {"load.json": json.dumps(to_load)}).items():
-        write_text(folder / _PLUGINS / path, text)
-
-
-def _signature(task: str, labels: list[str]) -> Any:
-    """Any type passes, so that one bad record does not fail its batch."""
-    from mlflow.models import ModelSignature
-    from mlflow.types.schema import AnyType, Array, ColSpec, ParamSchema, ParamSpec, Schema
-
-    inputs = [ColSpec(AnyType(), name, name == "at") for name in _FIELDS["next-item"]]
-    # Only with an array in the signature does MLflow take a lone mapping as one record. No real
-    # field can be that array, since a batch would then fail where some records lack it.
-    inputs.append(ColSpec(Array(AnyType()), "unused", required=False))
-    names = ["request", "item", *(["score"] if task == "next-item" else labels), "error", "warning"]
-    outputs = [ColSpec(AnyType(), name, name == "request") for name in dict.fromkeys(names)]
-    signature = ModelSignature(Schema([*inputs]), Schema([*outputs]))
-    if task == "next-item":
-        lists = [ParamSpec(name, "string", [], shape=(-1,)) for name in ("items", "exclude")]
-        signature.params = ParamSchema([ParamSpec("k", "long", 10), *lists])
-    return signature
+PLUGINS_FOLDER = "code/plugins"
 
 
 class _Dropped(threading.local):
@@ -97,10 +44,12 @@ _DROPPED = _Dropped()
 class _Requests:
     def __init__(self, folder: Path) -> None:
         named = filter(None, os.environ.get("BENCH_PLUGINS", "").split(os.pathsep))
-        listing = folder / _PLUGINS / "load.json"
+        listing = folder / PLUGINS_FOLDER / "load.json"
         carried = json.loads(listing.read_text()) if listing.exists() else []
         self.folder, self.version = folder, _version_of(folder)
-        self.model = load_model(folder, list(named) or [folder / _PLUGINS / p for p in carried])
+        self.model = load_model(
+            folder, list(named) or [folder / PLUGINS_FOLDER / p for p in carried]
+        )
         self.lock = threading.Lock()
 
     def predict(self, model_input: Any, params: Mapping[str, Any] | None = None) -> pd.DataFrame:
@@ -108,7 +57,7 @@ class _Requests:
         from mlflow.exceptions import MlflowException
 
         if dropped := _DROPPED.take():
-            fields = ", ".join(_FIELDS[self.model.task])
+            fields = ", ".join(FIELDS[self.model.task])
             raise MlflowException.invalid_parameter_value(
                 f"The fields are {fields}. MLflow: {dropped}"
             )
@@ -142,7 +91,7 @@ class _Requests:
         return answer.to_dict("records")
 
     def _answer(self, request: dict[str, Any]) -> pd.DataFrame:
-        is_ranking, fields = self.model.task == "next-item", _FIELDS[self.model.task]
+        is_ranking, fields = self.model.task == "next-item", FIELDS[self.model.task]
         for name in request.keys() - fields:
             raise unknown("field", name, fields)
         for name in fields[: 2 if is_ranking else 3]:

@@ -22,8 +22,6 @@ from bench.plugins.encodings import ENCODINGS
 from bench.plugins.identity import code_of
 from bench.plugins.loading import load_plugins
 from bench.records.setup import Settings
-from bench.runner.job import TASK_CLASSES
-from bench.runner.training import architecture
 from bench.serving.catalogue import Ids
 from bench.serving.counts import Counts, Stream
 from bench.serving.engagement import Candidates
@@ -34,8 +32,10 @@ from bench.serving.request import CallerEvents, Reader, as_frame
 from bench.serving.windows import Requests
 from bench.storage import atomic
 from bench.tasks.backbones import BACKBONES
+from bench.tasks.registry import task_class
 from bench.tasks.task import Blueprint
 from bench.terminal import say
+from bench.training.trainer import architecture
 
 Moment = int | float | str | datetime | np.datetime64
 Items = Iterable[object] | pd.DataFrame
@@ -120,12 +120,12 @@ class ExportedModel:
             if "neighbour_items" in weights:
                 table = weights["neighbour_items"].numpy(), weights["neighbour_weights"].numpy()
                 blueprint = replace(blueprint, neighbours=table)
-            model = TASK_CLASSES[description.task].build(blueprint)
+            model = task_class(description.task).build(blueprint)
         model.load_state_dict(weights)
         self._length = settings.test_length or settings.max_length
         if self._length > settings.max_length:
             encoding.stretch(self._length / settings.max_length)
-        rule = TASK_CLASSES[description.task].rule(settings, description.reading["ties"] == "file")
+        rule = task_class(description.task).rule(settings, description.reading["ties"] == "file")
         self._rule = rule.awaiting(round(description.label_window * MICRO))
         self.network = Network(model, not rule.hides_request_time).eval()
 

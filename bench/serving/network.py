@@ -1,17 +1,12 @@
-"""A task's model as a function of plain tensors, in PyTorch and as `model.onnx`."""
+"""A task's model as a function of plain tensors, which is also what `model.onnx` holds."""
 
-import importlib.util
-import logging
-import warnings
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bench.errors import InputError, describe
 from bench.nn.tokens import Tokens
 from bench.tasks.batch import Batch, Experts
 from bench.tasks.next_item.task import NextItemModel
@@ -86,45 +81,3 @@ def as_tensors(arrays: dict[str, np.ndarray]) -> dict[str, Tensor]:
     """A model with no features has no such input."""
     kept = (name for name, array in arrays.items() if name != "features" or array.shape[-1])
     return {name: torch.from_numpy(np.array(arrays[name], order="C")) for name in kept}
-
-
-_TOLERANCE = 1e-4
-
-
-def require_onnx() -> None:
-    if not all(map(importlib.util.find_spec, ("onnx", "onnxscript", "onnxruntime"))):
-        raise InputError("--onnx needs more packages: pip install 'clockwise-bench[onnx]'.")
-
-
-def write_onnx(
-    network: Network, example: dict[str, Tensor], trial: dict[str, Tensor], path: Path
-) -> None:
-    """It is traced on `example`, and refused unless it agrees with PyTorch on `trial`."""
-    import onnxruntime
-
-    sizes = {name: dict.fromkeys((0, 1), torch.export.Dim.DYNAMIC) for name in example}
-    sizes.get("live", {}).pop(1, None)  # it has no steps
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    try:
-        with warnings.catch_warnings(action="ignore"), torch.no_grad():
-            program = torch.onnx.export(
-                network,
-                kwargs={"inputs": example},
-                dynamic_shapes={"inputs": sizes},
-                input_names=list(example),
-                output_names=["output"],
-                dynamo=True,
-                verbose=False,
-            )
-            assert program
-            for node in program.model.graph.all_nodes():
-                node.metadata_props.clear()  # stack traces, with the paths of this machine
-            program.save(path)
-            session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-            (found,) = session.run(None, {name: tensor.numpy() for name, tensor in trial.items()})
-            wanted = network(trial).numpy()
-        if not np.allclose(found, wanted, rtol=_TOLERANCE, atol=_TOLERANCE):
-            raise ValueError("ONNX Runtime gives other scores than PyTorch")
-    except Exception as error:  # the exporter and the runtime each have many kinds
-        fault = f"This model cannot become ONNX ({describe(error)[:200]})"
-        raise InputError(f"{fault}. Export it without --onnx.") from error

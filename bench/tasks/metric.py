@@ -14,29 +14,7 @@ import numpy as np
 from bench.data.events import USER_BUCKETS
 from bench.errors import InputError, unknown
 from bench.plugins.registry import Registry
-
-
-@dataclass(frozen=True)
-class TaskInfo:
-    description: str
-    metrics: tuple[str, ...]
-    """The primary metric comes first; it decides early stopping, tuning and table order."""
-
-    @property
-    def primary(self) -> str:
-        return self.metrics[0]
-
-
-TASKS = {
-    "engagement": TaskInfo(
-        "given the history, an item and its time, predict each action on it",
-        ("ne", "auc"),
-    ),
-    "next-item": TaskInfo(
-        "given the history and the time, rank the whole catalogue",
-        ("ndcg_at_10", "hr_at_10", "mrr"),
-    ),
-}
+from bench.tasks.registry import TASKS
 
 COSTS = ("parameters", "encoding_parameters", "train_targets_per_s")
 

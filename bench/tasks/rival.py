@@ -12,7 +12,7 @@ from bench.clock import MICRO
 from bench.data.live import Live
 from bench.errors import unknown
 from bench.plugins.registry import Class, Registry
-from bench.tasks.metric import TASKS
+from bench.tasks.registry import TASKS
 
 _EXPERTS = ("hour", "day", "month", "own")
 

@@ -19,7 +19,8 @@ from bench.nn.attention import Attention
 from bench.nn.backbone import Architecture, Backbone
 from bench.nn.encoding import Encoding
 from bench.tasks.batch import Batch, make_batch
-from bench.tasks.metric import TASKS, Measure, Metric, clusters_of, metric_named, summed_by
+from bench.tasks.metric import Measure, Metric, clusters_of, metric_named, summed_by
+from bench.tasks.registry import TASKS
 from bench.tasks.rival import Events, Rival
 
 SAMPLE = 8192

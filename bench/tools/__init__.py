@@ -1,1 +1,1 @@
-"""What the commands do beyond training, each with its own tables and pictures."""
+"""What each command does. A tool calls the sweep or measures something, and then publishes."""

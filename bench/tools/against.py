@@ -14,16 +14,18 @@ from bench.grouping import grouped
 from bench.plugins.encodings import ENCODINGS
 from bench.plugins.loading import file_of
 from bench.plugins.registry import Registry
+from bench.records.findings import StepCost
+from bench.records.folder import OutputFolder, require_records
 from bench.records.setup import PROTOCOL_VERSION
 from bench.records.store import Store
-from bench.results.folder import OutputFolder, require_records
-from bench.results.leaderboard import Leaderboard
-from bench.results.render.recipes import leaderboard_recipes
-from bench.runner.options import Options, Overrides, parsed_options
-from bench.runner.request import Request, load_code
-from bench.runner.resolve import resolve
+from bench.results.leaderboard import Leaderboard, main_table
+from bench.results.tables import Tables
+from bench.sweep.options import Options, parsed_options
+from bench.sweep.request import Request, load_code
+from bench.sweep.resolve import resolve
 from bench.tasks.rival import RIVALS
 from bench.terminal import say
+from bench.views.recipes import leaderboard_recipes
 
 
 class Published:
@@ -38,7 +40,7 @@ class Published:
         self.rivals = _users(RIVALS, options) if options.rivals is None else options.rivals
         if not self.encodings and not self.rivals:
             raise InputError("No encoding of yours is named. Give --encodings, or a --plugin.")
-        self.tables = OutputFolder(path, options.baseline).tables()
+        self.tables = Tables.of(OutputFolder(path, options.baseline))
         self._adopted: list[Leaderboard] = []
 
     def requests(self) -> list[Request]:
@@ -67,12 +69,12 @@ class Published:
     def copy_into(self, store: Store) -> None:
         """The adopted tables' records, and the trials behind them."""
         source = self.tables.store
-        store.take(source.findings("cost"))
+        store.take(source.findings(StepCost))
         for board in self._adopted:
             searched = board.setup.before_tuning() if board.setup.trials else None
             tunings = (tuning for tuning in self.tables.tunings if tuning.setup == searched)
-            of_tuning = (asked for tuning in tunings for asked in tuning.asked)
-            for listing, request in (*of_tuning, *board.asked):
+            of_tuning = (entry for tuning in tunings for entry in tuning.contributions)
+            for listing, request in (*of_tuning, *board.contributions):
                 runs = map(source.result, chain(*listing.rows.values()))
                 trials = chain(*map(source.trials, listing.searches.values()))
                 alone = replace(request, listings=[replace(listing, arm="")], study=None, id="")
@@ -98,11 +100,11 @@ class Published:
             )
         current = (board for board in allowed if board.setup.is_current)
         alike = grouped(current, lambda board: (board.name.dataset, board.name.task)).values()
-        return [max(boards, key=_size) for boards in alike]
+        return [main_table(boards) for boards in alike]
 
     def _is_allowed(self, board: Leaderboard) -> bool:
         options, setup = self.options, board.setup
-        overrides = Overrides.parse(options.settings)
+        overrides = options.overrides
         values = vars(setup.settings) | dict(setup.reading)
         wanted = overrides.settings | overrides.reading
         return (
@@ -164,10 +166,6 @@ class Published:
             code=recipe.code,
             given=frozenset(),
         )
-
-
-def _size(board: Leaderboard) -> tuple[bool, int, int]:
-    return board.setup.settings.placebo == "none", len(board.encodings), len(board.records)
 
 
 def _users(registry: Registry[Any], options: Options) -> list[str]:

@@ -8,7 +8,6 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
@@ -23,13 +22,10 @@ from bench.nn.torch_state import torch_state
 from bench.nn.training_events import TrainingEvents
 from bench.plugins.deadline import SLOW, deadline
 from bench.plugins.encodings import ENCODINGS
-from bench.records.records import Finding
+from bench.records.findings import Capacity
 from bench.records.store import Store
-from bench.results.render.files import Chapter, Exhibit, pages
-from bench.results.render.table import Table, csv_text
-from bench.results.tables import Tables
-from bench.runner.request import Method
 from bench.storage import digest
+from bench.sweep.request import Method
 from bench.terminal import say
 
 CAPACITY_VERSION = 1
@@ -153,13 +149,13 @@ def _events_that_follow(shape: Shape, rng: np.random.Generator) -> TrainingEvent
     )
 
 
-def measure_capacity(encodings: Sequence[Method], store: Store) -> tuple[list[Finding], list[str]]:
+def measure_capacity(encodings: Sequence[Method], store: Store) -> tuple[list[Capacity], list[str]]:
     """Each one's finding, made unless it is stored; and what went wrong with any that failed."""
     findings, failed = [], []
     for method in encodings:
         key = "capacity-" + digest(CAPACITY_VERSION, method.code.identity, dict(method.options))
         try:
-            finding = store.finding(key) or _fitted(key, method)
+            finding = store.finding(Capacity, key) or _fitted(key, method)
         except NotApplicable as reason:
             say(f"{method.name} is left out: {reason}.")
         except Exception as error:  # a plug-in's fault should not cost the other rows
@@ -170,46 +166,11 @@ def measure_capacity(encodings: Sequence[Method], store: Store) -> tuple[list[Fi
     return findings, failed
 
 
-def _fitted(key: str, method: Method) -> Finding:
+def _fitted(key: str, method: Method) -> Capacity:
     make = partial(ENCODINGS.get(method.name), **method.options)
     with deadline(SLOW, method.code.files):
         shares = {name: share_explained(make, shape) for name, shape in SHAPES.items()}
     say(f"Fitted {method.name}.")
     options = (f"{name}={value}" for name, value in sorted(method.options.items()))
     title = " ".join([method.name, *options])
-    return Finding(key, "capacity", {"encoding": title, "shares": shares})
-
-
-CAPACITY_COLUMNS = ("encoding", "shape", "explained")
-
-
-def _latest(findings: list[Finding]) -> dict[str, dict[str, float]]:
-    shares = {finding.content["encoding"]: finding.content["shares"] for finding in findings}
-    return dict(sorted(shares.items(), key=lambda pair: (-sum(pair[1].values()), pair[0])))
-
-
-def capacity_lines(findings: list[Finding]) -> list[dict[str, Any]]:
-    return [
-        {"encoding": encoding, "shape": shape, "explained": share}
-        for encoding, shares in _latest(findings).items()
-        for shape, share in shares.items()
-    ]
-
-
-def capacity_table(findings: list[Finding]) -> Table:
-    latest = _latest(findings)
-    shapes = list(next(iter(latest.values()), {}))
-    rows = [[name, *(f"{latest[name][shape]:.2f}" for shape in shapes)] for name in latest]
-    note = (
-        "The share of each shape's variance that the fitted attention score explains, on queries "
-        "later than those that it was fitted to. A term on the values does not show in a score."
-    )
-    return Table("Capacity (synthetic shapes)", ["encoding", *shapes], rows, [note])
-
-
-def capacity_chapter(tables: Tables) -> Chapter:
-    if not (findings := tables.store.findings("capacity")):
-        return Chapter("Capacity")
-    table = capacity_table(findings)
-    files = {"capacity.csv": csv_text(CAPACITY_COLUMNS, capacity_lines(findings))}
-    return Chapter("Capacity", files | pages("capacity", [table]), [Exhibit(table)])
+    return Capacity(id=key, encoding=title, shares=shares)

@@ -1,119 +1,102 @@
-"""An encoding's time over the baseline's, from steps in which the two take turns."""
+"""Measuring what an encoding costs, as the time of its step divided by the baseline's."""
 
 import time
-from collections.abc import Callable
-from statistics import median
+from collections.abc import Sequence
 
 import torch
 
-from bench.data.windows import Windows, shuffled_batches
 from bench.errors import describe
 from bench.nn.torch_state import torch_state
 from bench.plugins.deadline import SLOW, deadline
-from bench.records.records import Finding
+from bench.records.findings import StepCost
 from bench.records.setup import RunSpec
-from bench.results.folder import OutputFolder
 from bench.results.leaderboard import Leaderboard
-from bench.results.overall import Overall
-from bench.runner.environment import synchronise
-from bench.runner.job import origin_tasks
-from bench.runner.request import Request, TableRequest
-from bench.runner.training import Trainer, reseed
-from bench.tasks.batch import Batch
+from bench.results.overall import Overall, costs_in
+from bench.storage import digest
+from bench.sweep.execute import Sweep
+from bench.sweep.request import Request
 from bench.tasks.task import Task
 from bench.terminal import say
+from bench.tools.driver import Driver
+from bench.training.environment import describe_environment
+from bench.training.job import origin_tasks
+from bench.training.timing import inference_seconds, sample_batches, time_ratio, training_seconds
+from bench.training.trainer import Trainer
 
-_ROUNDS, _SECONDS = (5, 40), 5.0
-"""The least and the most rounds, and the time after which the least is enough."""
-_SECONDS_AMONG_MANY = 0.5
-
-Asked = tuple[Leaderboard, Request, TableRequest]
+_SECONDS_FOR_ONE, _SECONDS_AMONG_MANY = 5.0, 0.5
+"""How long the rounds of one timing may go on."""
 
 
 def cost_ratios(
-    task: Task, leader: RunSpec, other: RunSpec, device: torch.device
+    task: Task, spec: RunSpec, baseline: RunSpec, device: torch.device
 ) -> dict[str, float]:
-    """Medians over rounds in which the two take turns on one batch."""
-    with torch_state(leader.settings.threads):
-        trainers = [Trainer.of(spec, task, device) for spec in (leader, other)]
-        batches = _batches(trainers[0])
-        actions = {"training": _train, "inference": _infer}
-        return {kind: _ratio(step, trainers, batches, _SECONDS) for kind, step in actions.items()}
+    """Return a run's step time divided by the baseline's, for `training` and for `inference`."""
+    with torch_state(spec.settings.threads):
+        trainer, reference = Trainer.of(spec, task, device), Trainer.of(baseline, task, device)
+        batches = sample_batches(trainer)
+        steps = {"training": training_seconds, "inference": inference_seconds}
+        return {
+            kind: time_ratio(time_step, trainer, reference, batches, _SECONDS_FOR_ONE)
+            for kind, time_step in steps.items()
+        }
 
 
-def time_for_overall(ranking: Overall, asked: list[Asked], folder: OutputFolder) -> None:
-    """Stores the training costs that a ranking of several logs lacks."""
-    if len(ranking.boards) < 2 or not asked:
+def record_step_costs(sweeps: Sequence[Sweep], driver: Driver) -> None:
+    """Store the training costs that each ranking of several logs lacks for these sweeps.
+
+    A ranking's encodings are timed on the first of its tables that a sweep has asked for.
+    """
+    for ranking in driver.tables().overall:
+        requested = [
+            (board, sweep.request)
+            for board in ranking.boards
+            for sweep in sweeps
+            if sweep.request.table_for(board.setup)
+        ]
+        if len(ranking.boards) > 1 and requested:
+            _record_costs_on(*requested[0], ranking, driver)
+
+
+def _record_costs_on(
+    board: Leaderboard, request: Request, ranking: Overall, driver: Driver
+) -> None:
+    """Time on this table each complete encoding that has no cost from this machine and kernels."""
+    table, baseline = request.table_for(board.setup), board.row(board.baseline)
+    if not (table and baseline) or baseline.is_rival or time.monotonic() > request.deadline:
         return
-    board, request, table = asked[0]
-    baseline = board.row(board.baseline)
+    device = request.local_device
+    here = describe_environment(device)
+    timed_here = [cost for cost in driver.store.findings(StepCost) if cost.environment == here]
     untimed = {entry.method for entry in ranking.standings if entry.is_complete}
-    untimed -= {board.baseline, *ranking.costs}
+    untimed -= {board.baseline, *costs_in(ranking.boards, timed_here)}
     methods = [method for method in table.encodings if method.name in untimed]
-    if not methods or not baseline or baseline.is_rival or time.monotonic() > request.deadline:
+    if not methods:
         return
+
     say(f"Timing {len(methods)} encodings beside {board.baseline}, at {board.name.task}.")
-    folder.tracker.wait()  # timings need a quiet machine
-    reference, device = baseline.finished[0].spec, request.local_device
-    task = origin_tasks(table.data.log, reference.task, reference.settings)[-1]
-    with torch_state(reference.settings.threads):
-        other = Trainer.of(reference, task, device)
-        batches = _batches(other)
+    driver.wait_until_quiet()
+    of_baseline = baseline.finished[0]
+    task = origin_tasks(table.data.log, board.setup.task, of_baseline.spec.settings)[-1]
+    with torch_state(of_baseline.spec.settings.threads):
+        reference = Trainer.of(of_baseline.spec, task, device)
+        batches = sample_batches(reference)
         for method in methods:
             row = board.row(method.name)
             assert row
             try:
                 with deadline(SLOW, method.code.files):
                     trainer = Trainer.of(row.finished[0].spec, task, device)
-                    ratio = _ratio(_train, [trainer, other], batches, _SECONDS_AMONG_MANY)
+                    ratio = time_ratio(
+                        training_seconds, trainer, reference, batches, _SECONDS_AMONG_MANY
+                    )
             except Exception as error:  # a plug-in's fault costs only its own figure
                 say(f"{method.name} could not be timed ({describe(error)}).")
                 continue
-            content = {"variant": row.variant, "reference": baseline.variant, "training": ratio}
-            folder.store.add(Finding(f"cost-{row.variant}-{baseline.variant}", "cost", content))
-
-
-def _batches(trainer: Trainer) -> list[Windows]:
-    rng = reseed(0, "costs")
-    windows = trainer.windows(rng)
-    rows = shuffled_batches(windows, trainer.settings.batch_size, rng)[: _ROUNDS[1]]
-    return [windows[chosen] for chosen in rows]
-
-
-def _train(trainer: Trainer, batches: list[Batch]) -> None:
-    trainer.model.train()
-    trainer.step(batches, max(1, sum(len(batch.events) for batch in batches)))
-
-
-def _infer(trainer: Trainer, batches: list[Batch]) -> None:
-    trainer.model.eval()
-    with torch.no_grad(), trainer.autocast():
-        for batch in batches:
-            trainer.task.predict(trainer.model, batch)
-
-
-def _ratio(
-    action: Callable[[Trainer, list[Batch]], None],
-    trainers: list[Trainer],
-    batches: list[Windows],
-    seconds: float,
-) -> float:
-    """Return the median of the first trainer's time for an action over the second's."""
-
-    def timed(trainer: Trainer, windows: Windows) -> float:
-        trainer.model.train()  # a batch for training has all that inference needs too
-        inputs, now = trainer.batches(windows), trainer.clock
-        started = now()
-        action(trainer, inputs)
-        synchronise(trainer.device)
-        return max(now() - started, 1e-9)
-
-    ratios: list[float] = []
-    until = time.monotonic() + seconds
-    while len(ratios) <= _ROUNDS[0] or (len(ratios) <= _ROUNDS[1] and time.monotonic() < until):
-        windows = batches[len(ratios) % len(batches)]
-        # The second of a pair finds more in the cache, so each goes first in turn.
-        in_turn = reversed(trainers) if len(ratios) % 2 else trainers
-        taken = {trainer: timed(trainer, windows) for trainer in in_turn}
-        ratios.append(taken[trainers[0]] / taken[trainers[1]])
-    return median(ratios[1:])  # the first round warms up
+            cost = StepCost(
+                id=f"cost-{digest(row.variant, baseline.variant, here)}",
+                run_id=row.finished[0].id,
+                reference_run_id=of_baseline.id,
+                training=ratio,
+                environment=here,
+            )
+            driver.store.add(cost)

@@ -10,11 +10,13 @@ from bench.plugins.checking.conformance import CheckReport, show_fact
 from bench.plugins.encodings import ENCODINGS, default_options
 from bench.plugins.registry import summary
 from bench.records.setup import Settings
-from bench.results.render.table import Table, assignments
-from bench.runner.options import study_from, study_names
+from bench.sweep.studies import study_from, study_names
 from bench.tasks.backbones import BACKBONES
-from bench.tasks.metric import METRICS, TASKS
+from bench.tasks.metric import METRICS
+from bench.tasks.registry import TASKS
 from bench.tasks.rival import RIVALS, rivals_for
+from bench.views.numbers import assignments
+from bench.views.table import Table
 
 Facts = dict[str, Any]
 
@@ -40,7 +42,8 @@ def everything_on_offer() -> dict[str, list[Facts]]:
     for name, rival in RIVALS.items():
         offer("rivals", name, description=summary(rival), task=rival.task)
     for name, task in TASKS.items():
-        offer("tasks", name, **asdict(task), baselines=rivals_for(name))
+        rivals = rivals_for(name)
+        offer("tasks", name, description=task.description, metrics=task.metrics, baselines=rivals)
     for name in study_names():
         offer("studies", name, description=study_from(name).description)
     for name, profile in PROFILES.items():

@@ -8,18 +8,21 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from bench.errors import InputError, unknown
-from bench.results.folder import OutputFolder, require_records
+from bench.records.folder import OutputFolder, require_records
 from bench.results.leaderboard import Leaderboard
-from bench.results.render.leaderboards import leaderboard_table
-from bench.results.render.overall import overall_pictures, overall_tables
-from bench.results.render.page import boards_to_show
-from bench.results.render.plots import ablation_picture, forest_figure, rendered
-from bench.results.render.studies import ablation_tables
-from bench.results.render.table import Table, interval, latex, number
 from bench.results.studies import Ablation
-from bench.runner.options import Options
+from bench.results.tables import Tables
 from bench.storage import atomic, file_stem, write_text
+from bench.sweep.options import Options
 from bench.tasks.metric import as_loss
+from bench.views.latex import latex
+from bench.views.leaderboards import leaderboard_table
+from bench.views.numbers import interval, number
+from bench.views.overall import overall_pictures, overall_tables
+from bench.views.page import boards_to_show
+from bench.views.plots import ablation_picture, forest_figure, rendered
+from bench.views.studies import ablation_tables
+from bench.views.table import Table
 
 _USUAL_COLUMNS = ("95% interval", "gain interval", "verdict")
 _NOT_OVERALL = ("place", "p", "tables")
@@ -30,7 +33,7 @@ def write_for_paper(
 ) -> Iterator[Path]:
     """Verdicts keep their correction for all the table's rows, shown or not."""
     require_records(options.out)
-    stored = OutputFolder(options.out, options.baseline).tables()
+    stored = Tables.of(OutputFolder(options.out, options.baseline))
     every = stored.leaderboards
     boards = [board for board in chosen_boards(every, options) if setup in (None, board.name.setup)]
     if not boards:

@@ -4,15 +4,11 @@ The query sits at the end of the training span and the key moves into the past. 
 so a rotation's score is the mean cosine of the difference in angle. Terms on the input do not show.
 """
 
-import json
 from dataclasses import replace
-from functools import partial
 from operator import attrgetter
-from typing import Any
 
 import numpy as np
 import torch
-from matplotlib.figure import Figure
 
 from bench.clock import DAY, HOUR, MINUTE, WEEK
 from bench.defaults import PROBE_CONTROL_OPTION, PROBED_SCALAR
@@ -24,17 +20,14 @@ from bench.nn.torch_state import torch_state
 from bench.plugins.deadline import SLOW, deadline
 from bench.plugins.encodings import ENCODINGS, create_encoding
 from bench.plugins.identity import code_of
-from bench.records.records import Finding, RunRecord
-from bench.results.folder import OutputFolder
-from bench.results.render.files import Chapter, Exhibit
-from bench.results.render.plots import Picture, period_axis
-from bench.results.render.table import Table
+from bench.records.findings import Gate, Peak, Probe, Response, ScoreCurve, ScoreMap
+from bench.records.folder import OutputFolder
+from bench.records.records import RunRecord
 from bench.results.tables import Tables
-from bench.runner.options import Options
-from bench.runner.training import reseed
-from bench.storage import file_stem
+from bench.sweep.options import Options
 from bench.terminal import say
 from bench.tools.paper import chosen_boards
+from bench.training.trainer import reseed
 
 SWEEPS = {  # span and step, in seconds
     "day": (DAY, 10 * MINUTE),
@@ -55,8 +48,8 @@ _NAMED = {
 
 
 @torch_state(threads=1)
-def probe(record: RunRecord) -> dict[str, Any]:
-    """Plain data, for the trained encoding and for the same one as it was before training."""
+def responses_of(record: RunRecord) -> tuple[Response, Response]:
+    """Return the response of a run's encoding before training, and its response after it."""
     spec, dims = record.spec, Dims(**record.dims)
     reseed(spec.seed, "encoding")
     encoding = create_encoding(spec.method, dims, **spec.options).eval()
@@ -65,7 +58,7 @@ def probe(record: RunRecord) -> dict[str, Any]:
         encoding.load_state_dict({k: torch.tensor(v) for k, v in record.encoding_state.items()})
     except RuntimeError as error:
         raise InputError(f"{spec.title} has changed since it was trained. Run it again.") from error
-    return {"untrained": untrained, "trained": _measure(encoding)}
+    return untrained, _measure(encoding)
 
 
 def scores(encoding: Encoding, gaps: np.ndarray, distance: np.ndarray | int = 1) -> np.ndarray:
@@ -83,22 +76,23 @@ def scores(encoding: Encoding, gaps: np.ndarray, distance: np.ndarray | int = 1)
     return values
 
 
-def _measure(encoding: Encoding) -> dict[str, Any]:
+def _measure(encoding: Encoding) -> Response:
     dims = encoding.dims
     sweeps = {}
     for name, (span, step) in SWEEPS.items():
         gaps = np.arange(0, span + 1, step)
-        sweeps[name] = {"step_s": step, "score": scores(encoding, gaps).round(4).tolist()}
+        sweeps[name] = ScoreCurve(step, scores(encoding, gaps).round(4).tolist())
     heat_gaps = np.arange(0, _HEAT_DAYS * DAY + 1, _HEAT_STEP)
     grid, distances = np.meshgrid(heat_gaps, np.arange(min(dims.max_length, 50)))
     heat = scores(encoding, grid.ravel(), distances.ravel()).reshape(grid.shape).round(3).tolist()
     # Whole weeks put a day and a week on exact frequencies; the span keeps to times it has seen.
     weeks = min(_MAX_WEEKS, max(_MIN_WEEKS, dims.time_span // WEEK))
     series = scores(encoding, np.arange(0, weeks * WEEK, _SPECTRUM_STEP))
-    return {"sweeps": sweeps, "heat": {"step_s": _HEAT_STEP, "score": heat}, **spectrum_of(series)}
+    return Response(sweeps, ScoreMap(_HEAT_STEP, heat), *spectrum_of(series))
 
 
-def spectrum_of(series: np.ndarray) -> dict[str, Any]:
+def spectrum_of(series: np.ndarray) -> tuple[list[float], list[float], list[Peak]]:
+    """Return an hourly series' periods in hours, their amplitudes, and its tallest peaks."""
     window = np.hanning(len(series))
     amplitude = np.abs(np.fft.rfft((series - series.mean()) * window))[2:] * 2 / window.sum()
     period = 1 / np.fft.rfftfreq(len(series), _SPECTRUM_STEP)[2:]
@@ -106,28 +100,25 @@ def spectrum_of(series: np.ndarray) -> dict[str, Any]:
     is_tall = inner > max(1e-4, inner.max() / 20)
     is_peak = is_tall & (inner > amplitude[:-2]) & (inner >= amplitude[2:])
     tallest = sorted(np.flatnonzero(is_peak) + 1, key=lambda at: -amplitude[at])[:4]
-    return {
-        "period_hours": (period / HOUR).round(3).tolist(),
-        "amplitude": amplitude.round(5).tolist(),
-        "peaks": [_peak(period[at], amplitude[at]) for at in tallest],
-    }
+    peaks = [_peak(period[at], amplitude[at]) for at in tallest]
+    return (period / HOUR).round(3).tolist(), amplitude.round(5).tolist(), peaks
 
 
-def _peak(period: float, amplitude: float) -> dict[str, Any]:
+def _peak(period: float, amplitude: float) -> Peak:
     named = (name for name, known in _NAMED.items() if abs(period / known - 1) < 0.02)
     name = next(named, f"{period / HOUR:.1f} hours")
-    return {"name": name, "hours": period / HOUR, "amplitude": round(amplitude, 4)}
+    return Peak(name, period / HOUR, round(amplitude, 4))
 
 
 _CURVE = f"encoding_{PROBED_SCALAR}"
 
 
-def probe_folder(options: Options, folder: OutputFolder) -> list[Finding]:
+def probe_folder(options: Options, folder: OutputFolder) -> list[Probe]:
     """Probe the first seed of each selected row; by default, of every row with a λ and a clock."""
-    boards = chosen_boards(folder.tables().leaderboards, options)
+    boards = chosen_boards(Tables.of(folder).leaderboards, options)
     candidates = [(b, row.finished[0]) for b in boards for row in b.encodings if row.finished]
     controls = [record for _, record in candidates if _is_control(record)]
-    findings: dict[str, Finding] = {}
+    findings: dict[str, Probe] = {}
     for board, record in candidates:
         name = record.spec.method
         is_usual = _CURVE in record.curves and not _is_control(record)
@@ -138,8 +129,15 @@ def probe_folder(options: Options, folder: OutputFolder) -> list[Finding]:
         if record.metrics["encoding_parameters"] and not record.encoding_state:
             say(f"{name} ({board.name.title}) is stored without its weights, so it is not probed.")
             continue
-        content = {"title": title, "run_id": record.id, "gates": _gates(record, controls)}
-        findings[record.id] = Finding(f"probe-{record.id}", "probe", content | _measured(record))
+        untrained, trained = _measured(record)
+        findings[record.id] = Probe(
+            id=f"probe-{record.id}",
+            title=title,
+            run_id=record.id,
+            gates=_gates(record, controls),
+            untrained=untrained,
+            trained=trained,
+        )
         folder.store.add(findings[record.id])
     if not findings:
         raise InputError(
@@ -153,7 +151,7 @@ def _is_control(record: RunRecord) -> bool:
     return bool(record.spec.options.get(PROBE_CONTROL_OPTION))
 
 
-def _gates(record: RunRecord, controls: list[RunRecord]) -> dict[str, object]:
+def _gates(record: RunRecord, controls: list[RunRecord]) -> dict[str, Gate]:
     """λ over training, beside that of each control on the same data and settings."""
     if _CURVE not in record.curves:
         return {}
@@ -165,99 +163,15 @@ def _gates(record: RunRecord, controls: list[RunRecord]) -> dict[str, object]:
         if is_alike and _CURVE in control.curves:
             runs[f"{other.method}, {PROBE_CONTROL_OPTION}"] = control
     return {
-        label: {"curve": run.curves[_CURVE], "best": run.curves[_CURVE][run.best_epoch - 1]}
+        label: Gate(run.curves[_CURVE], run.curves[_CURVE][run.best_epoch - 1])
         for label, run in runs.items()
     }
 
 
-def _measured(record: RunRecord) -> dict[str, object]:
+def _measured(record: RunRecord) -> tuple[Response, Response]:
     spec = record.spec
     code = code_of(ENCODINGS, spec.method)
     if spec.code != code.identity:
         say(f"{spec.method} was trained with other code, or under an earlier protocol.")
     with deadline(SLOW, code.files):
-        return probe(record)
-
-
-_STATES = {"untrained": "#b0b0b0", "trained": "#2b5c8f"}
-
-
-def probe_table(probe: dict[str, Any]) -> Table:
-    rows = []
-    for state in _STATES:
-        peaks = (f"{peak['name']} ({peak['amplitude']:.3f})" for peak in probe[state]["peaks"])
-        rows.append([state, ", ".join(peaks) or "none"])
-    notes = [
-        "The score is of one fixed query and key. Day and week features go into some encodings, "
-        "so a peak means something only where training has raised it."
-    ]
-    for name, gate in probe["gates"].items():
-        notes.append(f"λ of {name} at the best epoch: {gate['best']:.3f}.")
-    if len(probe["gates"]) == 1:
-        notes.append("`ablate gate` on the same data adds the control for λ.")
-    return Table(probe["title"], ["encoding", "spectral peaks (amplitude)"], rows, notes)
-
-
-def probe_plot(probe: dict[str, Any]) -> Figure:
-    figure = Figure(figsize=(11, 7.6))
-    grid = figure.subplot_mosaic("ABCD;EEFF;GGHH")
-    names = ("day", "week", "month", "year", "spectrum", "gate", *_STATES)
-    axes = {name: grid[letter] for name, letter in zip(names, "ABCDEFGH", strict=True)}
-    limits = np.array([probe[state]["heat"]["score"] for state in _STATES])
-    for state, colour in _STATES.items():
-        measured = probe[state]
-        for name, sweep in measured["sweeps"].items():
-            days = np.arange(len(sweep["score"])) * sweep["step_s"] / DAY
-            width = 0.4 if name == "year" else 1
-            axes[name].plot(days, sweep["score"], color=colour, linewidth=width)
-            axes[name].set(title=f"Score over a {name}", xlabel="gap in days")
-        periods = np.log(measured["period_hours"])
-        axes["spectrum"].plot(periods, measured["amplitude"], color=colour, label=state)
-        heat = np.array(measured["heat"]["score"])
-        extent = (0, (heat.shape[1] - 1) * measured["heat"]["step_s"] / DAY, -0.5, len(heat) - 0.5)
-        image = axes[state].imshow(heat, origin="lower", aspect="auto", extent=extent)
-        image.set_clim(limits.min(), limits.max())
-        axes[state].set(title=f"Score, {state}", xlabel="gap in days", ylabel="gap in events")
-    figure.colorbar(image, ax=axes["trained"])
-    peaks = probe["trained"]["peaks"]
-    # Lesser peaks crowd together; the table names them.
-    for peak in (tall for tall in peaks if tall["amplitude"] > peaks[0]["amplitude"] / 3):
-        place = np.log(peak["hours"]), peak["amplitude"]
-        style: dict[str, Any] = {"textcoords": "offset points", "ha": "center", "size": 8}
-        axes["spectrum"].annotate(peak["name"], place, (0, 3), **style)
-    period_axis(axes["spectrum"])
-    axes["spectrum"].set(title="Spectrum of the score", ylabel="amplitude")
-    axes["spectrum"].margins(y=0.12)
-    axes["spectrum"].legend(loc="upper left")
-    axes["gate"].set(title="λ over training", xlabel="epoch")
-    for name, gate in probe["gates"].items():
-        epochs = range(1, len(gate["curve"]) + 1)
-        axes["gate"].plot(epochs, np.array(gate["curve"], float), ".-", label=name)
-    if probe["gates"]:
-        axes["gate"].legend()
-        axes["gate"].locator_params(axis="x", integer=True)
-    else:
-        axes["gate"].text(0.5, 0.5, "this encoding has no λ", ha="center")
-        axes["gate"].set(xticks=[], yticks=[])
-    figure.suptitle(probe["title"], fontsize=10, x=0.01, ha="left")
-    return figure
-
-
-def probe_picture(probe: Finding) -> Picture:
-    content = probe.content
-    stem = file_stem(content["title"], content["run_id"])
-    return Picture(stem, (content["title"], probe.created), partial(probe_plot, content))
-
-
-def probe_chapter(tables: Tables) -> Chapter:
-    """Of two probes of one run, the later; each under the name that its table now has."""
-    probes = {probe.content["run_id"]: probe for probe in tables.store.findings("probe")}
-    for board in reversed(tables.leaderboards):
-        for record in (record for record in board.records if record.id in probes):
-            probe = probes[record.id]
-            title = f"Probe of {record.spec.method}: {board.name.title}"
-            probes[record.id] = replace(probe, content=probe.content | {"title": title})
-    pictures = [(probe.content, probe_picture(probe)) for probe in probes.values()]
-    numbers = {f"plots/{picture.stem}.json": json.dumps(content) for content, picture in pictures}
-    exhibits = [Exhibit(probe_table(content), picture) for content, picture in pictures]
-    return Chapter("Probes", numbers, exhibits)
+        return responses_of(record)

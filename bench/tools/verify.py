@@ -8,12 +8,13 @@ from statistics import stdev
 from bench.errors import InputError
 from bench.records.records import RunRecord
 from bench.results.leaderboard import Leaderboard
-from bench.results.render.table import Table, number
-from bench.runner.environment import devices_for
-from bench.runner.job import Job, run_job
-from bench.runner.options import Options
+from bench.sweep.options import Options
 from bench.terminal import say
 from bench.tools.against import Published
+from bench.training.environment import devices_for
+from bench.training.job import Job, run_job
+from bench.views.numbers import number
+from bench.views.table import Table
 
 VERIFY_COLUMNS = ("encoding", "dataset", "task", "seed", "claimed", "found", "outcome")
 _SAME = 1e-6

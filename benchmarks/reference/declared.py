@@ -3,7 +3,7 @@
 from bench.errors import InputError
 from bench.grouping import grouped
 from bench.results.comparison import Comparison, judge
-from bench.results.render.leaderboards import p_value_text
+from bench.views.numbers import p_value_text
 from benchmarks.reference.cases import Case
 from benchmarks.reference.declaration import SEEDS, TESTS, TRIALS, DeclaredTest
 from benchmarks.reference.evidence import MAKE, RIVAL_COLUMN, Evidence, gain_cell, grid

@@ -9,13 +9,14 @@ from typing import Any, TypeVar
 
 from bench.errors import InputError
 from bench.records.store import Store
+from bench.results.advice import Advice, all_advice
 from bench.results.comparison import Comparison, Row, compare, judge
 from bench.results.leaderboard import Leaderboard, headrooms
 from bench.results.overall import Overall
-from bench.results.render.table import Table, gain_text, verdict_mark
 from bench.results.studies import Ablation
 from bench.results.tables import Tables
-from bench.tools.advise.advice import Advice, all_advice
+from bench.views.numbers import gain_text, verdict_mark
+from bench.views.table import Table
 from benchmarks.reference.cases import Case
 
 Key = TypeVar("Key", bound=Hashable)

@@ -3,8 +3,9 @@
 from typing import Any
 
 from bench.grouping import grouped
+from bench.records.findings import Capacity
 from bench.results.leaderboard import Leaderboard
-from bench.tools.capacity import capacity_table
+from bench.views.capacity import capacity_table
 from benchmarks.reference.cases import FORGETTING, HIDDEN, NULL, RHYTHM
 from benchmarks.reference.evidence import RIVAL_COLUMN, Evidence, gains, grid, quoted
 from benchmarks.reference.plan import ON_CONTROLS, RELU_BRANCH, ROPE, SINE_BRANCH
@@ -86,7 +87,7 @@ def overall(evidence: Evidence) -> str:
 
 
 def capacity(evidence: Evidence) -> str:
-    return capacity_table(evidence.tables.store.findings("capacity")).grid()
+    return capacity_table(evidence.tables.store.findings(Capacity)).grid()
 
 
 def coin_tosses(evidence: Evidence) -> str:

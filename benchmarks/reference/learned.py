@@ -3,18 +3,16 @@
 from collections.abc import Callable
 from functools import partial
 from statistics import fmean
-from typing import Any
 
 import numpy as np
 
 from bench.clock import DAY
+from bench.records.findings import Response
 from bench.results.comparison import Row
-from bench.tools.probe import probe
+from bench.tools.probe import responses_of
 from benchmarks.reference.cases import PROBED, RHYTHM
 from benchmarks.reference.evidence import Evidence, grid
 from benchmarks.reference.plan import ROPE, SIREN
-
-Probed = dict[str, Any]
 
 _PERIOD_HOURS = {"a day": 24, "a week": 168, "a month": 720}
 
@@ -24,7 +22,7 @@ def learned(evidence: Evidence) -> str:
     rows = []
     for case in PROBED:
         row = evidence.required(case, SIREN)
-        probes = [probe(record) for record in row.finished if record.encoding_state]
+        probes = [responses_of(record) for record in row.finished if record.encoding_state]
         peaks = (_change(probes, partial(_amplitude, hours)) for hours in _PERIOD_HOURS.values())
         rows.append([evidence.name(case), _gate(row), *peaks, _change(probes, _fall_in_a_year)])
     gated = RHYTHM.with_settings({"rope.gated": True})
@@ -38,18 +36,20 @@ def _gate(row: Row) -> str:
     return f"{fmean(values):z.2f} ({min(values):z.2f} to {max(values):z.2f})"
 
 
-def _change(probes: list[Probed], measure: Callable[[Probed], float]) -> str:
-    means = (fmean(measure(seed[state]) for seed in probes) for state in ("untrained", "trained"))
-    return " → ".join(f"{mean:z.2f}" for mean in means)
+def _change(probes: list[tuple[Response, Response]], measure: Callable[[Response], float]) -> str:
+    """Return a measure's mean over seeds before training and after it, as in `0.01 → 0.20`."""
+    before = fmean(measure(untrained) for untrained, _ in probes)
+    after = fmean(measure(trained) for _, trained in probes)
+    return f"{before:z.2f} → {after:z.2f}"
 
 
-def _amplitude(hours: int, measured: Probed) -> float:
-    nearest = np.abs(np.log(np.array(measured["period_hours"]) / hours)).argmin()
-    return float(measured["amplitude"][nearest])
+def _amplitude(hours: int, measured: Response) -> float:
+    nearest = np.abs(np.log(np.array(measured.period_hours) / hours)).argmin()
+    return float(measured.amplitude[nearest])
 
 
-def _fall_in_a_year(measured: Probed) -> float:
+def _fall_in_a_year(measured: Response) -> float:
     """The mean score at gaps of under a week, less that in the last week of a year."""
-    year = measured["sweeps"]["year"]
-    week = 7 * DAY // year["step_s"]
-    return fmean(year["score"][:week]) - fmean(year["score"][-week:])
+    year = measured.sweeps["year"]
+    week = 7 * DAY // year.step_s
+    return fmean(year.score[:week]) - fmean(year.score[-week:])

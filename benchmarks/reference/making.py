@@ -8,10 +8,9 @@ from typing import Any
 import bench
 from bench.cli.commands import commands
 from bench.errors import RunsFailed, UnavailableError
-from bench.pipeline import TOOLS
-from bench.results.folder import open_folder
-from bench.runner.options import Options, options_from
+from bench.sweep.options import Options, options_from
 from bench.terminal import say
+from bench.views.publisher import publishing
 from benchmarks.reference.shrink import shrink
 
 
@@ -37,7 +36,8 @@ def make(plan: Iterable[str], out: Path, more: Iterable[str]) -> bool:
         except (UnavailableError, RunsFailed) as error:
             say(f"{'Failed' if isinstance(error, RunsFailed) else 'Passed over'}: {error}")
             whole = False
-    with open_folder(out, tools=TOOLS) as folder:
-        shrink(folder.tables())
-        folder.publish()
+    with publishing(out) as publisher:
+        shrink(publisher.tables())
+        publisher.folder.store.pack()
+        publisher.publish()
     return whole

@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bench.results.overall import Overall, Standing
-from bench.results.render.plots import Picture, as_gain
+from bench.views.plots import Picture, as_gain
 from benchmarks.reference.evidence import Evidence
 from benchmarks.reference.plan import ROPE
 from benchmarks.reference.ranking import shown_encodings, shown_standings

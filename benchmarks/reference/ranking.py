@@ -4,7 +4,7 @@ from statistics import fmean
 
 from bench.defaults import CONTROL_ENCODING, CORE_ENCODINGS
 from bench.results.overall import Overall, Standing
-from bench.results.render.table import number
+from bench.views.numbers import number
 from benchmarks.reference.evidence import RIVAL_COLUMN, Evidence, grid, marked
 
 

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from bench.records.records import Record, RequestRecord, RunRecord, to_json
+from bench.records.json_form import Record, to_json
+from bench.records.records import RequestRecord, RunRecord
 from bench.results.tables import Tables
 from benchmarks.reference.cases import PROBED, SEALED
 from benchmarks.reference.plan import SIREN

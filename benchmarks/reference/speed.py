@@ -3,7 +3,8 @@
 import json
 
 from bench.grouping import grouped
-from bench.tools.kernels.show import KernelRow, kernel_rows
+from bench.records.findings import KernelTimings
+from bench.views.kernels import KernelRow, kernel_rows
 from benchmarks.reference.evidence import Evidence, grid
 from benchmarks.reference.plan import SIREN
 
@@ -11,7 +12,7 @@ from benchmarks.reference.plan import SIREN
 def _timings(evidence: Evidence, benchmark: str) -> list[KernelRow]:
     return [
         row
-        for row in kernel_rows(evidence.tables.store.findings("kernels"))
+        for row in kernel_rows(evidence.tables.store.findings(KernelTimings))
         if row["benchmark"] == benchmark
     ]
 

@@ -79,7 +79,7 @@ def test_light_commands_skip_heavy_imports(command, absent):
 
 
 def test_a_worker_needs_only_torch_and_numpy():
-    code = "import sys, bench.runner.job; bench.encoding_class('rope'); print(*sys.modules)"
+    code = "import sys, bench.training.job; bench.encoding_class('rope'); print(*sys.modules)"
     done = subprocess.run(
         [sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True, check=True
     )

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 from bench import InputError
-from bench.tools.audit import own_rhythm
+from bench.tools.rhythms import own_rhythm
 from tests.logs import ROOT, START, event_frame, read
 
 FRAME = event_frame(users=6, each=8)[["user", "item", "time"]]

@@ -1,11 +1,13 @@
 """Output folders of earlier releases open whole, in tables of their own, and are never reused."""
 
 import json
+import shutil
 
 import pandas as pd
 import pytest
 
 import bench
+from bench.records.findings import Confirmation, Probe, StepCost
 from bench.records.store import Store
 from tests.logs import SMALL
 from tests.made_up import trained_in
@@ -73,13 +75,14 @@ def test_format_1_holds_each_result_once_and_its_probe_finds_its_run(golden):
     trained = [record.metrics["train_targets_per_s"] for record in trained_in(golden / "format-1")]
     assert len(trained) == len(set(trained))
     store = Store(golden / "format-1")
-    assert store.result(store.findings("probe")[0].content["run_id"]).encoding_state
+    assert store.result(store.findings(Probe)[0].run_id).encoding_state
 
 
-def test_advice_of_format_2_keeps_its_answer(cli, golden):
-    before = json.loads((golden / "format-2/advice.json").read_text())
-    assert cli("report", "--out", "format-2").status == 0
-    after = json.loads((golden / "format-2/advice.json").read_text())
+@pytest.mark.parametrize("name", FORMATS[1:])
+def test_advice_keeps_its_answer(cli, golden, name):
+    before = json.loads((golden / name / "advice.json").read_text())
+    assert cli("report", "--out", name).status == 0
+    after = json.loads((golden / name / "advice.json").read_text())
     for then, now in zip(before, after, strict=True):
         assert len(now["sentences"]) == len(then.pop("sentences"))  # their wording is not kept
         assert {key: now[key] for key in then} == then
@@ -104,13 +107,22 @@ def test_against_refuses_an_earlier_protocol(cli, golden, name):
     assert (ended.status, f"are of protocol {PROTOCOLS[name]}" in ended.err) == (2, True)
 
 
-def test_a_recipe_of_format_2_runs_its_own_plug_in_unless_it_needs_a_retired_setting(cli, golden):
-    confirmed = ("--set", "time_is=start", "--dry-run")
+def test_the_costs_and_the_advice_of_format_3_find_their_runs_and_their_table(golden):
+    store = Store(golden / "format-3")
+    (plan,), costs = store.findings(Confirmation), store.findings(StepCost)
+    assert (plan.setup.data.name, plan.setup.task) == ("repeats.csv", "engagement")
+    timed = {store.result(cost.run_id).spec.method for cost in costs}
+    assert timed == {"fade-rope"} and len(costs) == 2
 
-    def ran(pattern):
-        (recipe,) = golden.glob(f"format-2/recipes/{pattern}")
-        return cli("run", "--config", recipe, "--datasets", "repeats.csv", *confirmed)
 
-    assert "recency-bias seed 1" in ran("repeats-csv-next-item-*").out
-    refused = ran("*-visible-*")
-    assert (refused.status, "tied_labels=visible is retired" in refused.err) == (2, True)
+@pytest.mark.parametrize("name", FORMATS)
+def test_packing_changes_no_record_and_no_table(cli, golden, name):
+    files, before = contents(golden / name / "runs"), bench.open_results(name).leaderboard()
+    assert cli("report", "--pack", "--out", name).status == 0
+    packs = sorted((golden / name / "runs").iterdir())
+    assert len(packs) <= 5
+    pd.testing.assert_frame_equal(bench.open_results(name).leaderboard(), before)
+    for pack in packs:
+        shutil.unpack_archive(pack, pack.parent)
+        pack.unlink()
+    assert contents(golden / name / "runs") == files

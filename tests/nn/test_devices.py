@@ -10,11 +10,11 @@ from bench import Attention, Dims, InputError, Tokens, create_encoding
 from bench.defaults import CORE_ENCODINGS
 from bench.plugins.encodings import ENCODINGS
 from bench.records.setup import Settings
-from bench.runner import environment
-from bench.runner.environment import devices_for, repeatably
-from bench.runner.executors import LocalExecutor
-from bench.runner.job import origin_tasks
-from bench.runner.training import Trainer
+from bench.sweep.executors import LocalExecutor
+from bench.training import environment
+from bench.training.environment import devices_for, repeatably
+from bench.training.job import origin_tasks
+from bench.training.trainer import Trainer
 from tests.logs import START, log_with_feature
 
 SETTINGS = replace(Settings.of_profile("quick"), max_length=12, dropout=0.0, epochs=2)

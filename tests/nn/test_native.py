@@ -12,8 +12,8 @@ from bench.data.load import load
 from bench.data.options import ReadOptions
 from bench.nn import native
 from bench.records.setup import Settings
-from bench.runner.job import origin_tasks
-from bench.runner.training import Trainer
+from bench.training.job import origin_tasks
+from bench.training.trainer import Trainer
 from tests.logs import ROOT
 
 

@@ -9,8 +9,8 @@ from torch import nn
 from bench import Encoding, Range, check_encoding, rope_frequencies
 from bench.nn.torch_state import torch_state
 from bench.plugins.encodings import ENCODINGS, encoding_class
-from bench.results.render.table import escape_markdown
 from bench.tools.listing import encodings_table
+from bench.views.table import escape_markdown
 from tests.logs import ROOT
 
 checked = cache(check_encoding)

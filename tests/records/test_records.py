@@ -6,10 +6,12 @@ import pytest
 
 from bench import InputError
 from bench.plugins.loading import Module
-from bench.records.records import RequestRecord, Study, from_json, to_json
+from bench.records.json_form import from_json, to_json
+from bench.records.records import FailureKind, RequestRecord, Study
 from bench.records.setup import MetricInfo, Settings, Trial
 from bench.records.store import Store
 from bench.results.tables import Tables
+from bench.storage import write_text
 from tests.logs import ROOT
 from tests.made_up import add_table, listing_of, made_up_record
 
@@ -51,7 +53,7 @@ def test_a_truncated_record_is_named_and_a_newer_format_is_refused(tmp_path, cap
         Store(tmp_path)
 
 
-@pytest.mark.parametrize("version", [1, 3])
+@pytest.mark.parametrize("version", [1, 4])
 def test_a_record_with_an_unknown_setting_is_kept_and_not_called_damaged(tmp_path, capsys, version):
     body = json.loads(to_json(made_up_record("rope", 0, 0.8)))
     if version == 1:
@@ -98,3 +100,38 @@ def test_a_record_keeps_its_id_whatever_todays_code_would_give_it(tmp_path):
     store = Store(tmp_path)
     assert store.result("0123456789abcdef").spec == record.spec and not store.settled(record.spec)
     assert len(Tables(store).leaderboards) == 1
+
+
+def test_a_record_that_is_added_after_packing_replaces_the_packed_one(tmp_path):
+    failed = made_up_record("rope", 0, 0.8).failed(FailureKind.LOST, "its worker died")
+    add_table(Store(tmp_path), [failed, made_up_record("rope", 1, 0.7)]).pack()
+    Store(tmp_path).add(made_up_record("rope", 0, 0.8))
+    for _ in range(2):
+        assert [record.status for record in Store(tmp_path).results()] == ["finished"] * 2
+        packs = Store(tmp_path).pack()
+        assert sorted((tmp_path / "runs").iterdir()) == sorted(packs) and len(packs) == 2
+
+
+def test_a_pack_that_was_cut_short_stops_the_command_and_is_left_as_it_is(tmp_path):
+    pack, _ = add_table(Store(tmp_path), [made_up_record("rope", 0, 0.8)]).pack()
+    pack.write_bytes(cut := pack.read_bytes()[:-20])
+    with pytest.raises(InputError, match=f"{pack.name} is damaged"):
+        Store(tmp_path)
+    assert pack.read_bytes() == cut
+
+
+@pytest.mark.parametrize(
+    ("reason", "kind"),
+    [("Diverged: the loss is nan", "diverged"), ("Stalled: `bias`", "stalled"), ("Oops", "error")],
+)
+def test_a_failure_of_format_3_gets_its_kind_from_its_words(tmp_path, reason, kind):
+    body = json.loads(min((ROOT / "tests/golden/format-3/runs").glob("[0-9]*")).read_text())
+    write_text(tmp_path / "runs/a.json", json.dumps(body | {"status": "failed", "reason": reason}))
+    assert [record.failure for record in Store(tmp_path).results()] == [kind]
+
+
+def test_a_stored_table_keeps_its_name_when_its_profile_changes():
+    listing = listing_of([made_up_record("rope", 0, 0.8)], d_model=16)
+    then = replace(listing.setup, profile_settings=listing.setup.settings)
+    loaded = from_json(to_json(RequestRecord([replace(listing, setup=then)])))
+    assert (listing.setup.name, loaded.listings[0].setup.name) == ("quick+d_model=16", "quick")

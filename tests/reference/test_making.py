@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 from bench.data.dataset import DATASETS
-from bench.records.records import from_json, to_json
+from bench.records.json_form import from_json, to_json
 from bench.results.comparison import compare
 from bench.results.tables import Tables
-from bench.runner.resolve import resolve
+from bench.sweep.resolve import resolve
 from benchmarks.reference import ROOT
 from benchmarks.reference.declaration import TRIALS
 from benchmarks.reference.evidence import gains

@@ -1,14 +1,16 @@
 """What the README, the docs and results/reference say is what the committed records say."""
 
+import io
 import re
 import shutil
+from contextlib import redirect_stderr
 from dataclasses import replace
 
 import pandas as pd
 import pytest
 
-from bench.pipeline import TOOLS
-from bench.results.render.files import write_tables
+from bench.views.files import write_tables
+from bench.views.publisher import chapters_of
 from benchmarks.reference import REFERENCE, ROOT
 from benchmarks.reference.evidence import RIVAL_COLUMN, Evidence
 from benchmarks.reference.overview import overview
@@ -26,7 +28,10 @@ NOT_MEASURED = {
 
 @pytest.fixture(scope="module")
 def evidence():
-    return Evidence(REFERENCE)
+    with redirect_stderr(io.StringIO()) as notices:
+        opened = Evidence(REFERENCE)
+    assert not notices.getvalue()  # each would name a record that cannot be read
+    return opened
 
 
 def test_every_table_in_the_docs_is_what_the_records_give(evidence):
@@ -48,21 +53,18 @@ def test_prose_quotes_no_figure_that_the_tables_lack():
 
 
 def test_the_folders_own_tables_are_those_of_its_records(evidence, tmp_path):
-    write_tables(evidence.tables, [tool(evidence.tables) for tool in TOOLS], tmp_path)
-    for made in tmp_path.rglob("*.*"):
-        committed = REFERENCE / made.relative_to(tmp_path)
-        if made.suffix == ".csv":
-            pd.testing.assert_frame_equal(pd.read_csv(committed), pd.read_csv(made))
-        else:
-            assert committed.read_bytes() == made.read_bytes(), made.name
+    write_tables(evidence.tables, chapters_of(evidence.tables), tmp_path)
+    for made in (*tmp_path.glob("*.md"), tmp_path / "advice.json"):
+        assert (REFERENCE / made.name).read_bytes() == made.read_bytes(), made.name
+    committed, made = (pd.read_csv(folder / "overall.csv") for folder in (REFERENCE, tmp_path))
+    pd.testing.assert_frame_equal(committed, made)
 
 
 def test_the_folder_is_small_and_whole(evidence):
-    local = ("mlflow.db", "artifacts", "checkpoints", "optuna.db")
-    tops = [path for path in REFERENCE.iterdir() if not path.name.startswith(local)]
-    files = [each for path in tops for each in (path, *path.rglob("*")) if each.is_file()]
-    assert sum(path.stat().st_size for path in files) < 35e6
-    assert not [r.spec.title for r in evidence.tables.store.results() if r.status == "failed"]
+    files = [*REFERENCE.glob("runs/*"), *REFERENCE.glob("*.md"), REFERENCE / "report.html"]
+    assert sum(path.stat().st_size for path in files) < 30e6 and len(files) < 80
+    store = evidence.tables.store
+    assert not [record.spec.title for record in store.results() if record.status == "failed"]
     assert not any(board.superseded for board in evidence.tables.leaderboards)
 
 

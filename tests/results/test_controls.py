@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from bench.results.render.frames import headroom_lines
-from bench.results.render.leaderboards import leaderboard_table
+from bench.results.frames import headroom_lines
+from bench.views.leaderboards import leaderboard_table
 from tests.made_up import board_of, made_up_record
 
 

@@ -6,8 +6,8 @@ import pytest
 from scipy import stats
 
 import bench
-from bench.results.render.overall import overall_answers
 from bench.results.tables import Tables
+from bench.views.overall import overall_answers
 from benchmarks.overall import EFFECTS, coverage, false_winners
 from tests.logs import START
 from tests.made_up import MemoryStore, add_table, made_up_record

@@ -17,7 +17,7 @@ import torch
 
 import bench
 from bench import InputError
-from bench.results.tracking.store import QUIET
+from bench.views.tracking.store import QUIET
 from tests.logs import SMALL, START, readme_example
 from tests.servers import free_port, listening, started, wait_until
 from tests.serving.exports import events, export
@@ -215,7 +215,7 @@ def test_a_failure_to_write_is_no_success(cli, log_file, tmp_path, monkeypatch):
     def disk_full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr("bench.serving.export.write_folder", disk_full)
+    monkeypatch.setattr("bench.tools.export.export.write_folder", disk_full)
     (tmp_path / "empty").mkdir()
     grid = ("--datasets", log_file, "--tasks", "engagement", "--encodings", "rope", *SMALL)
     ended = cli("export", *grid, "--to", "empty")

@@ -12,9 +12,9 @@ import bench
 from bench import InputError
 from bench.data.split import Split
 from bench.records.setup import Settings
-from bench.runner.job import task_on
-from bench.runner.training import Trainer
 from bench.serving.engagement import Candidates
+from bench.training.job import task_on
+from bench.training.trainer import Trainer
 from tests.logs import START, read
 from tests.serving.exports import events, export
 

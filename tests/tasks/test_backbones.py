@@ -14,11 +14,11 @@ from bench.data.windows import Windows
 from bench.plugins.checking.conformance import backbone_fault
 from bench.plugins.encodings import ENCODINGS
 from bench.records.setup import Settings
-from bench.runner.job import origin_tasks
-from bench.runner.training import Trainer
 from bench.tasks.backbones import BACKBONES, strong
 from bench.tasks.next_item.pointer import add_pointer, votes_for
 from bench.tasks.next_item.softmax import full_cross_entropy
+from bench.training.job import origin_tasks
+from bench.training.trainer import Trainer
 from tests.logs import log_with_feature
 
 DIMS = Dims(8, 2, layers=1, max_length=6)

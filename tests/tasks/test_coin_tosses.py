@@ -15,10 +15,10 @@ from bench.data.windows import Windows
 from bench.defaults import CORE_ENCODINGS
 from bench.plugins.encodings import ENCODINGS
 from bench.records.setup import Settings
-from bench.runner.job import origin_tasks
-from bench.runner.training import Trainer
 from bench.tasks.backbones import BACKBONES
 from bench.tasks.rival import RIVALS, rivals_for
+from bench.training.job import origin_tasks
+from bench.training.trainer import Trainer
 from tests.logs import START, read
 
 PAGE = 5

@@ -17,11 +17,11 @@ from bench import DAY, Encoding, NotApplicable
 from bench.data.windows import evaluation_windows, training_windows, without_hidden_rows
 from bench.plugins.encodings import ENCODINGS
 from bench.records.setup import Settings
-from bench.runner.job import origin_tasks
-from bench.runner.screening import Unsound, screen_trained
-from bench.runner.training import Trainer
 from bench.tasks.backbones import BACKBONES
 from bench.tasks.rival import RIVALS, rivals_for
+from bench.training.job import origin_tasks
+from bench.training.screening import Unsound, screen_trained
+from bench.training.trainer import Trainer
 from tests.logs import START, read
 
 TASKS = ["engagement", "next-item"]

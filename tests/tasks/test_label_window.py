@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from bench.records.setup import Settings
-from bench.runner.job import origin_tasks
+from bench.training.job import origin_tasks
 from tests.logs import SMALL, START, read
 
 COLUMNS, WINDOW = "view=kind=VIEW,label=kind=LIKE", 600

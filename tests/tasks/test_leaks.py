@@ -11,8 +11,8 @@ from bench.data.split import Split
 from bench.data.windows import Windows
 from bench.plugins.encodings import ENCODINGS
 from bench.records.setup import Settings
-from bench.runner.job import TASK_CLASSES
-from bench.runner.training import Trainer
+from bench.tasks.registry import TASKS, task_class
+from bench.training.trainer import Trainer
 from tests.logs import event_frame, log_with_feature, read
 
 SETTINGS = Settings(d_model=16, max_length=12, epochs=2, backbone="plain")
@@ -33,7 +33,7 @@ def split():
 
 
 def trainer_for(split, task, name):
-    return Trainer(TASK_CLASSES[task](split), ENCODINGS.get(name), SETTINGS, 0, CPU)
+    return Trainer(task_class(task)(split), ENCODINGS.get(name), SETTINGS, 0, CPU)
 
 
 def outputs(trainer, split, request_time=True, **changed_from):
@@ -89,7 +89,7 @@ def test_the_requests_time_reaches_every_kind_of_time_encoding(split, name):
 
 
 @pytest.mark.parametrize("kind", ["time", "leave-one-out"])
-@pytest.mark.parametrize("task", TASK_CLASSES)
+@pytest.mark.parametrize("task", TASKS)
 def test_test_events_change_nothing_about_training(task, kind):
     log = read(event_frame())
     test = Split.of(log, kind).events("test")
@@ -104,7 +104,7 @@ def test_test_events_change_nothing_about_training(task, kind):
 
 
 @pytest.mark.parametrize("name", ["rope", "siren-rope"])
-@pytest.mark.parametrize("task", TASK_CLASSES)
+@pytest.mark.parametrize("task", TASKS)
 def test_without_our_kernels_rotary_encodings_train_on_flash_attention(
     split, task, name, monkeypatch
 ):

@@ -15,9 +15,9 @@ from bench.data.split import Split
 from bench.data.windows import evaluation_windows
 from bench.plugins.encodings import ENCODINGS
 from bench.records.setup import Settings
-from bench.runner.job import origin_tasks
-from bench.runner.training import Trainer
 from bench.tasks.rival import RIVALS, Rival, rivals_for
+from bench.training.job import origin_tasks
+from bench.training.trainer import Trainer
 from tests.logs import SMALL, START, event_frame, read
 
 SETTINGS = replace(

@@ -7,7 +7,7 @@ from sklearn.metrics import roc_auc_score
 
 import bench
 from bench.records.setup import Settings
-from bench.runner.job import origin_tasks
+from bench.training.job import origin_tasks
 from tests.logs import event_frame, read
 
 FRAME = event_frame().drop(columns="rating")

@@ -8,9 +8,9 @@ import pytest
 from bench import DAY, NotApplicable
 from bench.data.dataset import DATASETS
 from bench.records.setup import Settings
-from bench.runner.job import origin_tasks
 from bench.tasks.next_item.rivals import Ballots, Weighting
 from bench.tasks.rival import RIVALS
+from bench.training.job import origin_tasks
 from tests.logs import START, event_frame, read
 
 

@@ -6,11 +6,12 @@ import pandas as pd
 import pytest
 
 import bench
+from bench.records.findings import Confirmation
+from bench.results.advice import all_advice
 from bench.results.comparison import Comparison, Row, judge_look
 from bench.results.statistics import estimate
 from bench.results.tables import Tables
-from bench.tools.advise.advice import Confirmation, all_advice
-from bench.tools.advise.show import advice_line
+from bench.views.advice import advice_line
 from tests.logs import SMALL, START, event_frame
 from tests.made_up import MemoryStore, add_table, made_up_record, trained_in
 
@@ -104,7 +105,9 @@ def advice_from(values, seeds_ended=3, rival=0.9):
     fresh = {
         name: [r.id for r in records if r.spec.method == name and r.spec.seed] for name in values
     }
-    plan = Confirmation(board.setup.id, "rope", [1, 2, 3], [], "new")
+    plan = Confirmation(
+        setup=board.setup, baseline="rope", seeds=[1, 2, 3], screened=[], leader="new"
+    )
     store.add(replace(plan, runs={"baseline": fresh["rope"], "leader": fresh["new"]}).as_finding())
     return advice_line(all_advice(Tables(store))[0])
 
@@ -138,7 +141,7 @@ def test_more_seeds_are_another_look_with_a_wider_interval(
     def the_other(board, rows):
         return next(row for row in rows if row.method != board.baseline)
 
-    monkeypatch.setattr("bench.tools.advise.confirming.leader_among", the_other)
+    monkeypatch.setattr("bench.tools.advise.leader_among", the_other)
 
     def advice(seeds):
         options = {"out": tmp_path, "rivals": [], "seeds": seeds}

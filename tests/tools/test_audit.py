@@ -5,13 +5,12 @@ import pandas as pd
 import pytest
 
 from bench import DAY
-from bench.data.split import Split
-from bench.tools.audit import audit
-from tests.logs import START, event_frame, read
+from bench.api import audit
+from tests.logs import START, event_frame
 
 
 def findings(source):
-    return json.loads(json.dumps(audit(Split.of(read(source))), allow_nan=False))
+    return json.loads(json.dumps(audit(source, as_json=True), allow_nan=False))
 
 
 def own_rhythms(found):

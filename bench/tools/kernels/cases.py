@@ -19,11 +19,12 @@ from bench.nn.encoding import Encoding, count_parameters
 from bench.nn.rotation import backend_name, rotate
 from bench.nn.tokens import Dims
 from bench.records.setup import Settings
-from bench.runner.forecast import peak_bytes
-from bench.runner.job import TASK_CLASSES
-from bench.runner.training import Trainer, dims_for
 from bench.tasks.engagement.task import Engagement
+from bench.tasks.registry import task_class
 from bench.tools.kernels.measure import Case, Timing
+from bench.training.environment import kernels_in_use
+from bench.training.memory import peak_bytes
+from bench.training.trainer import Trainer, dims_for
 
 Rotate = Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
 
@@ -171,7 +172,11 @@ def attention_case(timing: Timing, make: MakeEncoding, device: torch.device) -> 
         if not (layer(length)[:, :10] - layer(10)).abs().max() <= tolerance:
             raise AssertionError(f"{timing.implementation} is not finite and causal")
     encoding.train(timing.backward)
-    fused = Attention(encoding, tokens, tokens, False).fused
+    attention = Attention(encoding, tokens, tokens, False)
+    # PyTorch's own fused attention takes no declared bias, so that needs one of our kernels.
+    kernels = kernels_in_use(device)
+    has_kernel = kernels == "flex" or (kernels == "c" and timing.dtype == "float32")
+    fused = attention.fused and (has_kernel or not attention.is_declared)
     peak = peak_bytes(run, device)
     return Case(run, {"fused_attention": fused, "peak_mb": peak and peak / 1e6})
 
@@ -182,7 +187,7 @@ def step_case(timing: Timing, make: MakeEncoding, device: torch.device) -> Case:
     split, windows = _generated(rows, length)
     precision: Any = timing.dtype
     settings = replace(Settings.of_profile("paper"), precision=precision)
-    trainer = Trainer(TASK_CLASSES[timing.task](split), make, settings, 0, device)
+    trainer = Trainer(task_class(timing.task)(split), make, settings, 0, device)
     trainer.model.train(timing.backward)
     ahead = trainer.task.steps_ahead
     first, end = windows.start + ahead, windows.end_target + ahead

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,17 +15,15 @@ import torch
 
 from bench.errors import unknown
 from bench.plugins.identity import Code
-from bench.records.records import Finding
-from bench.records.setup import PROTOCOL_VERSION
+from bench.records.findings import KernelTiming, KernelTimings
+from bench.records.setup import PROTOCOL_VERSION, Settings
 from bench.records.store import Store
-from bench.runner.environment import describe_environment, devices_for, kind_of, process_environment
-from bench.runner.options import Options
-from bench.runner.request import Method, settings_for, tasks_for
 from bench.storage import digest
+from bench.sweep.request import Method
 from bench.terminal import say
+from bench.training.environment import describe_environment, kind_of, process_environment
 
 TABLES = ("rotation", "attention", "step")
-PASSES = ("forward", "forward+backward")
 ROTATIONS = ("eager", "complex", "compiled", "fused", "copy")
 ROTATION_SHAPES = ((256, 4, 50, 32), (4, 4, 1024, 128))
 ATTENTION_SHAPES = ((64, 4, 50, 32), (16, 4, 200, 32), (2, 4, 1024, 32))
@@ -89,8 +87,8 @@ class TimingRequest:
     """More rounds are taken until they fill this."""
 
 
-def take_timings(request: TimingRequest) -> dict[str, list[Any]]:
-    """The timings' `rows`, and the reasons of those that were `skipped`, or are `failures`."""
+def take_timings(request: TimingRequest, empty: KernelTimings) -> KernelTimings:
+    """Take the timings in a process of their own, and return the finding `empty` with them."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "request").write_bytes(pickle.dumps(request))
@@ -110,76 +108,83 @@ def take_timings(request: TimingRequest) -> dict[str, list[Any]]:
         ended = subprocess.run(command, cwd=folder, env=variables, capture_output=True, check=False)
         if ended.returncode:
             last_words = (ended.stdout + ended.stderr).decode(errors="replace").strip()[-300:]
-            return {"rows": [], "skipped": [], "failures": [f"The timings stopped: {last_words}"]}
+            return replace(empty, failures=[f"The timings stopped: {last_words}"])
         measured = json.loads((folder / "times.json").read_bytes())["benchmarks"]
-    results: dict[str, list[Any]] = {"rows": [], "skipped": [], "failures": []}
+    rows, untimed = [], {"skipped": set[str](), "failures": set[str]()}
     for benchmark in measured:
         facts = benchmark["extra_info"]
-        if "untimed" not in facts:
-            results["rows"].append(_row(request, benchmark["stats"], facts))
-        elif facts["reason"] not in results[facts["untimed"]]:
-            results[facts["untimed"]].append(facts["reason"])
-    return results
+        if "untimed" in facts:
+            untimed[facts["untimed"]].add(facts["reason"])
+        else:
+            rows.append(_row(request, benchmark["stats"], facts))
+    skipped, failures = sorted(untimed["skipped"]), sorted(untimed["failures"])
+    return replace(empty, rows=rows, skipped=skipped, failures=failures)
 
 
-def _row(request: TimingRequest, stats: dict[str, Any], facts: dict[str, Any]) -> dict[str, Any]:
+def _row(request: TimingRequest, stats: dict[str, Any], facts: dict[str, Any]) -> KernelTiming:
+    """Return one timing, from pytest-benchmark's statistics and the facts that its case noted."""
     timing = request.timings[facts.pop("number")]
     if "bytes" in facts:
         facts["gb_per_s"] = facts.pop("bytes") / stats["median"] / 1e9
-    return {
-        "benchmark": timing.benchmark,
-        "implementation": timing.implementation,
-        "shape": "x".join(map(str, timing.shape)),
-        "dtype": timing.dtype,
-        "device": kind_of(request.device),
-        "pass": PASSES[timing.backward],
-        "median_ms": 1e3 * stats["median"],
-        "iqr_ms": 1e3 * stats["iqr"],
-        "tokens_per_s": timing.shape[0] * timing.shape[2] / stats["median"],
-        "task": timing.task,
-        "threads": request.threads,
-        "rounds": stats["rounds"],
+    batch, _, length, _ = timing.shape
+    return KernelTiming(
+        benchmark=timing.benchmark,
+        implementation=timing.implementation,
+        shape="x".join(map(str, timing.shape)),
+        dtype=timing.dtype,
+        device=kind_of(request.device),
+        passes="forward+backward" if timing.backward else "forward",
+        median_ms=1e3 * stats["median"],
+        iqr_ms=1e3 * stats["iqr"],
+        tokens_per_s=batch * length / stats["median"],
+        task=timing.task,
+        threads=request.threads,
+        rounds=stats["rounds"],
         **facts,
-    }
+    )
 
 
-def time_kernels(
-    options: Options,
+def timing_request(
     encodings: Sequence[Method],
-    store: Store,
-    tables: Sequence[str] = (),
+    tasks: Sequence[str],
+    settings: Settings,
+    device: str,
+    tables: Sequence[str] = TABLES,
     short: bool = False,
-    reuse: bool = False,
     rounds: int | None = None,
-) -> Finding:
-    """With `reuse`, the same timings already taken on such a machine are not taken again."""
-    settings = settings_for(options)
-    device = devices_for(options.device)[0]
+) -> TimingRequest:
+    """Return the request to time these encodings for these kernel tables."""
     # The timings run in a process of their own, which cannot have a notebook's classes.
-    encodings = [method for method in encodings if method.code.portable]
-    names = [method.name for method in encodings]
-    timings = plan(tables or TABLES, names, tasks_for(options), settings.precision, short)
-    environment = describe_environment(torch.device(device))
-    codes = {method.name: (method.code.identity, method.options) for method in encodings}
-    key = digest(PROTOCOL_VERSION, list(map(asdict, timings)), codes, environment, settings.threads)
-    if not timings:
-        return Finding(key, "kernels", {"rows": [], "failures": [], "environment": environment})
-    earlier = store.finding(f"kernels-{key}")
-    if reuse and earlier and not earlier.content["failures"]:
-        return earlier
-
-    request = TimingRequest(
-        timings,
-        {method.name: (method.code, dict(method.options)) for method in encodings},
-        device,
-        settings.threads,
+    portable = {method.name: method for method in encodings if method.code.portable}
+    return TimingRequest(
+        timings=plan(tables, list(portable), tasks, settings.precision, short),
+        encodings={name: (method.code, dict(method.options)) for name, method in portable.items()},
+        device=device,
+        threads=settings.threads,
         rounds=rounds or (3 if short else 5),
         seconds=0.05 if short else 0.7,
     )
+
+
+def time_kernels(request: TimingRequest, store: Store, reuse: bool = False) -> KernelTimings:
+    """Take the timings, store them and return them.
+
+    With `reuse`, stored timings of the same code, kernels and machine are returned instead.
+    """
+    environment = describe_environment(torch.device(request.device))
+    codes = {name: (code.identity, options) for name, (code, options) in request.encodings.items()}
+    timings = list(map(asdict, request.timings))
+    key = digest(PROTOCOL_VERSION, timings, codes, environment, request.threads)
+    empty = KernelTimings(id=f"kernels-{key}", environment=environment)
+    if not timings:
+        return empty
+    earlier = store.finding(KernelTimings, empty.id)
+    if reuse and earlier and not earlier.failures:
+        return earlier
+
     say(f"Timing {len(timings)} kernels. Keep the machine quiet meanwhile.")
-    results = take_timings(request)
-    for reason in results["skipped"]:
+    finding = take_timings(request, empty)
+    for reason in finding.skipped:
         say(f"Not timed: {reason}")
-    finding = Finding(f"kernels-{key}", "kernels", {"environment": environment, **results})
     store.add(finding)
     return finding

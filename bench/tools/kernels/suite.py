@@ -22,9 +22,9 @@ from bench.errors import NotApplicable, describe
 from bench.plugins.deadline import SLOW, deadline, enforce_deadlines, exit_with
 from bench.plugins.encodings import ENCODINGS
 from bench.plugins.loading import load_texts
-from bench.runner.environment import synchronise
 from bench.tools.kernels.cases import attention_case, rotation_case, step_case
 from bench.tools.kernels.measure import Case, Timing, TimingRequest
+from bench.training.timing import seconds_of
 
 REQUEST: TimingRequest = pickle.loads(Path(os.environ["BENCH_TIMING_REQUEST"]).read_bytes())
 DEVICE = torch.device(REQUEST.device)
@@ -47,10 +47,7 @@ build_reference = lru_cache(maxsize=1)(build)
 
 
 def seconds(case: Case) -> float:
-    started = time.perf_counter()
-    case.run()
-    synchronise(DEVICE)
-    return time.perf_counter() - started
+    return seconds_of(case.run, DEVICE)
 
 
 @pytest.mark.parametrize("number", range(len(REQUEST.timings)))

@@ -1,0 +1,1 @@
+"""The readers of earlier record formats. No other code knows how those formats differ."""

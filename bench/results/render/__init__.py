@@ -1,1 +1,0 @@
-"""The forms of a table: text, files, recipes, pictures and the page."""

@@ -1,1 +1,0 @@
-"""From options to stored results: resolve, plan and execute, with training and its workers."""

@@ -1,0 +1,98 @@
+"""What an exported folder holds, taken from a trained model and its log."""
+
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+
+import bench
+from bench.clock import MICRO
+from bench.data.events import EventLog, Vocabulary
+from bench.data.features import Feature, Scaling
+from bench.data.live import PRIOR_EVENTS
+from bench.records.setup import RunSpec
+from bench.serving.counts import Counts, Stream
+from bench.serving.folder import Description, Vocabularies
+from bench.tasks.task import Task
+from bench.training.trainer import Trainer
+
+
+def description_of(
+    trainer: Trainer,
+    task: Task,
+    spec: RunSpec,
+    vocabulary: Vocabulary,
+    data: dict[str, Any],
+    plugins: dict[str, str],
+    metrics: dict[str, float | None],
+    measured: dict[str, Any],
+) -> Description:
+    """`task` is the one that was measured."""
+    settings, log = spec.settings, task.split.log
+    return Description(
+        task=spec.task,
+        encoding=spec.method,
+        options=spec.options,
+        settings=vars(settings),
+        dims=asdict(trainer.model.encoding.dims),
+        plugins=plugins,
+        excludes_seen=task.excludes_seen,
+        label_window=log.label_window / MICRO if task.shows_labels else 0.0,
+        reading=vocabulary.reading,
+        has_utc_offsets=log.utc_offset is not None,
+        has_fractions=log.microsecond is not None,
+        data=data,
+        metrics=metrics,
+        clockwise=bench.__version__,
+        measured=measured,
+    )
+
+
+def _item_categories(trainer: Trainer) -> np.ndarray:
+    """Of the catalogue, from 1."""
+    live, split = trainer.task.live, trainer.task.split
+    categories = np.zeros(len(live.codes) + 1, np.int64)
+    categories[live.item] = split.category(np.arange(len(split.log)))
+    return categories
+
+
+def vocabularies_of(trainer: Trainer, vocabulary: Vocabulary) -> Vocabularies:
+    live, split = trainer.task.live, trainer.task.split
+    known = sorted(np.flatnonzero(split.category_numbers), key=split.category_numbers.item)
+    features, scalings = _with_known_values(split.log.feature_columns, split.scalings)
+    return Vocabularies(
+        items=[vocabulary.items[code] for code in live.codes[: split.items]],
+        item_categories=_item_categories(trainer)[1 : split.items + 1].tolist(),
+        item_counts=np.bincount(split.training_events.item)[1:].tolist(),
+        label_rates=split.label_rates.tolist(),
+        categories=[vocabulary.categories[code] for code in known],
+        labels={name: vocabulary.label_rules[name] for name in split.log.label_names},
+        features=list(map(asdict, features)),
+        scalings=list(map(asdict, scalings)),
+    )
+
+
+def counts_of(trainer: Trainer, log: EventLog) -> Counts:
+    """Of the training events, which are all of the log but those with a label still open."""
+    task, split = trainer.task, trainer.task.split
+    events, rates = split.events("train"), split.label_rates
+    prior = PRIOR_EVENTS * np.append(rates, np.ones(len(rates)))[None]
+    counts = Counts.none(split.items, prior, has_trends=not task.shows_labels)
+    labels = np.nan_to_num(log.labels_at(events), nan=-1)[:, : len(rates) * task.shows_labels]
+    stream = Stream(task.live.item[events], log.micros[events], labels.astype(np.int8))
+    counts.add(stream, int(stream.micros.max()), split.items, set())
+    return counts
+
+
+def _with_known_values(
+    features: list[Feature], scalings: list[Scaling]
+) -> tuple[list[Feature], list[Scaling]]:
+    """Of a category's values, only those that have a column are the model's to keep."""
+    kept, scalings, column = [], list(scalings), 0
+    for feature in features:
+        if (codes := scalings[column].one_hot) is not None:
+            feature = replace(feature, values=[feature.values[code] for code in codes])
+            scalings[column] = Scaling(one_hot=list(range(len(codes))))
+        kept.append(feature)
+        column += feature.width
+    return kept, scalings

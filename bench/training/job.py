@@ -1,0 +1,223 @@
+"""One run from its spec to its record. This needs torch and NumPy, and no tracking library."""
+
+import time
+import traceback
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+from functools import lru_cache
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+import torch
+
+from bench.data.events import EventLog
+from bench.data.split import Split
+from bench.errors import NotApplicable, describe
+from bench.nn.encoding import Option, count_parameters
+from bench.nn.native import build_kernels
+from bench.nn.torch_state import torch_state
+from bench.plugins.checking import hidden_rows
+from bench.plugins.deadline import SLOW, deadline
+from bench.plugins.encodings import default_options
+from bench.plugins.identity import Code
+from bench.plugins.loading import Module, load_texts
+from bench.records.records import FailureKind, RunRecord
+from bench.records.setup import RunSpec, Settings
+from bench.tasks.metric import Diverged, metric_named
+from bench.tasks.registry import task_class
+from bench.tasks.rival import RIVALS
+from bench.tasks.task import Task
+from bench.terminal import say
+from bench.training.environment import describe_environment, repeatably
+from bench.training.screening import Unsound, screen, screen_trained
+from bench.training.trainer import Trainer, time_allowance
+
+OnEpoch = Callable[[int], None]
+
+
+@dataclass(frozen=True)
+class Job:
+    spec: RunSpec
+    title: str
+    data: Path
+    method_code: Code
+    other_code: tuple[Code, ...] = ()
+    """Of the backbone and the metrics."""
+    checkpoint: Path | None = None
+    keep_model: bool = False
+    """Leave the trained model in the checkpoint, for a later job to test."""
+
+    @property
+    def portable(self) -> bool:
+        return all(code.portable for code in (self.method_code, *self.other_code))
+
+    @property
+    def modules(self) -> list[Module]:
+        """As text, so that a worker needs none of the driver's files."""
+        codes = (self.method_code, *self.other_code)
+        return list(dict.fromkeys(module for code in codes for module in code.modules))
+
+
+def run_job(
+    job: Job, device: str, on_epoch: OnEpoch | None = None, load_code: bool = False
+) -> RunRecord:
+    """Never raises for a fault of the run: that becomes the record's status."""
+    spec, started = job.spec, time.perf_counter()
+    record = RunRecord(spec)
+    try:
+        if load_code:
+            load_texts(job.modules)
+        record = replace(record, environment=describe_environment(torch.device(device)))
+        tasks = open_tasks(job.data, spec.task, spec.settings.without_the_model())
+        files = {module.file for module in job.modules}
+        with torch_state(spec.settings.threads), deadline(SLOW * time_allowance(tasks[0]), files):
+            if spec.is_rival:
+                record = run_rival(record, tasks)
+            else:
+                record = _train(record, job, tasks, torch.device(device), on_epoch)
+    except NotApplicable as reason:
+        record = replace(record, status="not applicable", reason=str(reason))
+    except BaseException as error:  # a plug-in's `sys.exit` too; Ctrl-C reaches only the driver
+        record = record.failed(_kind_of(error), describe(error), traceback.format_exc())
+    return replace(record, seconds=time.perf_counter() - started)
+
+
+def _kind_of(error: BaseException) -> FailureKind:
+    if isinstance(error, Diverged):
+        return FailureKind.DIVERGED
+    return FailureKind.UNSOUND if isinstance(error, Unsound) else FailureKind.ERROR
+
+
+@lru_cache(maxsize=2)
+def open_tasks(folder: Path, task: str, settings: Settings) -> list[Task]:
+    """Cached, so that a worker prepares a task once for all its runs."""
+    return origin_tasks(EventLog.open(folder), task, settings)
+
+
+def checkpoints_of(path: Path, origins: int) -> list[Path]:
+    """A rolling split has a model, and so a checkpoint, for each origin."""
+    later = (path.with_stem(f"{path.stem}-{origin}") for origin in range(1, origins))
+    return [path, *later]
+
+
+def _scored(record: RunRecord, tasks: list[Task], predictions: list[np.ndarray]) -> RunRecord:
+    """All origins' targets together, so that one user's noise is counted once."""
+    names = record.spec.settings.metrics.split(",")
+    events = np.concatenate([task.targets("test") for task in tasks])
+    more_metrics = [metric_named(name) for name in names if name]
+    scores = pooled(tasks).score(events, np.concatenate(predictions), more_metrics, tasks)
+    return replace(record, **vars(scores))
+
+
+def run_rival(record: RunRecord, tasks: list[Task]) -> RunRecord:
+    cls = RIVALS.get(record.spec.method)
+    validations, predictions = [], []
+    for task in tasks:
+        rival = task.fit_rival(cls)
+        valid = task.targets("valid")
+        primary = task.measure(valid, task.predict_by_rival(rival, valid))[task.metrics[0].name]
+        validations += [primary.value] if primary else []
+        predictions.append(task.predict_by_rival(rival, task.targets("test")))
+    record = replace(record, validation=fmean(validations), clockless=cls.clockless)
+    return _scored(record, tasks, predictions)
+
+
+def train_and_test(
+    spec: RunSpec,
+    task: Task,
+    device: torch.device,
+    checkpoint: Path | None,
+    on_epoch: OnEpoch | None,
+    keep_model: bool = False,
+) -> tuple[Trainer, np.ndarray]:
+    """The trained model, and its test predictions (none for a trial). May raise `Unsound`."""
+
+    def work() -> tuple[Trainer, np.ndarray]:
+        trainer = Trainer.of(spec, task, device)
+        if trainer.keeps_targets_apart:
+            say(f"{spec.method} on {spec.settings.backbone}: {hidden_rows.ADVICE}")
+        trainer.fit(checkpoint, on_epoch)
+        if checkpoint and keep_model:
+            trainer.save(checkpoint)
+        return trainer, np.zeros(0) if spec.trial else trainer.test()
+
+    build_kernels()
+    screen(spec, task)
+    trainer, predictions = repeatably(work, device)
+    test_length = 0 if spec.trial else spec.settings.test_length
+    screen_trained(trainer, test_length or spec.settings.max_length)
+    return trainer, predictions
+
+
+def _train(
+    record: RunRecord, job: Job, tasks: list[Task], device: torch.device, on_epoch: OnEpoch | None
+) -> RunRecord:
+    """The curves, weights and sizes on record are those of the last origin."""
+    spec = job.spec
+    checkpoints = checkpoints_of(job.checkpoint, len(tasks)) if job.checkpoint else None
+    progresses, predictions, undertrained = [], [], False
+    for origin, task in enumerate(tasks):
+        checkpoint = checkpoints[origin] if checkpoints else None
+        keep_model = job.keep_model or task is not tasks[-1]
+        trainer, predicted = train_and_test(spec, task, device, checkpoint, on_epoch, keep_model)
+        progresses.append(trainer.progress)
+        predictions.append(predicted)
+        undertrained |= trainer.is_undertrained
+
+    encoding = trainer.model.encoding
+    options = default_options(type(encoding)) | spec.options
+    record = replace(
+        record,
+        validation=fmean(progress.validation for progress in progresses),
+        curves=trainer.progress.curves,
+        best_epoch=trainer.progress.best_epoch,
+        undertrained=undertrained,
+        options={name: value for name, value in options.items() if isinstance(value, Option)},
+        dims=asdict(encoding.dims),
+        is_control=encoding.is_control,
+    )
+    if spec.trial:
+        return record
+    record = replace(_scored(record, tasks, predictions), encoding_state=_encoding_state(trainer))
+    seconds = sum(progress.training_seconds for progress in progresses)
+    costs = {
+        "parameters": count_parameters(trainer.model),
+        "encoding_parameters": count_parameters(encoding),
+        "train_targets_per_s": sum(progress.targets for progress in progresses) / seconds,
+    }
+    return replace(record, metrics=record.metrics | costs)
+
+
+def _encoding_state(trainer: Trainer) -> dict[str, np.ndarray]:
+    """As it was validated, before any stretching for the test."""
+    state, arrays = trainer.progress.best_state, {}
+    for name in trainer.model.encoding.state_dict():
+        if isinstance(value := state.get(f"encoding.{name}"), torch.Tensor):
+            arrays[name] = (value.float() if value.dtype == torch.bfloat16 else value).cpu().numpy()
+    return arrays
+
+
+def origin_tasks(log: EventLog, task: str, settings: Settings) -> list[Task]:
+    return [task_on(split, task, settings) for split in settings.splits_of(log)]
+
+
+def task_on(split: Split, task: str, settings: Settings) -> Task:
+    return task_class(task).on(split, settings, settings.placebo)
+
+
+def pooled(tasks: list[Task]) -> Task:
+    """The last origin's task, with every origin's test labels: a placebo moves each one's own."""
+    last = tasks[-1]
+    log = last.split.log
+    if all(task.split.log.labels is log.labels for task in tasks):
+        return last
+    labels, labelled = log.labels.copy(), log.is_labelled.copy()
+    oracle = None if log.oracle is None else log.oracle.copy()
+    for task in tasks:
+        events, origin_log = task.targets("test"), task.split.log
+        labels[events], labelled[events] = origin_log.labels[events], origin_log.is_labelled[events]
+        if oracle is not None and origin_log.oracle is not None:
+            oracle[events] = origin_log.oracle[events]
+    log = replace(log, labels=labels, labelled=labelled, oracle=oracle)
+    return type(last)(replace(last.split, log=log))

@@ -1,0 +1,1 @@
+"""The forms that the tables take: text, files, recipes, pictures, the page and MLflow."""

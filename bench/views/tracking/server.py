@@ -1,0 +1,148 @@
+"""`ui`: an output folder in MLflow on loopback, whose server ends when the command does."""
+
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import requests
+
+from bench.errors import InputError, describe
+from bench.records.folder import BusyError, OutputFolder, open_folder, require_records
+from bench.results.tables import Tables
+from bench.terminal import say
+from bench.views.publisher import chapters_of, mlflow_update
+from bench.views.tracking.store import QUIET, Tracking, artifacts_uri, external_uri
+
+HOST = "127.0.0.1"
+_START_SECONDS = 120
+
+# The server starts processes of its own. This guard ends them all when our pipe to it closes,
+# which happens even if we are killed.
+_GUARD = """
+import os, signal, subprocess, sys, threading
+server = subprocess.Popen(sys.argv[1:], stdin=subprocess.DEVNULL)
+def end_after(wait):
+    wait()
+    os.killpg(0, signal.SIGKILL) if hasattr(os, "killpg") else server.kill()
+    os._exit(0)
+threading.Thread(target=end_after, args=(server.wait,)).start()
+end_after(sys.stdin.read)
+"""
+
+
+def require_free(port: int) -> None:
+    try:
+        socket.create_server((HOST, port)).close()
+    except OSError as error:
+        message = f"Port {port} cannot be used ({error}). Choose another with --port."
+        raise InputError(message) from error
+
+
+@contextmanager
+def serving(uri: str, out: Path, port: int) -> Iterator["subprocess.Popen[bytes]"]:
+    """Yields the server's process once it answers."""
+    command = [sys.executable, "-c", _GUARD, sys.executable, "-m", "mlflow", "server"]
+    command += ["--backend-store-uri", uri, "--default-artifact-root", artifacts_uri(out)]
+    command += ["--no-serve-artifacts", "--host", HOST, "--port", str(port), "--workers", "1"]
+    # One worker and no job runner: by default the server takes over 3 GB.
+    environment = QUIET | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"} | dict(os.environ)
+    with (
+        tempfile.TemporaryFile() as log,
+        subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=log, stderr=log, env=environment,
+            start_new_session=True,
+        ) as server,
+    ):  # fmt: skip
+        deadline = time.monotonic() + _START_SECONDS
+        while not _answers(port):
+            if server.poll() is not None or time.monotonic() > deadline:
+                log.seek(0)
+                last = log.read().decode(errors="replace").strip().rpartition("\n")[2]
+                raise InputError(f"MLflow's server did not start: {last}")
+            time.sleep(0.2)
+        yield server
+
+
+def _answers(port: int) -> bool:
+    with suppress(requests.RequestException), requests.Session() as session:
+        session.trust_env = False  # no proxy is to be asked for loopback
+        return session.get(f"http://{HOST}:{port}/health", timeout=5).ok
+    return False
+
+
+@dataclass(frozen=True)
+class Ui:
+    links: list[tuple[str, str]]
+    """Each table's title and address."""
+    stay: Callable[[], int]
+    """Imports the remaining runs, then serves until interrupted."""
+
+
+@contextmanager
+def viewing(out: Path, port: int) -> Iterator[Ui]:
+    require_records(out)
+    remote = external_uri().startswith(("http://", "https://"))
+    if not remote:
+        require_free(port)
+    say("Starting MLflow.")
+    with _explained():
+        tracking, links, import_runs = _with_leaderboards(out)
+    with ExitStack() as stack:
+        server = None if remote else stack.enter_context(serving(tracking.uri, out, port))
+        root = external_uri().rstrip("/") if remote else f"http://{HOST}:{port}"
+
+        def stay() -> int:
+            with _explained():
+                import_runs()
+            if not server:
+                return 0
+            say("Serving until Ctrl-C.")
+            server.wait()
+            say("MLflow's server stopped by itself.")
+            return 1
+
+        yield Ui([(name, root + path) for name, path in links], stay)
+
+
+def _with_leaderboards(out: Path) -> tuple[Tracking, list[tuple[str, str]], Callable[[], object]]:
+    """The store, links whose rows are all in it, and the import of its runs.
+
+    The folder is locked only while it is read. A command that is running in it keeps its own
+    tables current, and is left to it.
+    """
+    try:
+        with open_folder(out) as folder:
+            folder.save_state()
+            read_at = (out / "runs").stat().st_mtime_ns
+    except BusyError:
+        folder, read_at = OutputFolder(out), None
+    tracking, tables = Tracking(out, folder.id), Tables.of(folder)
+    update = mlflow_update(tables, chapters_of(tables), out, everything=True)
+    if read_at is None:
+        return tracking, list(tracking.links(update.views)), lambda: None
+    tracking.write_all([entry for entry in update.backlog if not entry.is_result])
+    tracking.save_views(update.views)
+    if (out / "runs").stat().st_mtime_ns == read_at:  # else it has rows that this update lacks
+        tracking.remove_stale(update.current_keys)
+    runs = [entry for entry in update.backlog if entry.is_result]
+    return tracking, list(tracking.links(update.views)), lambda: tracking.import_backlog(runs)
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except (InputError, OSError):
+        raise
+    except Exception as error:
+        raise InputError(
+            f"MLflow's store cannot be used ({describe(error)}). Check MLFLOW_TRACKING_URI, "
+            "or remove mlflow.db to have it built again from the records."
+        ) from error
