@@ -6,19 +6,25 @@ from typing import Any
 
 
 class InputError(ValueError):
-    """Bad usage or input. The message names the cause and the fix."""
+    """The user's command or input is wrong. The message names the cause and the fix."""
 
 
 class UnavailableError(InputError):
-    """A named data set could not be had. The message says which file to put where."""
+    """A named data set could not be obtained. The message says which file to put where."""
 
 
 class NotApplicable(Exception):
-    """An encoding cannot serve this data or shape. Tables show the reason; it is no failure."""
+    """An encoding cannot be used with this data or model shape.
+
+    This does not count as a failure. Result tables show the message as the reason.
+    """
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
-    """The error for a misspelt name, with the nearest known ones."""
+    """Return an `InputError` for an unknown name, which suggests the closest known names.
+
+    `kind` says what the name should refer to, such as "encoding".
+    """
     names = list(known)
     if near := get_close_matches(name.lower(), names, n=3, cutoff=0.6):
         advice = f"Did you mean {' or '.join(map(repr, near))}?"
@@ -30,22 +36,29 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
 
 
 def describe(error: BaseException) -> str:
-    """One line for somebody else's exception."""
+    """Return a one-line summary of an exception: its type and the start of its message."""
     lines = str(error).strip().splitlines()
     return f"{type(error).__name__}: {lines[0][:300]}" if lines else type(error).__name__
 
 
 def validated(kind: Any, value: object, name: str = "", where: str = "") -> Any:
-    """`value` as that type, by pydantic. Otherwise an `InputError` names the first wrong field."""
+    """Validate `value` with pydantic, and return it converted to the type `kind`.
+
+    If the value does not fit, raise an `InputError` that names the first wrong field. In that
+    message, `name` replaces the field's name, and `where` says where the value came from.
+    """
     from pydantic import TypeAdapter, ValidationError
 
     try:
         return TypeAdapter(kind).validate_python(value, extra="forbid")
     except ValidationError as error:
         fault = error.errors()[0]
-        field = name or str(fault["loc"][0] if fault["loc"] else "")
+        field = name
+        if not field and fault["loc"]:
+            field = str(fault["loc"][0])
         place = f" in {where}" if where else ""
-        if isinstance(own_error := fault.get("ctx", {}).get("error"), InputError):
+        own_error = fault.get("ctx", {}).get("error")
+        if isinstance(own_error, InputError):
             raise InputError(f"In {where}: {own_error}" if where else str(own_error)) from None
         if fault["type"] == "unexpected_keyword_argument":
             known = getattr(kind, "__dataclass_fields__", ())
@@ -57,7 +70,7 @@ def validated(kind: Any, value: object, name: str = "", where: str = "") -> Any:
 
 
 class RunsFailed(RuntimeError):
-    """Some runs failed. The others are saved, and `leaderboard` holds them."""
+    """Some runs failed. The runs that succeeded are saved, and `leaderboard` holds them."""
 
     def __init__(self, message: str, leaderboard: Any) -> None:
         super().__init__(message)

@@ -1,4 +1,4 @@
-"""Where files go, and how they get there whole."""
+"""The locations and names of stored files, and atomic writing of files and folders."""
 
 import errno
 import hashlib
@@ -13,9 +13,11 @@ from pathlib import Path
 from typing import BinaryIO
 
 PARTIAL = ".partial"
+"""The suffix of a file or folder that is still being written."""
 
 
 def cache_folder() -> Path:
+    """Return the cache folder: `$BENCH_CACHE` if it is set, or else the user's default cache."""
     if chosen := os.environ.get("BENCH_CACHE"):
         return Path(chosen).expanduser().absolute()
     try:
@@ -26,13 +28,16 @@ def cache_folder() -> Path:
 
 
 def partial_name(path: Path) -> Path:
-    """A private name beside `path`, to be renamed to it once complete."""
+    """Return a unique temporary path beside `path`, to be renamed to `path` once it is complete."""
     return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{PARTIAL}")
 
 
 @contextmanager
 def atomic(path: Path) -> Iterator[BinaryIO]:
-    """Write a file that appears whole or not at all."""
+    """Yield a binary stream whose content replaces the file at `path` when the block succeeds.
+
+    Readers never see a partly written file.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = partial_name(path)
     try:
@@ -47,7 +52,10 @@ def atomic(path: Path) -> Iterator[BinaryIO]:
 
 @contextmanager
 def atomic_folder(folder: Path) -> Iterator[Path]:
-    """Fill a folder that appears whole or not at all. Raises `FileExistsError` if it has files."""
+    """Yield a temporary folder whose content moves to `folder` when the block succeeds.
+
+    The content appears whole or not at all. Raise `FileExistsError` if `folder` has files by then.
+    """
     folder = folder.resolve()
     # An empty folder is kept, since it may be a mount point or somebody's working folder.
     exists = folder.is_dir()
@@ -68,7 +76,11 @@ def atomic_folder(folder: Path) -> Iterator[Path]:
 
 @contextmanager
 def cached_folder(folder: Path) -> Iterator[Path]:
-    """As `atomic_folder`, for a folder that is named by its content: the first writer wins."""
+    """Yield a temporary folder whose content moves to `folder`, unless `folder` has files by then.
+
+    This is for a cache folder that is named by its content. If several processes write it at once,
+    the first one wins and the others get no error.
+    """
     try:
         with atomic_folder(folder) as partial:
             yield partial
@@ -78,23 +90,27 @@ def cached_folder(folder: Path) -> Iterator[Path]:
 
 
 def has_files(folder: Path) -> bool:
-    """Whether it holds anything but what a killed writer has left."""
+    """Return whether the folder holds anything besides the partial files of a killed writer."""
     return folder.is_dir() and any(path.suffix != PARTIAL for path in folder.iterdir())
 
 
 def write_text(path: Path, text: str) -> None:
+    """Write the text to `path` as UTF-8, so that the file appears whole or not at all."""
     with atomic(path) as stream:
         stream.write(text.encode())
 
 
 def digest(*values: object) -> str:
-    """A stable 16-character hash of JSON-like values."""
+    """Return a 16-character hash of JSON-serialisable values. It is the same in every process."""
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def sqlite_uri(path: Path) -> str:
-    """A database's address. In one, `?` and `%` would name another file, so a folder with such
-    a name is reached through a link in the cache."""
+    """Return the `sqlite:///` URI of the database file at `path`.
+
+    The characters `?`, `%` and `#` have a special meaning in a URI. If the folder's path has one,
+    create a symbolic link to the folder in the cache, and return a URI through that link.
+    """
     folder = path.parent.resolve()
     if set("?%#") & set(str(folder)):
         link = cache_folder() / "links" / digest(str(folder))
@@ -106,13 +122,18 @@ def sqlite_uri(path: Path) -> str:
 
 
 def file_stem(words: str, unique: str) -> str:
-    """The words are for people. `unique` keeps apart tables whose words are alike."""
+    """Return a file name without a suffix, made of `words` and the start of the id `unique`.
+
+    The words make the name readable. The id keeps apart tables whose words are alike.
+    """
     readable = re.sub(r"[^A-Za-z0-9]+", "-", words).strip("-").lower()[:100]
     return f"{readable}-{unique[:6]}"
 
 
 def checkout_folder(name: str) -> list[str]:
-    """The top-level folder `name`, if this package runs from a checkout.
+    """Return a list with the path of the repository's top-level folder `name`.
+
+    The list is empty if this package does not run from a source checkout.
 
     `encodings` and `datasets` cannot be top-level packages: the first belongs to the standard
     library and the second to Hugging Face. They are imported as `bench.encodings` and
@@ -120,5 +141,5 @@ def checkout_folder(name: str) -> list[str]:
     """
     root = Path(__file__).resolve().parents[1]
     folder = root / name
-    ours = (root / "pyproject.toml").is_file() and not (folder / "__init__.py").exists()
-    return [str(folder)] if ours and folder.is_dir() else []
+    is_checkout = (root / "pyproject.toml").is_file() and not (folder / "__init__.py").exists()
+    return [str(folder)] if is_checkout and folder.is_dir() else []

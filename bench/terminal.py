@@ -1,4 +1,4 @@
-"""Progress and notices, all on stderr so that stdout holds only results."""
+"""Progress messages and notices. They go to stderr, so that stdout holds only results."""
 
 from rich.console import Console
 
@@ -7,10 +7,14 @@ CONSOLE = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_
 
 
 def say(message: str) -> None:
+    """Print a message for the user on stderr."""
     CONSOLE.print(message)
 
 
 def duration(seconds: float) -> str:
+    """Format a duration as rounded seconds, minutes or hours, such as "12 min"."""
     if seconds < 90:
         return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+    if seconds < 90 * 60:
+        return f"{seconds / 60:.0f} min"
+    return f"{seconds / 3600:.1f} h"
