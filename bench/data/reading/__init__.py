@@ -1,1 +1,1 @@
-"""From a file as people save it to checked columns of events."""
+"""Reading files in the many forms in which people save them into checked columns of events."""

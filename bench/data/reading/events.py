@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from bench.clock import MICRO
 from bench.data.options import Columns, LabelRule, ReadOptions
-from bench.data.reading.columns import REQUIRED, Roles, assign_roles, listed, plain
+from bench.data.reading.columns import Roles, assign_roles, listed, plain
 from bench.data.reading.features import FeatureColumn, read_feature
 from bench.data.reading.formats import files_table, frame_table
 from bench.data.reading.ids import read_ids
@@ -24,29 +24,33 @@ from bench.data.reading.times import TimeColumn, compact
 from bench.data.reading.views import label_views
 from bench.data.shards import unpacked
 
-_TYPES = r"(event|action|interaction|behaviou?r|activity)(type|name|kind)?|type|kind"
+_EVENT_TYPE_NAMES = r"(event|action|interaction|behaviou?r|activity)(type|name|kind)?|type|kind"
 
 
 @dataclass
 class RawEvents:
+    """The checked columns of a log, with one entry per input row, before any sorting or merging."""
+
     user: Coded
     item: Coded
     micros: np.ndarray
+    """Each row's time, in microseconds since 1970 in UTC."""
     signals: list[Signal]
     category: Coded | None
     utc_offset: np.ndarray | None
     keep: np.ndarray
-    """False for rows that were empty or dropped."""
+    """Whether each row is an event. It is False for rows that were empty or dropped."""
     rows: int
+    """The number of non-empty rows in the input, including the dropped ones."""
     notes: list[str]
     features: list[FeatureColumn]
     label_times: np.ndarray | None
     columns: Columns
-    """As they were understood, and with `date_order` all that is needed to read more rows so."""
+    """The roles that the columns were given. With `date_order`, they read further rows alike."""
     date_order: str
     rules: dict[str, LabelRule]
     is_zoned: bool
-    """Whether every time states its zone, if only UTC."""
+    """Whether every time states its time zone, even if that zone is UTC."""
     oracle: np.ndarray | None = None
 
 
@@ -54,6 +58,7 @@ class RawEvents:
 def open_table(
     source: Path | pd.DataFrame, options: ReadOptions, problems: Problems
 ) -> Iterator[InputTable]:
+    """Yield the files or the DataFrame as one table, after applying `--query` if there is one."""
     with ExitStack() as stack:
         if isinstance(source, pd.DataFrame):
             table = frame_table(source)
@@ -63,49 +68,72 @@ def open_table(
 
 
 class Choices:
-    """What a log's own columns and values decide. A served model keeps to its log's."""
+    """The reading decisions that depend on a log's own column names and values.
+
+    A served model overrides these methods, so that it reads requests as its training log was read.
+    """
 
     def roles(self, names: list[str], options: ReadOptions, source: str) -> Roles:
+        """Decide which of the columns `names` has which role."""
         return assign_roles(names, options, source)
 
     def signals(self, rows: Rows, roles: Roles, options: ReadOptions) -> list[Signal]:
+        """Read each label column, and decide which binary labels it gives."""
         if roles.view:
             read_signal(rows, roles.view, options, alone=True)  # which refuses an unknown value
         return [read_signal(rows, rule, options, len(roles.labels) == 1) for rule in roles.labels]
 
     def features(self, rows: Rows, roles: Roles) -> list[FeatureColumn]:
-        return [read_feature(rows, *column) for column in roles.features.items()]
+        """Read each feature column, and decide whether it is a number, a vector or a category."""
+        return [
+            read_feature(rows, name, as_category) for name, as_category in roles.features.items()
+        ]
 
 
 def read_events(
     source: Path | pd.DataFrame, name: str, options: ReadOptions, choices: Choices
 ) -> RawEvents:
-    problems, given = Problems(name, drop=options.bad_rows == "drop"), dict(options.columns)
+    """Read and check the rows of files or a DataFrame, which messages call `name`.
+
+    A bad row raises `InputError`, or is dropped and counted if the options say so.
+    """
+    problems = Problems(name, drop=options.bad_rows == "drop")
+    given = dict(options.columns)
     with open_table(source, options, problems) as table:
         roles = choices.roles(table.names, options, name)
-        unused = [column for column in table.names if column not in roles.besides_time + roles.time]
+        used = roles.besides_time + roles.time
+        unused = [column for column in table.names if column not in used]
         problems.note(f"Columns: {', '.join(map('='.join, roles.columns))}.")
         if named := list(filter(plain, unused)):
             problems.note(f"Not used: {listed(named)}.")
-        has_label = roles.labels or "label" in given
-        types = [
-            column for column in unused if not has_label and re.fullmatch(_TYPES, plain(column))
-        ]
-        rows = Rows(table, roles.besides_time + roles.time + types, roles.time, problems, compact)
-    unparsed, time = problems.dropped.total(), TimeColumn(rows, roles.time, "time" in given)
+        type_columns = []  # columns of event types, which a note will suggest as a label
+        if not roles.labels and "label" not in given:
+            type_columns = [
+                column for column in unused if re.fullmatch(_EVENT_TYPE_NAMES, plain(column))
+            ]
+        rows = Rows(table, used + type_columns, roles.time, problems, compact)
+
+    unparsed = problems.dropped.total()
+    time = TimeColumn(rows, roles.time, is_named="time" in given)
     filled = skip_empty_rows(rows, time)
-    user, item = (read_ids(rows, roles.single[r], options.placeholder_ids) for r in REQUIRED[:2])
+    user = read_ids(rows, roles.single["user"], options.placeholder_ids)
+    item = read_ids(rows, roles.single["item"], options.placeholder_ids)
     micros, offset = time.parse(options, None if options.timezone else stated_offsets(rows, roles))
+
     window = round(options.label_window * MICRO)
-    label_times = np.array([window, micros.max(where=rows.keep, initial=0)]) if window else None
+    label_times = None
+    if window:
+        log_end = micros.max(where=rows.keep, initial=0)
+        label_times = np.array([window, log_end])
     signals = choices.signals(rows, roles, options)
     rules = {label: rule for signal in signals for label, rule in signal.rules.items()}
     if roles.view:
         is_view = of_type(rows.coded[roles.view.column], roles.view.equals or "") & rows.keep
         problems.note(f"Rows that only label the views: {(rows.keep & ~is_view).sum():,}.")
         pair = np.where(rows.keep, user.codes.astype(np.int64) * len(item.texts) + item.codes, -1)
-        signals, rows.keep = label_views(signals, is_view, pair, micros, window), is_view
-    for column in types:
+        signals = label_views(signals, is_view, pair, micros, window)
+        rows.keep = is_view
+    for column in type_columns:
         if 1 < len(rows.coded[column].texts) <= MOST_TYPES:
             problems.note(f"No label was found. {offer_types(column, rows.coded[column])}")
     return RawEvents(
@@ -128,10 +156,11 @@ def read_events(
 
 
 def skip_empty_rows(rows: Rows, time: TimeColumn) -> int:
-    """Returns how many others there are."""
+    """Drop the rows in which every used column is blank, and return how many rows remain."""
     empty = time.blank()
-    for coded in rows.coded.values() if empty.any() else ():
-        empty &= coded.where(pc.equal(coded.texts, ""))
+    if empty.any():
+        for coded in rows.coded.values():
+            empty &= coded.where(pc.equal(coded.texts, ""))
     if empty.all():
         raise NoEvents(f"{rows.problems.source} has only empty rows. Export it again.")
     rows.problems.empty_rows += int(empty.sum())
@@ -140,8 +169,9 @@ def skip_empty_rows(rows: Rows, time: TimeColumn) -> int:
 
 
 def stated_offsets(rows: Rows, roles: Roles) -> np.ndarray | None:
-    """Seconds east of UTC, if a column has them."""
-    if (column := roles.single.get("utc_offset")) is None:
+    """Return each row's UTC offset in seconds east, or None if no column has that role."""
+    column = roles.single.get("utc_offset")
+    if column is None:
         return None
     coded = rows.coded[column]
     minutes = numbers(coded) * roles.offset_sign

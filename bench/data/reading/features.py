@@ -1,4 +1,4 @@
-"""From feature columns to numbers. A vector is a list column, or text like `[0.1, 2]`."""
+"""Reading feature columns as numbers. A vector is a list column, or text like `[0.1, 2]`."""
 
 from dataclasses import dataclass
 
@@ -12,19 +12,26 @@ from bench.data.reading.rows import Rows
 
 _NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
 _STRAY_SHARE = 0.05
+"""A column is read as a category if more than this share of its values are not numeric."""
 
 
 @dataclass(frozen=True)
 class FeatureColumn:
+    """The values of one feature, stored as a table of the distinct values and a code per row."""
+
     feature: Feature
     table: np.ndarray
-    """`[distinct values, width]`."""
+    """The numbers of each distinct value, of shape `[distinct values, width]`."""
     codes: np.ndarray
-    """Each row's line of `table`."""
+    """Each row's index into `table`."""
 
 
 def read_feature(rows: Rows, name: str, as_category: bool, width: int = 0) -> FeatureColumn:
-    """`width` is how many numbers it is known to hold; by default its values tell."""
+    """Read the column `name` as a number, a vector or a category.
+
+    The column is a category if `as_category` is set, or if it holds text. `width` is how many
+    numbers each value must hold. If `width` is 0, the most common length is used.
+    """
     coded = rows.coded[name]
     texts = coded.texts if as_category else pc.replace_substring(coded.texts, '"', "")
     texts = pc.replace_substring_regex(texts, r"^([-+]?\d+),(\d+)$", r"\1.\2")  # a decimal comma
@@ -43,12 +50,16 @@ def read_feature(rows: Rows, name: str, as_category: bool, width: int = 0) -> Fe
     fix = f"read it as a category with --columns feature={name}:category"
     rows.reject(coded.where(~numeric & ~missing), name, coded.text, "is not a number", fix)
     lengths = np.asarray(pc.list_value_length(parts))
-    width = width or int(np.bincount(coded.where(lengths)[filled], minlength=2)[1:].argmax()) + 1
-    odd = coded.where(numeric & (lengths != width))
-    rows.reject(odd, name, coded.text, f"does not hold {width} number(s), as the others do", fix)
-    whole = numeric & (lengths == width)
+    if not width:
+        rows_per_length = np.bincount(coded.where(lengths)[filled], minlength=2)
+        width = 1 + int(rows_per_length[1:].argmax())
+    reason = f"does not hold {width} number(s), as the others do"
+    rows.reject(coded.where(numeric & (lengths != width)), name, coded.text, reason, fix)
+    is_valid = numeric & (lengths == width)
     table = np.full((len(texts), width), np.nan, np.float32)
-    table[whole] = np.asarray(parts.filter(whole).flatten().cast(pa.float32())).reshape(-1, width)
+    table[is_valid] = np.asarray(parts.filter(is_valid).flatten().cast(pa.float32())).reshape(
+        -1, width
+    )
     table += 0  # −0 and 0 are one value, and must give one fingerprint
     feature = Feature(name, "vector" if width > 1 else "number", width)
     return FeatureColumn(feature, table, coded.codes)

@@ -1,4 +1,4 @@
-"""Files or a DataFrame become one `InputTable`. The content tells the format, not the name."""
+"""Opening files or a DataFrame as one `InputTable`. A file's content tells its format."""
 
 import csv
 import io
@@ -24,14 +24,18 @@ from bench.data.reading.text import open_bytes, text_blocks
 from bench.data.shards import LIMITS, reading, within
 from bench.errors import InputError
 
-_KEYS_WITHIN, _JSON_ROWS = 1000, 20_000
+_RECORDS_FOR_NAMES = 1000
+"""The keys of this many first JSON records are the file's columns."""
+_RECORDS_PER_BLOCK = 20_000
 # Numbers stay text, so that no digit of an id or a time is lost.
 _decode = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str).decode
 
 
 def frame_table(frame: pd.DataFrame) -> InputTable:
+    """Return a DataFrame as a table. The named levels of its index become columns too."""
     in_index = [name for name in frame.index.names if name and name not in frame.columns]
-    frame = frame.reset_index(level=in_index) if in_index else frame
+    if in_index:
+        frame = frame.reset_index(level=in_index)
     names = distinct([str(name).strip() for name in frame.columns])
 
     def blocks(wanted: list[str]) -> Iterator[RowBlock]:
@@ -42,7 +46,10 @@ def frame_table(frame: pd.DataFrame) -> InputTable:
 
 
 def to_arrow(values: "pd.Series[Any]") -> pa.Array:
-    """Python objects of several types, or datetimes that may have several zones, become text."""
+    """Convert a pandas column to an Arrow array.
+
+    Python objects of mixed types become text. So do Python datetimes, whose time zones may differ.
+    """
     with suppress(pa.ArrowException, OverflowError, UnicodeError, TypeError):
         array = pa.array(values, from_pandas=True)
         if values.dtype.kind != "O" or not pa.types.is_timestamp(array.type):
@@ -52,56 +59,80 @@ def to_arrow(values: "pd.Series[Any]") -> pa.Array:
 
 
 def files_table(shards: dict[str, Path], columns: Columns, problems: Problems) -> InputTable:
-    parts = {name: partial(_opened, path, columns, problems) for name, path in shards.items()}
+    """Return the files of one log as a single table."""
+    parts = {name: partial(_open_file, path, columns, problems) for name, path in shards.items()}
     return _joined(parts, "Files", problems)
 
 
 def _joined(
     parts: Mapping[str, Callable[[], InputTable]], what: str, problems: Problems
 ) -> InputTable:
-    """Tables with the same columns as one. A folder like `day=2024-03-04` is a column too."""
+    """Concatenate tables that have the same columns. `parts` has a function that opens each.
 
-    def opened(name: str) -> tuple[InputTable, dict[str, str]]:
-        table, pairs = parts[name](), (part.split("=", 1) for part in Path(name).parts[:-1])
+    A partition folder in a part's name, such as `day=2024-03-04`, adds a column. `what` is the word
+    for the parts in a note, such as "Files".
+    """
+
+    def open_part(name: str) -> tuple[InputTable, dict[str, str]]:
+        table = parts[name]()
         within("columns", len(table.names), name)
-        return table, {p[0]: unquote(p[1]) for p in pairs if p[1:] and p[0] not in table.names}
+        return table, _partition_values(name, table.names)
+
+    first_name = next(iter(parts))
+    first_table, first_partitions = open_part(first_name)
+    names = [*first_table.names, *first_partitions]
 
     def blocks(wanted: list[str]) -> Iterator[RowBlock]:
         for name in parts:
-            table, folders = first if name == first_name else opened(name)
-            if {*table.names, *folders} != set(names):
+            if name == first_name:
+                table, partitions = first_table, first_partitions
+            else:
+                table, partitions = open_part(name)
+            if {*table.names, *partitions} != set(names):
                 raise InputError(
-                    f"{name} has the columns {[*table.names, *folders]}, but {first_name} has "
+                    f"{name} has the columns {[*table.names, *partitions]}, but {first_name} has "
                     f"{names}. Give them one layout, or choose the files with a quoted glob."
                 )
             problems.file = f"{name}, " if len(parts) > 1 else ""
-            for block in table.blocks([column for column in wanted if column not in folders]):
-                for key, value in folders.items():
-                    value = value.replace("__HIVE_DEFAULT_PARTITION__", "")
+            for block in table.blocks([column for column in wanted if column not in partitions]):
+                for key, value in partitions.items():
                     block.columns[key] = pa.repeat(value, len(block.lines))
                 yield RowBlock(block.columns, block.lines, problems.file + block.place)
         problems.file = ""
 
-    first = opened(first_name := next(iter(parts)))
-    names = [*first[0].names, *first[1]]
     if len(parts) > 1:
         problems.note(f"{what} read as one log: {len(parts):,}.")
     return InputTable(names, blocks)
 
 
-def _opened(path: Path, columns: Columns, problems: Problems) -> InputTable:
+def _partition_values(path: str, own_columns: list[str]) -> dict[str, str]:
+    """Return the values of a path's `key=value` folders, except for keys that the file has too."""
+    values = {}
+    for folder in Path(path).parts[:-1]:
+        key, equals, value = folder.partition("=")
+        if equals and key not in own_columns:
+            values[key] = unquote(value).replace("__HIVE_DEFAULT_PARTITION__", "")
+    return values
+
+
+def _open_file(path: Path, columns: Columns, problems: Problems) -> InputTable:
+    """Open a file as Parquet, an Excel workbook, JSON or delimited text, as its content shows."""
     with open_bytes(path) as stream:
         magic = stream.read(4)
-        if magic in (b"PAR1", b"PK\x03\x04"):
-            return _parquet(path) if magic == b"PAR1" else _workbook(path, columns, problems)
+        if magic == b"PAR1":
+            return _open_parquet(path)
+        if magic == b"PK\x03\x04":
+            return _open_workbook(path, columns, problems)
     start = "".join(next(text_blocks(path), "")[:4096].split())
-    if start.startswith(("{", "[{", "[]")) or ('{"' in start and start.startswith(("//", "```"))):
-        return _json(path, start.startswith("["), problems)
+    is_json_after_comment = start.startswith(("//", "```")) and '{"' in start
+    if start.startswith(("{", "[{", "[]")) or is_json_after_comment:
+        return _open_json(path, start.startswith("["), problems)
     delimited = Delimited(partial(text_blocks, path), str(path), columns, problems)
     return InputTable(delimited.names, delimited.blocks)
 
 
-def _parquet(path: Path) -> InputTable:
+def _open_parquet(path: Path) -> InputTable:
+    """Open a Parquet file as a table. A file that is compressed as a whole is read into memory."""
     with open_bytes(path) as stream, path.open("rb") as raw:
         content = b"" if raw.read(4) == b"PAR1" else stream.read(LIMITS["whole"][0] + 1)
     within("whole", len(content), path)
@@ -111,29 +142,39 @@ def _parquet(path: Path) -> InputTable:
     instants = {column.path for column in file.schema if column.physical_type == "INT96"}
 
     def blocks(wanted: list[str]) -> Iterator[RowBlock]:
-        done, utc = 0, pa.timestamp("us", "UTC")
+        utc = pa.timestamp("us", "UTC")
+        first_row = 1
         with reading(path):
             for batch in file.iter_batches(1 << 20, columns=wanted):
                 columns = {n: batch[n].cast(utc) if n in instants else batch[n] for n in wanted}
-                yield RowBlock(columns, range(done + 1, (done := done + len(batch)) + 1))
+                yield RowBlock(columns, range(first_row, first_row + len(batch)))
+                first_row += len(batch)
 
     return InputTable(file.schema_arrow.names, blocks)
 
 
-def _workbook(path: Path, columns: Columns, problems: Problems) -> InputTable:
-    """Its visible sheets, but for those that name fewer roles and have another width."""
+def _open_workbook(path: Path, columns: Columns, problems: Problems) -> InputTable:
+    """Open the visible sheets of an Excel workbook as one table.
+
+    The sheet whose header names the most roles is the reference. Another sheet is skipped if it
+    names fewer roles and also has another number of columns.
+    """
     import openpyxl
 
     with path.open("rb") as stream, warnings.catch_warnings(action="ignore"):
         book = openpyxl.load_workbook(stream, read_only=True, data_only=True)
-        texts = {s.title: _as_csv(s, path) for s in book.worksheets if s.sheet_state == "visible"}
+        visible = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
+        texts = {sheet.title: _as_csv(sheet, path) for sheet in visible}
     filled = {f"the sheet {title!r}": [text] for title, text in texts.items() if text.strip()}
+    if not filled:
+        filled = {"every sheet": []}  # `Delimited` then reports that every sheet is empty
     sheets = {
-        name: Delimited(text.copy, f"{path}, {name}", columns, problems)
-        for name, text in (filled or {"every sheet": []}).items()
+        name: Delimited(text_in_blocks.copy, f"{path}, {name}", columns, problems)
+        for name, text_in_blocks in filled.items()
     }
     scores = {name: header_score(sheet.names, columns) for name, sheet in sheets.items()}
-    best, parts = max(scores, key=scores.__getitem__), {}
+    best = max(scores, key=lambda name: scores[name])
+    parts = {}
     for name, sheet in sheets.items():
         if scores[name] == scores[best] or len(sheet.names) == len(sheets[best].names):
             parts[name] = partial(InputTable, sheet.names, sheet.blocks)
@@ -143,56 +184,77 @@ def _workbook(path: Path, columns: Columns, problems: Problems) -> InputTable:
 
 
 def _as_csv(sheet: Any, path: Path) -> str:
+    """Return an openpyxl sheet as CSV text, with all non-empty rows padded to the same width."""
     sheet.reset_dimensions()  # or one far cell would pad every row
-    rows, width, text = [], 0, io.StringIO()
+    rows = []
+    width = 0
     for row in sheet.iter_rows(values_only=True):
         within("columns", len(row), path)
         filled = max((number for number, cell in enumerate(row, 1) if cell is not None), default=0)
-        rows.append(list(map(_as_shown, row[:filled])))
-        width = max(width, filled)
-        within("cells", len(rows) * width if filled else 0, path)
-    padded = (row and row + [None] * (width - len(row)) for row in rows)
+        rows.append([_as_shown(cell) for cell in row[:filled]])
+        if filled:
+            width = max(width, filled)
+            within("cells", len(rows) * width, path)
+    text = io.StringIO()
+    padded = (row + [None] * (width - len(row)) if row else [] for row in rows)
     csv.writer(text, lineterminator="\n").writerows(padded)
     return text.getvalue().rstrip("\n") + "\n"
 
 
 def _as_shown(cell: object) -> object:
-    """A numeric cell keeps 15 digits. An exponent gives away an id that had more."""
+    """Return a cell's value, with a number of more than 15 digits written with an exponent.
+
+    A spreadsheet keeps only 15 digits. The exponent lets a later check notice an id that had more.
+    """
     return f"{cell:.15E}" if isinstance(cell, int | float) and abs(cell) >= 1e15 else cell
 
 
-def _json(path: Path, is_array: bool, problems: Problems) -> InputTable:
-    place, array = "record" if is_array else "line", io.StringIO()
-    for text in text_blocks(path) if is_array else ():
-        within("whole", array.tell() + array.write(text), path)
-    if not isinstance(in_array := _record(array.getvalue() or "[]"), list):
+def _read_json_array(path: Path) -> list[Any]:
+    """Return the elements of a file that holds one JSON array, or raise `InputError`."""
+    content = io.StringIO()
+    for text in text_blocks(path):
+        content.write(text)
+        within("whole", content.tell(), path)
+    elements = _parse_json(content.getvalue())
+    if not isinstance(elements, list):
         raise InputError(f"{path} is not valid JSON. Correct it, or write it as JSON Lines.")
+    return elements
+
+
+def _open_json(path: Path, is_array: bool, problems: Problems) -> InputTable:
+    """Open a JSON array of objects, or else a JSON Lines file, as a table with a column per key."""
+    place = "record" if is_array else "line"
+    elements = _read_json_array(path) if is_array else []
 
     def records() -> Iterator[tuple[int, Any]]:
+        if is_array:
+            return enumerate(elements, start=1)
         lines = chain.from_iterable(text[:-1].split("\n") for text in text_blocks(path))
-        return enumerate(in_array if is_array else map(_record, lines), start=1)
+        return enumerate(map(_parse_json, lines), start=1)
 
     def blocks(wanted: list[str]) -> Iterator[RowBlock]:
         remaining = records()
-        while chunk := dict(islice(remaining, _JSON_ROWS)):
+        while chunk := dict(islice(remaining, _RECORDS_PER_BLOCK)):
             rows = {line: row for line, row in chunk.items() if isinstance(row, dict)}
             bad = [line for line, row in chunk.items() if line not in rows and row != ""]
             problems.empty_rows += len(chunk) - len(rows) - len(bad)
             if bad:
-                value, reason = str(chunk[bad[0]]), "is not a JSON object"
+                value = str(chunk[bad[0]])
+                reason = "is not a JSON object"
                 problems.reject(f"{place} {bad[0]}", value, reason, "", len(bad), len(chunk) + 1)
             values = {name: [row.get(name) for row in rows.values()] for name in wanted}
             columns = {name: to_arrow(pd.Series(values[name], dtype=object)) for name in wanted}
             yield RowBlock(columns, list(rows), place)
 
-    first = (row for _, row in islice(records(), _KEYS_WITHIN) if isinstance(row, dict))
-    if not (names := list(dict.fromkeys(chain.from_iterable(first)))):
+    first = (row for _, row in islice(records(), _RECORDS_FOR_NAMES) if isinstance(row, dict))
+    names = list(dict.fromkeys(key for row in first for key in row))
+    if not names:
         raise InputError(f"{path} holds no JSON objects. Python literals need double quotes.")
     return InputTable(names, blocks)
 
 
-def _record(text: str) -> Any:
-    """Text that does not parse comes back as it is."""
+def _parse_json(text: str) -> Any:
+    """Parse JSON, keeping its numbers as text. Return the stripped text if it does not parse."""
     with suppress(ValueError, RecursionError):
         return _decode(text.strip().rstrip(","))
     return text.strip()

@@ -1,4 +1,4 @@
-"""User and item ids, which stay text."""
+"""Reading and checking user and item ids, which are kept as text."""
 
 import numpy as np
 import pyarrow.compute as pc
@@ -17,6 +17,7 @@ _FAULTS = {
     ),
     r"""^\{["'].*\}$|^\[(["'{]|\d+,).*\]$""": ("is an object or a list, and no id", NESTED),
 }
+"""For each pattern of an invalid id, the reason and the fix that the error message gives."""
 _PLACEHOLDER = (
     r"(?i)^(#?n/?a|nan|null|none|nil|\\n|\(not set\)|\(null\)|<na>|\[deleted\]|undefined|unknown"
     r"|anon(ymous)?|guest|-|-1|0{8}(-?0{4}){3}-?0{12})$"
@@ -24,29 +25,48 @@ _PLACEHOLDER = (
 
 
 def read_ids(rows: Rows, column: str, placeholders: str) -> Coded:
-    """`placeholders` is the setting `placeholder_ids`."""
+    """Return a column of ids in a normal spelling, after rejecting the rows with an invalid id.
+
+    `placeholders` is "stop", "drop" or "keep", and says what to do with an id like `NULL`.
+    """
     ids = rows.coded[column]
     if ids.matches(r"^[a-z]?\d{1,31}$").all():  # the usual kind, in which nothing can be wrong
         return ids
     for pattern, (reason, fix) in _FAULTS.items():
-        if (flagged := ids.matches(pattern)).any():
+        flagged = ids.matches(pattern)
+        if flagged.any():
             rows.reject(ids.where(flagged), column, ids.text, reason, fix)
-    for code in np.flatnonzero(ids.matches(_PLACEHOLDER)) if placeholders != "keep" else ():
+    if placeholders != "keep":
+        _refuse_placeholders(rows, column, drop=placeholders == "drop")
+    if not rows.keep.any():
+        raise NoEvents(f"{rows.problems.source} has only placeholder ids. Check --columns.")
+    return _normalised(ids)
+
+
+def _refuse_placeholders(rows: Rows, column: str, drop: bool) -> None:
+    """Raise `InputError` for a placeholder id such as `NULL`, or drop its rows if `drop` is set."""
+    ids = rows.coded[column]
+    for code in np.flatnonzero(ids.matches(_PLACEHOLDER)):
         found = (ids.codes == code) & rows.keep
-        text, count = ids.texts[code].as_py(), found.sum()
+        text = ids.texts[code].as_py()
+        count = found.sum()
         what = f"has the placeholder '{text}' in {count:,} rows"
-        if placeholders == "drop":
+        if drop:
             rows.keep &= ~found
             rows.problems.note(f"The column {column!r} {what}, which are dropped.")
-        # NA is also a pair of initials, and a country.
-        elif count > (np.bincount(ids.codes[~found]).max(initial=0) if text == "NA" else 0):
+            continue
+        # NA is also a pair of initials, and a country. It passes unless it is the commonest id.
+        allowed = np.bincount(ids.codes[~found]).max(initial=0) if text == "NA" else 0
+        if count > allowed:
             raise InputError(
                 f"{rows.problems.source}: the column {column!r} {what}, which may stand for "
                 "many. Leave those rows out with --set placeholder_ids=drop or, if it is a real "
                 "id, use --set placeholder_ids=keep."
             )
-    if not rows.keep.any():
-        raise NoEvents(f"{rows.problems.source} has only placeholder ids. Check --columns.")
+
+
+def _normalised(ids: Coded) -> Coded:
+    """Merge the spellings of one id: Unicode forms, kinds of space, and `7.0` for `7`."""
     texts = pc.replace_substring_regex(pc.utf8_normalize(ids.texts, "NFC"), r"\pZ", " ")
     if not ids.matches(r"^-?\d+\.\d*[1-9]\d*$").any():  # among 1.1 and 1.2, 1.0 is not 1
         texts = pc.replace_substring_regex(texts, r"^(-?\d+)\.0+$", r"\1")

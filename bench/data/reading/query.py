@@ -1,4 +1,4 @@
-"""`--query`: DuckDB's SQL over a table's blocks, for a shape that is not one event per row."""
+"""The option `--query`, which reshapes a table with DuckDB's SQL into one event per row."""
 
 from contextlib import suppress
 
@@ -15,9 +15,10 @@ _OFFLINE = {"autoinstall_known_extensions": False, "autoload_known_extensions": 
 
 
 def queried(table: InputTable, query: str, problems: Problems) -> InputTable:
+    """Return the result of one SQL `SELECT` over the table, which the query calls `events`."""
     import duckdb
 
-    chunks = Rows(table, table.names, table.names, problems).chunks
+    chunks = Rows(table, wanted=table.names, uncoded=table.names, problems=problems).chunks
     events = pa.table({name: _one_type(chunks.pop(name)) for name in table.names})
     try:
         with duckdb.connect(config=dict(_OFFLINE)) as database:
@@ -32,13 +33,25 @@ def queried(table: InputTable, query: str, problems: Problems) -> InputTable:
         raise InputError(f"--query failed ({reason}). The input is the table `events`.") from error
     if not len(result):
         raise InputError("--query gives no rows. Check its conditions.")
-    # DuckDB keeps a moment and forgets its zone, which local phases need.
-    zones = {field.name: zone for field in events.schema if (zone := _zone(field))}
-    for index, field in enumerate(result.schema):
-        if zones and _zone(field):
-            zoned = pa.timestamp(field.type.unit, zones.get(field.name, next(iter(zones.values()))))
-            result = result.set_column(index, field.name, result[index].cast(zoned))
+    result = _with_zones_of(events.schema, result)
     return frame_table(result.to_pandas(types_mapper=pd.ArrowDtype))
+
+
+def _with_zones_of(source: pa.Schema, result: pa.Table) -> pa.Table:
+    """Give the zoned timestamp columns of a query's result the time zones of its source.
+
+    DuckDB keeps an instant but forgets its zone, which the local time of day needs. A column takes
+    the zone of the source column with the same name, or else the source's first zone.
+    """
+    zones = {field.name: _zone(field) for field in source if _zone(field)}
+    if not zones:
+        return result
+    first_zone = next(iter(zones.values()))
+    for index, field in enumerate(result.schema):
+        if _zone(field):
+            zoned = pa.timestamp(field.type.unit, zones.get(field.name, first_zone))
+            result = result.set_column(index, field.name, result[index].cast(zoned))
+    return result
 
 
 def _zone(field: pa.Field) -> str | None:
@@ -46,7 +59,10 @@ def _zone(field: pa.Field) -> str | None:
 
 
 def _one_type(chunks: list[pa.Array]) -> pa.ChunkedArray:
-    """Types that differ become text, and text becomes whole numbers where no value changes."""
+    """Join the chunks of a column into an array of a single type.
+
+    Chunks of different types become text. Text becomes integers if that changes no value.
+    """
     if any(pa.types.is_nested(chunk.type) for chunk in chunks):
         with suppress(pa.ArrowException):
             tables = [pa.table([chunk], ["nested"]) for chunk in chunks]
@@ -58,6 +74,7 @@ def _one_type(chunks: list[pa.Array]) -> pa.ChunkedArray:
     text = pa.chunked_array(list(map(as_text, chunks)))
     text = pc.if_else(pc.equal(text, ""), None, text)
     with suppress(pa.ArrowInvalid):
-        if (whole := text.cast(pa.int64())).cast(pa.string()).equals(text):
-            return whole
+        integers = text.cast(pa.int64())
+        if integers.cast(pa.string()).equals(text):
+            return integers
     return text

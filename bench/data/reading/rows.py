@@ -1,4 +1,4 @@
-"""The rows of a table in memory, with the means to point at a bad one."""
+"""A table's rows in memory, with each row's place in its file for error messages."""
 
 from bisect import bisect_right
 from collections.abc import Callable
@@ -15,19 +15,22 @@ from bench.data.reading.table import InputTable, NoEvents, Problems, RowBlock, a
 from bench.data.shards import within
 from bench.errors import InputError, describe
 
-_WORTH_THREADS = 10_000
+_ROWS_WORTH_THREADS = 10_000
 
 
 @dataclass(frozen=True)
 class Coded:
-    """A column as its distinct texts, sorted, and each row's number among them."""
+    """A dictionary-encoded column: its sorted distinct `texts`, and each row's index into them."""
 
     codes: np.ndarray
     texts: pa.Array
 
     @classmethod
     def of(cls, parts: "list[Coded]") -> "Coded":
-        """From parts whose texts may repeat, in any order. The rows' order changes no number."""
+        """Concatenate coded parts into one column whose texts are distinct and sorted.
+
+        The parts' texts may repeat and be in any order. A text's code does not depend on row order.
+        """
         merged = pc.dictionary_encode(pa.concat_arrays([part.texts for part in parts]))
         order = np.asarray(pc.sort_indices(merged.dictionary))
         ranks = order.argsort().astype(np.int32)[np.asarray(merged.indices)]
@@ -36,18 +39,24 @@ class Coded:
         return cls(np.concatenate(codes), merged.dictionary.take(order))
 
     def where(self, of_texts: Any) -> np.ndarray:
-        """Each row's entry of an array that has one per text."""
+        """Expand an array with one entry per distinct text into an array with one entry per row."""
         return np.asarray(np.asarray(of_texts)[self.codes])
 
     def matches(self, pattern: str) -> np.ndarray:
+        """Return whether each distinct text (not each row) matches the regular expression."""
         return np.asarray(pc.match_substring_regex(self.texts, pattern))
 
     def text(self, row: int) -> str:
+        """Return the text in this row."""
         return str(self.texts[int(self.codes[row])].as_py())
 
 
 class Rows:
-    """The wanted columns, or paths like `actor.id`. Those that are `uncoded` stay as `chunks`."""
+    """Some columns of a table in memory, and the mask `keep` of the rows that are not rejected.
+
+    Most columns are dictionary-encoded in `coded`. The others are lists of Arrow arrays in
+    `chunks`.
+    """
 
     def __init__(
         self,
@@ -57,11 +66,17 @@ class Rows:
         problems: Problems,
         compact: Callable[[pa.Array], pa.Array] = lambda chunk: chunk,
     ) -> None:
-        self.problems, self._starts, self._blocks = problems, [0], list[RowBlock]()
+        """Read the `wanted` columns, each given by its name or by a path like `actor.id`.
+
+        Those that are also in `uncoded` are passed through `compact`, and are stored in `chunks`.
+        """
+        self.problems = problems
+        self._blocks: list[RowBlock] = []  # kept without their columns, for the line numbers
+        self._starts = [0]  # the first row of each block, and then the number of rows
         paths = {name: [name] if name in table.names else name.split(".") for name in wanted}
         parts: dict[str, list[Any]] = {name: [] for name in wanted}
 
-        def keep(block: RowBlock, name: str) -> None:
+        def store_column(block: RowBlock, name: str) -> None:
             root, *keys = paths[name]
             try:
                 chunk = pc.struct_field(block.columns[root], keys) if keys else block.columns[root]
@@ -77,8 +92,8 @@ class Rows:
                     self._blocks.append(replace(block, columns={}))
                     self._starts.append(self._starts[-1] + len(block.lines))
                     within("rows", self._starts[-1], problems.source)
-                    apply: Any = threads.map if self._starts[-1] > _WORTH_THREADS else map
-                    list(apply(partial(keep, block), wanted))
+                    apply: Any = threads.map if self._starts[-1] > _ROWS_WORTH_THREADS else map
+                    list(apply(partial(store_column, block), wanted))
             if not self._blocks:
                 reason = problems.notes()[-1] if problems.dropped else "Export it again."
                 raise NoEvents(f"{problems.source} has no events, only a header. {reason}")
@@ -87,29 +102,46 @@ class Rows:
                 zip(parts, apply(Coded.of, parts.values()), strict=True)
             )
         self.keep = np.ones(self._starts[-1], bool)
-        for name, chunks in self.chunks.items():
-            zones = {bool(c.type.tz): at for at, c in enumerate(chunks) if hasattr(c.type, "tz")}
-            if len(zones) > 1:
-                none, some = (self.place(self._starts[zones[has]], name) for has in (False, True))
-                raise InputError(f"{some} has a zone, but {none} has none. Give them one layout.")
+        for name in self.chunks:
+            self._refuse_mixed_zones(name)
+
+    def _refuse_mixed_zones(self, column: str) -> None:
+        """Raise `InputError` if only some of a column's timestamp chunks have a time zone."""
+        zoned_row = naive_row = None
+        for chunk, start in zip(self.chunks[column], self._starts, strict=False):
+            if not pa.types.is_timestamp(chunk.type):
+                continue
+            if chunk.type.tz:
+                zoned_row = start
+            else:
+                naive_row = start
+        if zoned_row is not None and naive_row is not None:
+            zoned, naive = self.place(zoned_row, column), self.place(naive_row, column)
+            raise InputError(f"{zoned} has a zone, but {naive} has none. Give them one layout.")
 
     def place(self, row: int, column: str) -> str:
-        at = bisect_right(self._starts, row) - 1
-        block = self._blocks[at]
-        return f"{block.place} {block.lines[row - self._starts[at]]}, column {column!r}"
+        """Describe where a cell is in its file, as in "line 12, column 'time'"."""
+        index = bisect_right(self._starts, row) - 1
+        block = self._blocks[index]
+        return f"{block.place} {block.lines[row - self._starts[index]]}, column {column!r}"
 
     def reject(
         self, bad: np.ndarray, column: str, value: Callable[[int], str], reason: str, fix: str = ""
     ) -> None:
-        """Stop at, or drop, the rows marked `bad`. `value` gives a row's text."""
+        """Raise `InputError` for the rows in the mask `bad`, or drop them under `bad_rows=drop`.
+
+        Rows that are already dropped are ignored. `value` returns a row's text for the message.
+        """
         bad = bad & self.keep
         if bad.any():
-            row, counts = int(bad.argmax()), (int(bad.sum()), int(self.keep.sum()))
-            self.problems.reject(self.place(row, column), value(row), reason, fix, *counts)
+            row = int(bad.argmax())
+            count, total = int(bad.sum()), int(self.keep.sum())
+            self.problems.reject(self.place(row, column), value(row), reason, fix, count, total)
             self.keep &= ~bad
 
 
 def _coded(chunk: pa.Array) -> Coded:
+    """Dictionary-encode one chunk as text. Its texts may still repeat, and are not sorted."""
     is_plain = pa.types.is_primitive(chunk.type) or chunk.type == pa.string()
     coded = pc.dictionary_encode(chunk if is_plain else as_text(chunk), null_encoding="encode")
     return Coded(np.asarray(coded.indices), as_text(coded.dictionary))

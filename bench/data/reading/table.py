@@ -1,4 +1,4 @@
-"""What every input becomes: blocks of Arrow columns, and an account of the rows left out."""
+"""The common form of every input, as blocks of Arrow columns, and the record of its bad rows."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -12,31 +12,36 @@ from bench.errors import InputError
 
 
 class NoEvents(InputError):
-    """A fault in a log, and none in a history."""
+    """The input has no events. This is an error in a log, but is allowed in a user's history."""
 
 
 @dataclass(frozen=True)
 class RowBlock:
+    """A run of consecutive rows of a table, as Arrow columns by name."""
+
     columns: dict[str, pa.Array]
     lines: Sequence[int]
+    """Each row's line or row number in its file."""
     place: str = "row"
-    """The words before a row's number in a message."""
+    """The words that come before a row's number in a message, such as "line"."""
 
 
 @dataclass(frozen=True)
 class InputTable:
+    """A table in any format: its column names, and a function that reads chosen columns."""
+
     names: list[str]
     blocks: Callable[[list[str]], Iterator[RowBlock]]
 
 
 def distinct(names: list[str]) -> list[str]:
-    """A name that repeats gets its column's number."""
+    """Make column names unique, by adding ` #n` with its position to each name that repeats."""
     counts = Counter(names)
     return [f"{name} #{n}" if counts[name] > 1 else name for n, name in enumerate(names, 1)]
 
 
 def as_text(column: pa.Array) -> pa.Array:
-    """Each value as a CSV file would have it, with nothing for a missing one."""
+    """Convert a column to text as a CSV file would hold it, with "" for a missing value."""
     kind = column.type
     if pa.types.is_dictionary(kind):
         return as_text(column.dictionary_decode())
@@ -50,9 +55,11 @@ def as_text(column: pa.Array) -> pa.Array:
         return pc.if_else(column.is_null(), "", '{"…"}')
     text = column.cast(pa.string())
     if pa.types.is_floating(kind):
-        values, limits = np.asarray(column), np.finfo(kind.to_pandas_dtype())
+        values = np.asarray(column)
+        limits = np.finfo(kind.to_pandas_dtype())
         digits = column.cast(pa.int64(), safe=False).cast(pa.string())
-        text = pc.if_else(np.isnan(values), "", pc.if_else(values.round() == values, digits, text))
+        text = pc.if_else(values.round() == values, digits, text)
+        text = pc.if_else(np.isnan(values), "", text)
         # Beyond 2^24 or 2^53 a float has lost digits, which an exponent gives away.
         is_large = np.abs(values) >= 2.0 ** (limits.nmant + 1)
         large = [f"{value:.{limits.precision}E}" for value in values[is_large]]
@@ -61,31 +68,50 @@ def as_text(column: pa.Array) -> pa.Array:
 
 
 class Problems:
-    """Stops at the first bad row, or with `bad_rows=drop` counts them all."""
+    """A collector of the bad rows, empty rows and notes that come up while a source is read.
+
+    The first bad row raises `InputError`. If `drop` is set, bad rows are counted instead.
+    """
 
     def __init__(self, source: str, drop: bool) -> None:
-        self.source, self.drop, self.empty_rows = source, drop, 0
+        self.source = source
+        self.drop = drop
+        self.empty_rows = 0
         self.file = ""
-        """Among several, the words that name the one being read."""
+        """The start of a message that names the current file, if the source has several files."""
         self.dropped: Counter[str] = Counter()
-        self._first: dict[str, str] = {}
+        """The number of dropped rows for each reason."""
+        self._first_dropped: dict[str, str] = {}
         self._notes: list[str] = []
-        self.note = self._notes.append
 
-    def reject(self, place: str, value: str, reason: str, fix: str, count: int, of: int) -> None:
-        """`count` of so many rows are bad. Where that is a large share, the reading is at fault."""
-        found = f"{self.file}{place}: {value[:77] + '...' * (len(value) > 77)!r} {reason}"
-        if not self.drop or count == of:
+    def note(self, message: str) -> None:
+        """Record a message for the user about how the source was read."""
+        self._notes.append(message)
+
+    def reject(self, place: str, value: str, reason: str, fix: str, count: int, total: int) -> None:
+        """Raise `InputError` for `count` bad rows out of `total`, or count them as dropped.
+
+        `place` and `value` describe the first bad row. If all rows are bad, always raise. The error
+        suggests dropping only a small share, since a large one means that the file is misread.
+        """
+        shown = value[:77] + "..." if len(value) > 77 else value
+        found = f"{self.file}{place}: {shown!r} {reason}"
+        if not self.drop or count == total:
             others = f" ({count - 1:,} more rows like it)" if count > 1 else ""
-            can_drop = count < of and count <= max(2, of // 10)
-            drop = "leave such rows out with --set bad_rows=drop" if can_drop else ""
-            advice = ", or ".join(filter(None, ["Correct it", fix, drop]))
+            advice = "Correct it"
+            if fix:
+                advice += f", or {fix}"
+            if count < total and count <= max(2, total // 10):
+                advice += ", or leave such rows out with --set bad_rows=drop"
             raise InputError(f"{self.source}, {found}{others}. {advice}.")
         self.dropped[reason] += count
-        self._first.setdefault(reason, found)
+        self._first_dropped.setdefault(reason, found)
 
     def notes(self) -> list[str]:
-        empty = [f"Empty rows skipped: {self.empty_rows:,}."] if self.empty_rows else []
-        counts = self.dropped.items()
-        dropped = [f"Rows dropped: {n:,}, the first at {self._first[why]}." for why, n in counts]
-        return [*dict.fromkeys(self._notes), *empty, *dropped]
+        """Return the distinct notes, followed by the counts of empty and dropped rows."""
+        notes = list(dict.fromkeys(self._notes))
+        if self.empty_rows:
+            notes.append(f"Empty rows skipped: {self.empty_rows:,}.")
+        for reason, count in self.dropped.items():
+            notes.append(f"Rows dropped: {count:,}, the first at {self._first_dropped[reason]}.")
+        return notes

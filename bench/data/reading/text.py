@@ -1,4 +1,4 @@
-"""A file's bytes and its text, whatever its compression and character set."""
+"""Reading a file as bytes or as text, whatever its compression and character set."""
 
 import io
 import os
@@ -19,13 +19,14 @@ _CHARSETS = "ascii utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 cp1252 lati
 
 @contextmanager
 def open_bytes(path: Path) -> Iterator[BinaryIO]:
-    # A stream with no name is told by its content.
+    """Yield a stream of the file's bytes, decompressed if the file is compressed."""
+    # If the stream has no file name, xopen detects the compression from the content.
     with reading(path), os.fdopen(os.open(path, os.O_RDONLY), "rb") as nameless:
         yield xopen(nameless, "rb", threads=0)
 
 
 def text_blocks(path: Path) -> Iterator[str]:
-    """Blocks of whole lines, each of which ends in `\\n`."""
+    """Yield the decoded text of a file in large blocks of whole lines, each ending in `\\n`."""
     with open_bytes(path) as stream:
         head = stream.read(BLOCK)
     found = chardet.detect(head, max_bytes=BLOCK, include_encodings=_CHARSETS.split())
@@ -36,5 +37,6 @@ def text_blocks(path: Path) -> Iterator[str]:
         while block := text.read(BLOCK):
             limit = "whole" if block.lstrip().startswith("[") else "line"  # a JSON array
             block = (block + text.readline(LIMITS[limit][0] + 1)).removesuffix("\n")
-            within(limit, len(block) - 1 - block.rfind("\n"), path)
+            last_line_length = len(block) - 1 - block.rfind("\n")
+            within(limit, last_line_length, path)
             yield block + "\n"
