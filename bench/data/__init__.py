@@ -1,1 +1,1 @@
-"""From a file to windows of events: reading, cleaning, caching and splitting."""
+"""The data pipeline, which reads, cleans, caches and splits a log, and cuts it into windows."""

@@ -1,4 +1,4 @@
-"""What a named data set is, and the registry of them."""
+"""The description of a named data set, and the registries of data sets and file layouts."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -14,35 +14,38 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Files = Mapping[str, Path]
-"""A data set's files on this machine, by their names."""
+"""A mapping from the name of each of a data set's files to its local path."""
 
 
 @dataclass(frozen=True)
 class Download:
+    """A file that can be downloaded from its publisher."""
+
     url: str
     checksum: str = ""
-    """Like `md5:0e33…`, where one is published."""
+    """The file's checksum, such as `md5:0e33…`, or "" if none is published."""
     other_urls: tuple[str, ...] = ()
-    """Tried in turn if `url` fails. Each gives the same file, or an archive that holds it."""
+    """Addresses to try in turn if `url` fails. Each gives the file, or an archive that holds it."""
 
     @property
     def name(self) -> str:
+        """The file's name, which is the last part of `url`."""
         return self.url.rpartition("/")[2]
 
 
 @dataclass(frozen=True)
 class WheelCopy:
-    """A copy of the events inside a package, for machines that reach only a package index."""
+    """A copy of a data set inside a Python wheel, for machines that reach only a package index."""
 
     requirement: str
     checksum: str
     files: tuple[str, ...]
-    """Names inside the wheel, the events first."""
+    """The names of the files inside the wheel. The first file holds the events."""
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """A publisher's files, or a function that makes the events."""
+    """A named data set, whose events come from a publisher's files or from a function."""
 
     name: str
     description: str
@@ -50,39 +53,51 @@ class Dataset:
     citation: str = ""
     download: Download | None = None
     events: tuple[str, ...] = ()
-    """The files with the events: inside the download if it is an archive, else its own name."""
+    """The names of the event files: members of the downloaded archive, or the download itself."""
     side_files: tuple[str | Download, ...] = ()
-    """Files for `categories`, from the same archive or with their own address. May be absent."""
+    """Further files, such as those that `categories` reads. They are allowed to be missing.
+
+    Each is the name of a member of the same archive, or a `Download` of its own.
+    """
     categories: Callable[[Files], Mapping[str, str]] | None = None
-    """Gives each item id its category."""
+    """A function that takes the files and returns the category of each item id."""
     make: Callable[[Files], "pd.DataFrame"] | None = None
-    """Builds the events, in place of reading the first of `events`."""
+    """A function that builds the events from the files. By default, `events[0]` is read."""
     columns: str = ""
-    """As for `--columns`."""
+    """The roles of the columns, in the syntax of `--columns`."""
     settings: Mapping[str, str | int] = field(default_factory=dict)
-    """Defaults for reading, such as `timezone` or `rating_scale`."""
+    """The data set's defaults for reading options, such as `timezone` or `rating_scale`."""
     counts: tuple[int | None, int | None, int | None] = (None, None, None)
-    """The published rows, users and items, so that a partial copy cannot pass."""
+    """The published numbers of rows, users and items. A copy with other numbers is refused."""
     wheel_copy: WheelCopy | None = None
     synthetic: bool = False
-    """If so, a column `oracle` in the events may hold the first label's true probability."""
+    """Whether the events are generated.
+
+    If they are, a column `oracle` may hold the true probability of the first label.
+    """
     unfit_for: Mapping[str, str] = field(default_factory=dict)
-    """Tasks that make no sense on it, with why. One runs only if it is asked for by name."""
+    """The tasks that make no sense on this data set, each with the reason.
+
+    Such a task runs only if the user asks for it by name.
+    """
     self_contained: bool = False
-    """Says that `make` and `categories` read only the files that they are given. Their events are
-    then cached; otherwise both are called by every command."""
+    """Whether `make` and `categories` read only the files that they are given.
+
+    If so, their result is cached. Otherwise every command calls both functions.
+    """
     files_of: str = ""
-    """Another data set whose download it shares."""
+    """The name of another data set whose download this data set shares."""
 
 
 DATASETS: Registry[Dataset] = Registry("data set", "datasets", ["bench.datasets"])
 
 Layout = Callable[[list[list[str]]], list[str] | None]
+"""A function from a headerless file's first rows to its column names, or to None if unknown."""
 LAYOUTS: Registry[Layout] = Registry("layout", "datasets", ["bench.datasets"])
 
 
 def register_dataset(dataset: Dataset) -> Dataset:
-    """Offer a data set under its name."""
+    """Register a data set, so that commands can use it by its name, and return it."""
     if not isinstance(dataset, Dataset) or not (dataset.events or dataset.make):
         raise InputError("register_dataset takes a bench.Dataset that has `events` or `make`.")
     DATASETS.add(dataset.name, dataset)
@@ -90,9 +105,10 @@ def register_dataset(dataset: Dataset) -> Dataset:
 
 
 def register_layout(name: str) -> Callable[[Layout], Layout]:
-    """Decorator for a function that knows a publisher's headerless files.
+    """Return a decorator that registers a function which recognises a publisher's headerless file.
 
-    It is given a file's first rows as text, and returns the columns' names, or None.
+    The function is given a file's first rows as text. It returns the names of the columns, or None
+    if it does not recognise the file.
     """
 
     def register(layout: Layout) -> Layout:
@@ -103,7 +119,10 @@ def register_layout(name: str) -> Callable[[Layout], Layout]:
 
 
 def text_lines(path: Path) -> Iterator[str]:
-    """The non-empty lines of a file, unpacked and decoded as any event file is."""
+    """Yield the non-empty lines of a text file, which may be compressed or in an archive.
+
+    The character set is detected in the same way as for an event file.
+    """
     from bench.data.reading.text import text_blocks
 
     with unpacked(path) as shards:

@@ -14,72 +14,83 @@ from bench.data.features import Feature
 from bench.storage import cached_folder
 
 USER_BUCKETS = 200
-"""Users are hashed into this many buckets, over which the noise of test users is estimated."""
-_VOCABULARY = "vocabulary.json"
-_CONTENT = ("item", "labels", "labelled", "category", "oracle", "features")
-_CLOCK = ("time", "microsecond", "utc_offset")
+"""The number of buckets into which users are hashed, to estimate the noise from test users."""
+_VOCABULARY_FILE = "vocabulary.json"
+_CONTENT_FIELDS = ("item", "labels", "labelled", "category", "oracle", "features")
+_TIME_FIELDS = ("time", "microsecond", "utc_offset")
 
 
 @dataclass(frozen=True)
 class EventLog:
+    """A log of events, as one array per field, with the events sorted by user and then by time."""
+
     offsets: np.ndarray
     """User u owns events `offsets[u]:offsets[u + 1]`."""
     user_bucket: np.ndarray
+    """Each user's bucket, which is a hash of the user's id modulo `USER_BUCKETS`."""
     item: np.ndarray
-    """Items are numbered in the order of their ids as text."""
+    """Each event's item number. Items are numbered in the order of their ids as text."""
     time: np.ndarray
-    """int64 Unix seconds."""
+    """Each event's time in Unix seconds, as int64."""
     labels: np.ndarray
-    """`[events, labels]` uint8, with 0 for one that is missing."""
+    """The 0/1 labels, as a uint8 array of shape `[events, labels]`. A missing label is 0."""
     labelled: np.ndarray | None = None
-    """Whether each of `labels` is given, where some are not."""
+    """Whether each entry of `labels` is given. It is None if no label is missing."""
     category: np.ndarray | None = None
-    """From 1; 0 where the event has none."""
+    """Each event's category number, from 1. An event without a category has 0."""
     utc_offset: np.ndarray | None = None
-    """Seconds to add for local time."""
+    """The seconds to add to each event's `time` to get its local time."""
     oracle: np.ndarray | None = None
-    """The first label's true probability, in synthetic data."""
+    """The true probability of each event's first label. Only synthetic data has it."""
     microsecond: np.ndarray | None = None
-    """To add to `time`, where the log has fractions of a second."""
+    """The microseconds to add to each event's `time`. It is None if all times are whole seconds."""
     features: np.ndarray | None = None
-    """`[events, columns]` float32, not yet scaled."""
+    """The unscaled features, as a float32 array of shape `[events, columns]`."""
     label_times: np.ndarray | None = None
-    """In microseconds: how long after its event a label is decided, and when the log ends."""
+    """The label window and the time at which the log ends, both in microseconds.
+
+    The label window is how long after its event a label is decided. The field is None if labels are
+    known at once.
+    """
     label_names: list[str] = field(default_factory=list)
     feature_columns: list[Feature] = field(default_factory=list)
     facts: dict[str, Any] = field(default_factory=dict)
-    """Counts taken while reading, and `notes` on all that was assumed, changed or dropped."""
+    """Counts taken while reading. The key `notes` lists what was assumed, changed or dropped."""
 
     def __len__(self) -> int:
         return len(self.time)
 
     @property
     def users(self) -> int:
+        """The number of users."""
         return len(self.offsets) - 1
 
     @property
     def user(self) -> np.ndarray:
-        """Each event's."""
+        """The user number of every event."""
         return np.arange(self.users, dtype=np.int32).repeat(np.diff(self.offsets))
 
     def user_of(self, events: np.ndarray) -> np.ndarray:
+        """Return the user number of each of these event indices."""
         return np.searchsorted(self.offsets, events, side="right") - 1
 
     @property
     def is_labelled(self) -> np.ndarray:
+        """A boolean `[events, labels]` array that is False where a label is missing."""
         return np.broadcast_to(True, self.labels.shape) if self.labelled is None else self.labelled
 
     def labels_at(self, events: np.ndarray) -> np.ndarray:
-        """`[..., labels]` float32, with NaN for one that is missing."""
+        """Return these events' labels as float32 `[..., labels]`, with NaN for a missing label."""
         labels: np.ndarray = self.labels[events].astype(np.float32)
         return labels if self.labelled is None else np.where(self.labelled[events], labels, np.nan)
 
     def local_time(self, events: np.ndarray) -> np.ndarray:
+        """Return these events' times in seconds, plus their UTC offsets if the log has any."""
         local: np.ndarray = self.time[events]
         return local if self.utc_offset is None else local + self.utc_offset[events]
 
     def fraction(self, events: np.ndarray) -> np.ndarray:
-        """Of a second, as float32."""
+        """Return the fraction of a second in each of these events' times, as float32."""
         if self.microsecond is None:
             return np.zeros(events.shape, np.float32)
         return np.asarray(self.microsecond[events] / MICRO, np.float32)
@@ -91,35 +102,45 @@ class EventLog:
 
     @property
     def in_file_order(self) -> bool:
-        """Whether it was read with `ties=file`."""
+        """Whether events with equal times keep the file's order, as `ties=file` asks."""
         return bool(self.facts.get("in_file_order"))
 
     @property
     def label_window(self) -> int:
-        """Microseconds; 0 where a label is known at once."""
+        """The microseconds from an event until its label is decided, or 0 if that is at once."""
         return 0 if self.label_times is None else int(self.label_times[0])
 
     def with_times(self, micros: np.ndarray) -> "EventLog":
-        """Return the same events at these times, cut to whole seconds if the log's own are."""
+        """Return a copy of the log whose events have these times, given in microseconds.
+
+        If this log has only whole seconds, the new times are cut to whole seconds too.
+        """
         fractions = None if self.microsecond is None else (micros % MICRO).astype(np.int32)
         return replace(self, time=micros // MICRO, microsecond=fractions)
 
     def rearranged(self, content_from: np.ndarray, time_from: np.ndarray) -> "EventLog":
-        """Return a log in which each event has the content of one event, and another's time."""
-        sources = dict.fromkeys(_CONTENT, content_from) | dict.fromkeys(_CLOCK, time_from)
+        """Return a copy of the log in which the events' contents and times are reordered.
+
+        Event i gets the item, labels and other content of event `content_from[i]`, and the time of
+        event `time_from[i]`.
+        """
+        sources = dict.fromkeys(_CONTENT_FIELDS, content_from)
+        sources |= dict.fromkeys(_TIME_FIELDS, time_from)
         arrays = self._arrays()
         moved: Any = {name: arrays[name][rows] for name, rows in sources.items() if name in arrays}
         return replace(self, **moved)
 
     def _arrays(self) -> dict[str, np.ndarray]:
+        """Return the fields that hold arrays, by name."""
         values = {column.name: getattr(self, column.name) for column in fields(self)}
         return {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
 
     @cached_property
     def fingerprint(self) -> str:
-        """A hash of all that a model can see."""
+        """A 16-character hash of everything in the log that a model can see."""
         hashed = hashlib.sha256(json.dumps(self.label_names).encode())
-        hashed.update(b"ties=file" * self.in_file_order)
+        if self.in_file_order:
+            hashed.update(b"ties=file")
         for feature in self.feature_columns:
             hashed.update(f"{feature.kind} {feature.width}".encode())
         for name, array in self._arrays().items():
@@ -128,6 +149,7 @@ class EventLog:
         return hashed.hexdigest()[:16]
 
     def save(self, folder: Path, vocabulary: "Vocabulary") -> None:
+        """Write the log and its vocabulary to a cache folder, unless the folder has files."""
         with cached_folder(folder) as partial:
             for name, array in self._arrays().items():
                 np.save(partial / f"{name}.npy", array)
@@ -139,32 +161,43 @@ class EventLog:
                 "fingerprint": self.fingerprint,
             }
             (partial / "about.json").write_text(json.dumps(about))
-            (partial / _VOCABULARY).write_text(json.dumps(vars(vocabulary)))
+            (partial / _VOCABULARY_FILE).write_text(json.dumps(vars(vocabulary)))
 
     @classmethod
     def open(cls, folder: Path) -> "EventLog":
+        """Load the log that `save` wrote to the folder, with its arrays memory-mapped."""
         about = json.loads((folder / "about.json").read_text())
         files = {name: folder / f"{name}.npy" for name in about["arrays"]}
         arrays: Any = {name: np.asarray(np.load(file, "r")) for name, file in files.items()}
         features = [Feature(**feature) for feature in about["feature_columns"]]
-        described = {key: about[key] for key in ("label_names", "facts")}
-        log = cls(**arrays, **described, feature_columns=features)
+        log = cls(
+            **arrays,
+            label_names=about["label_names"],
+            feature_columns=features,
+            facts=about["facts"],
+        )
+        # Fill the cached property, so that the arrays need not be hashed again.
         log.__dict__["fingerprint"] = about["fingerprint"]
         return log
 
 
 @dataclass(frozen=True)
 class Vocabulary:
-    """What a log's numbers stand for. Only an export needs it, so it is opened apart."""
+    """The ids and names behind a log's numbers, and the options with which the log was read.
+
+    Only the export of a model needs them, so they are loaded separately from the log.
+    """
 
     items: list[str]
+    """The original id of each item number."""
     categories: list[str]
-    """The first is empty, and stands for none."""
+    """The name of each category number. The first name is empty, and stands for no category."""
     label_rules: dict[str, dict[str, Any]]
     """The fields of each label's `LabelRule`."""
     reading: dict[str, Any]
-    """The `ReadOptions` that read more rows as these were read."""
+    """The fields of the `ReadOptions` that read further rows in the same way as the log's."""
 
     @classmethod
     def open(cls, folder: Path) -> "Vocabulary":
-        return cls(**json.loads((folder / _VOCABULARY).read_text()))
+        """Load the vocabulary that `EventLog.save` wrote to the folder."""
+        return cls(**json.loads((folder / _VOCABULARY_FILE).read_text()))

@@ -1,4 +1,4 @@
-"""Getting a named data set's files: from the mirror, the cache, the publisher or a package."""
+"""Fetching a named data set's files from a mirror, the cache, the publisher or a package."""
 
 import logging
 import os
@@ -24,38 +24,26 @@ from bench.storage import atomic, cache_folder, digest
 from bench.terminal import CONSOLE, say
 
 PLAIN_EVENTS = "events.csv"
-"""A mirror may hold the same events under this name, in place of the publisher's files."""
-_ARCHIVES = (".zip", ".tar.gz", ".tgz", ".tar")
+"""The name of a CSV file of events, which a mirror may hold instead of the publisher's files."""
+TIMEOUT = (10.0, 60.0)
+"""The seconds that a download may take to connect, and the seconds that it may then stay silent."""
+_ARCHIVE_SUFFIXES = (".zip", ".tar.gz", ".tgz", ".tar")
+
+
+class TransferError(Exception):
+    """One source failed to provide a data set's files. Another source may still succeed."""
 
 
 def fetch(dataset: Dataset) -> Files:
-    """The data set's files by name: its `events`, or a stand-in, and any side files."""
-    names = list(filter(None, [dataset.name, dataset.files_of]))
-    home = cache_folder() / "downloads" / names[-1]
-    mirror = os.environ.get("BENCH_DATA_MIRROR", "").rstrip("/")
-    offline = os.environ.get("BENCH_OFFLINE", "").lower() not in ("", "0", "false")
-    remote = mirror.startswith(("http://", "https://"))
-    sources: dict[str, Callable[[], Files]] = {}
-    if mirror and not remote:
-        root = url2pathname(urlsplit(mirror).path) if mirror.startswith("file:") else mirror
-        mirrored = Path(root).expanduser()
-        sources |= {str(mirrored / n): partial(_in_folder, dataset, mirrored / n) for n in names}
-        sources[f"{mirrored / dataset.name}.csv"] = partial(_as_one_file, dataset, mirrored)
-    for folder in (home.with_name(name) for name in names):
-        sources[str(folder)] = partial(_in_folder, dataset, folder)
-    for name in names if remote and not offline else ():
-        address, folder = f"{mirror}/{name}", home.with_name(name)
-        sources[_without_password(address)] = partial(_from_mirror, dataset, address, folder)
-    copy = dataset.wheel_copy
-    if dataset.download and not offline and not (copy and (home / "copy.whl").exists()):
-        for url in (dataset.download.url, *dataset.download.other_urls):
-            sources[url] = partial(_from_publisher, dataset, url, home)
-    if copy:
-        title = f"the copy in the package {copy.requirement}"
-        sources[title] = lambda: _from_wheel(copy, home, offline)
+    """Find or download the data set's files, and return their local paths by name.
 
+    The result has the event files, or `PLAIN_EVENTS` in their place, and any side files that were
+    found. Raise `UnavailableError` if every source fails.
+    """
+    home = cache_folder() / "downloads" / (dataset.files_of or dataset.name)
+    offline = os.environ.get("BENCH_OFFLINE", "").lower() not in ("", "0", "false")
     tried = []
-    for title, source in sources.items():
+    for title, source in _sources(dataset, home, offline).items():
         try:
             return source()
         except TransferError as error:
@@ -68,6 +56,48 @@ def fetch(dataset: Dataset) -> Files:
     )
 
 
+def _sources(dataset: Dataset, home: Path, offline: bool) -> dict[str, Callable[[], Files]]:
+    """Return the functions that may provide the data set's files, by their titles in messages.
+
+    They are in the order in which to try them: a local mirror, the cache, a remote mirror, the
+    publisher, and a wheel. `home` is the cache folder for the publisher's files.
+    """
+    names = [dataset.name]
+    if dataset.files_of:
+        names.append(dataset.files_of)
+    mirror = os.environ.get("BENCH_DATA_MIRROR", "").rstrip("/")
+    is_remote = mirror.startswith(("http://", "https://"))
+    sources: dict[str, Callable[[], Files]] = {}
+
+    if mirror and not is_remote:
+        root = url2pathname(urlsplit(mirror).path) if mirror.startswith("file:") else mirror
+        mirrored = Path(root).expanduser()
+        for name in names:
+            sources[str(mirrored / name)] = partial(_from_folder, dataset, mirrored / name)
+        sources[f"{mirrored / dataset.name}.csv"] = partial(_from_single_file, dataset, mirrored)
+
+    for name in names:
+        folder = home.with_name(name)
+        sources[str(folder)] = partial(_from_folder, dataset, folder)
+
+    if is_remote and not offline:
+        for name in names:
+            address = f"{mirror}/{name}"
+            folder = home.with_name(name)
+            sources[_without_password(address)] = partial(_from_mirror, dataset, address, folder)
+
+    copy = dataset.wheel_copy
+    has_wheel = copy is not None and (home / "copy.whl").exists()
+    if dataset.download and not offline and not has_wheel:
+        for url in (dataset.download.url, *dataset.download.other_urls):
+            sources[url] = partial(_from_publisher, dataset, url, home)
+
+    if copy:
+        title = f"the copy in the package {copy.requirement}"
+        sources[title] = partial(_from_wheel, copy, home, offline)
+    return sources
+
+
 def _without_password(url: str) -> str:
     parts = urlsplit(url)
     return parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
@@ -78,45 +108,57 @@ def _side_names(dataset: Dataset) -> list[str]:
 
 
 def _spellings(name: str) -> list[str]:
+    """Return the file name with and without `.gz`, starting with the spelling that was given."""
     stem = name.removesuffix(".gz")
     return [f"{stem}.gz", stem] if name != stem else [stem, f"{stem}.gz"]
 
 
-def _present(folder: Path, names: list[str]) -> dict[str, Path]:
-    """Each name's file, plain or gzipped, in the folder or where unpacking would put it."""
+def _find_files(folder: Path, names: list[str]) -> dict[str, Path]:
+    """Return the path of each of these files that exists in the folder, plain or gzipped.
+
+    A file may be up to two subfolders deep, where unpacking an archive would put it.
+    """
     found = {}
     for name in names:
-        for depth, spelling in product(("", "*/", "*/*/"), _spellings(name)):
-            if path := next(filter(Path.is_file, sorted(folder.glob(depth + spelling))), None):
-                found[name] = path
+        for subfolders, spelling in product(("", "*/", "*/*/"), _spellings(name)):
+            paths = [path for path in folder.glob(subfolders + spelling) if path.is_file()]
+            if paths:
+                found[name] = min(paths)
                 break
     return found
 
 
-def _in_folder(dataset: Dataset, folder: Path) -> Files:
+def _from_folder(dataset: Dataset, folder: Path) -> Files:
+    """Return the data set's files from a local folder, unpacking the publisher's archive if any.
+
+    Raise `TransferError` if the events are not there, or if a checksum is wrong.
+    """
     names = [*dataset.events, *_side_names(dataset)]
-    files = _present(folder, names)
+    files = _find_files(folder, names)
     download = dataset.download
-    if download and download.name in dataset.events:
-        if (folder / download.name).is_file():
+    if download and (folder / download.name).is_file():
+        if download.name in dataset.events:
             verify(folder / download.name, download.checksum)
-    elif download and (folder / download.name).is_file():
-        files |= _unpacked(folder / download.name, download.checksum, names)
+        else:
+            files |= _unpack_into_cache(folder / download.name, download.checksum, names)
     if files.keys() >= set(dataset.events):
         return files
-    if folder.name == dataset.name and (plain := _present(folder, [PLAIN_EVENTS])):
+    if folder.name == dataset.name and (plain := _find_files(folder, [PLAIN_EVENTS])):
         return plain | {name: files[name] for name in files if name not in dataset.events}
     raise TransferError("not there")
 
 
-def _as_one_file(dataset: Dataset, mirror: Path) -> Files:
-    """Plain events, in a file that is named for the data set."""
-    for path in _present(mirror, [f"{dataset.name}.csv"]).values():
-        return {PLAIN_EVENTS: path}
-    raise TransferError("not there")
+def _from_single_file(dataset: Dataset, mirror: Path) -> Files:
+    """Return the mirror's file `<data set>.csv` as the plain events, or raise `TransferError`."""
+    name = f"{dataset.name}.csv"
+    found = _find_files(mirror, [name])
+    if name not in found:
+        raise TransferError("not there")
+    return {PLAIN_EVENTS: found[name]}
 
 
-def _unpacked(archive: Path, checksum: str, names: list[str]) -> dict[str, Path]:
+def _unpack_into_cache(archive: Path, checksum: str, names: list[str]) -> dict[str, Path]:
+    """Return the paths of these members of the archive, verifying and unpacking it only once."""
     stat = archive.stat()
     key = digest(str(archive.resolve()), stat.st_size, stat.st_ctime_ns, checksum, names)
     folder = cache_folder() / "unpacked" / key
@@ -125,12 +167,16 @@ def _unpacked(archive: Path, checksum: str, names: list[str]) -> dict[str, Path]
         unpack(archive, names, folder)
         folder.mkdir(parents=True, exist_ok=True)
         (folder / ".complete").touch()
-    return _present(folder, names)
+    return _find_files(folder, names)
 
 
 def _from_mirror(dataset: Dataset, address: str, home: Path) -> Files:
-    def get(name: str, checksum: str = "") -> bool:
-        for spelling in [name] if checksum else _spellings(name):
+    """Download the data set's files from a mirror's URL into `home`, and return their paths."""
+
+    def try_download(name: str, checksum: str = "") -> bool:
+        """Download one file, and return False if the mirror does not offer it."""
+        spellings = [name] if checksum else _spellings(name)
+        for spelling in spellings:
             try:
                 download_file(f"{address}/{spelling}", home / spelling, checksum)
                 return True
@@ -140,17 +186,23 @@ def _from_mirror(dataset: Dataset, address: str, home: Path) -> Files:
         return False
 
     download = dataset.download
-    whole = download is not None and get(download.name, download.checksum)
-    if whole or all(map(get, dataset.events)) or get(f"{PLAIN_EVENTS}.gz"):
-        for name in set(_side_names(dataset)) - set(_in_folder(dataset, home)):
-            get(name)
-    return _in_folder(dataset, home)
+    has_events = (
+        (download is not None and try_download(download.name, download.checksum))
+        or all(try_download(name) for name in dataset.events)
+        or try_download(f"{PLAIN_EVENTS}.gz")
+    )
+    if has_events:
+        for name in set(_side_names(dataset)) - set(_from_folder(dataset, home)):
+            try_download(name)
+    return _from_folder(dataset, home)
 
 
 def _from_publisher(dataset: Dataset, url: str, home: Path) -> Files:
+    """Download the data set from a publisher's URL into `home`, and return its files' paths."""
     assert dataset.download
-    target, checksum = home / dataset.download.name, dataset.download.checksum
-    if url.endswith(_ARCHIVES) and not target.name.endswith(_ARCHIVES):
+    target = home / dataset.download.name
+    checksum = dataset.download.checksum
+    if url.endswith(_ARCHIVE_SUFFIXES) and not target.name.endswith(_ARCHIVE_SUFFIXES):
         download_member(url, target, checksum)
     else:
         download_file(url, target, checksum)
@@ -158,29 +210,23 @@ def _from_publisher(dataset: Dataset, url: str, home: Path) -> Files:
         if isinstance(side, Download):
             with suppress(TransferError):  # the notes will say that there are no categories
                 download_file(side.url, home / side.name, side.checksum)
-    return _in_folder(dataset, home)
+    return _from_folder(dataset, home)
 
 
 def _from_wheel(copy: WheelCopy, home: Path, offline: bool) -> Files:
+    """Return the data set's files from inside a wheel, which is downloaded if it is not cached."""
     wheel = home / "copy.whl"
     if not wheel.exists():
         if offline:
             raise TransferError("not there")
         download_wheel(copy.requirement, wheel, copy.checksum)
-    files = _unpacked(wheel, copy.checksum, list(copy.files))
+    files = _unpack_into_cache(wheel, copy.checksum, list(copy.files))
     say(f"{home.name}: using the copy in the package {copy.requirement}, as no other was in reach.")
     return {PLAIN_EVENTS: files.pop(copy.files[0]), **files}
 
 
-TIMEOUT = (10.0, 60.0)
-"""Seconds to connect, and seconds of silence."""
-
-
-class TransferError(Exception):
-    """One source failed; the next may not."""
-
-
 def download_file(url: str, target: Path, checksum: str = "") -> None:
+    """Download `url` to `target` and check any checksum. Raise `TransferError` on failure."""
     import pooch
     import requests
 
@@ -206,30 +252,37 @@ def download_file(url: str, target: Path, checksum: str = "") -> None:
 
 
 def _refuse_web_page(response: Any, **_: object) -> None:
+    """Raise `TransferError` if the server answers with an HTML page instead of a data file."""
     is_page = "text/html" in response.headers.get("Content-Type", "")
     if is_page and response.ok and not response.is_redirect:
         raise TransferError("the server sent a web page")
 
 
 def download_member(url: str, target: Path, checksum: str) -> None:
-    """Take the file of `target`'s name out of an archive. The checksum is that file's."""
+    """Download an archive, and extract the member that has `target`'s file name to `target`.
+
+    The checksum is that of the member, and not of the archive.
+    """
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         download_file(url, folder / "archive")
         unpack(folder / "archive", [target.name], folder)
         if not (folder / target.name).exists():
             raise TransferError(f"it holds no {target.name}")
-        _keep_if_sound(folder / target.name, target, checksum)
+        _verify_and_copy(folder / target.name, target, checksum)
 
 
-def _keep_if_sound(file: Path, target: Path, checksum: str) -> None:
+def _verify_and_copy(file: Path, target: Path, checksum: str) -> None:
     verify(file, checksum)
     with file.open("rb") as stream:
         _copy(stream, target)
 
 
 def download_wheel(requirement: str, target: Path, checksum: str) -> None:
-    """Fetch a wheel through pip, which knows this machine's package index. It is not installed."""
+    """Download a wheel to `target` without installing it.
+
+    The download goes through pip, which knows the package index that the user has configured.
+    """
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "pip", "download", "--no-deps", "--only-binary", ":all:"]
         command += ["--retries", "1", "--timeout", "20", "--dest", folder, requirement]
@@ -237,14 +290,18 @@ def download_wheel(requirement: str, target: Path, checksum: str) -> None:
             subprocess.run(command, capture_output=True, timeout=300, check=True)
         except subprocess.SubprocessError as error:
             raise TransferError("pip could not download it") from error
-        _keep_if_sound(next(Path(folder).glob("*.whl")), target, checksum)
+        _verify_and_copy(next(Path(folder).glob("*.whl")), target, checksum)
 
 
 def verify(path: Path, checksum: str) -> None:
+    """Raise `TransferError` unless the file has this checksum. An empty checksum always passes."""
     import pooch
 
+    if not checksum:
+        return
     algorithm, _, published = checksum.partition(":")
-    if checksum and (found := pooch.file_hash(str(path), algorithm)) != published:
+    found = pooch.file_hash(str(path), algorithm)
+    if found != published:
         raise TransferError(f"its checksum is {found}, not the published {checksum}")
 
 
@@ -254,7 +311,10 @@ def _copy(source: IO[bytes], target: Path) -> None:
 
 
 def unpack(archive: Path, names: Collection[str], folder: Path) -> None:
-    """Copy the members whose paths end in these names to those names in `folder`."""
+    """Extract from a zip or tar archive each member whose path ends in one of these names.
+
+    The member is written to `folder / name`. Raise `TransferError` if the archive is damaged.
+    """
 
     def targets(path: str) -> list[Path]:
         return [folder / name for name in names if f"/{path}".endswith(f"/{name}")]

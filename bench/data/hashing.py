@@ -4,7 +4,7 @@ import numpy as np
 
 
 def mixed(keys: np.ndarray) -> np.ndarray:
-    """Return a well-spread uint64 for each uint64 key, by SplitMix64's finaliser."""
+    """Hash each uint64 key to a well-spread uint64, with the finaliser of SplitMix64."""
     x = keys.copy()
     x ^= x >> np.uint64(30)
     x *= np.uint64(0xBF58476D1CE4E5B9)
@@ -15,7 +15,10 @@ def mixed(keys: np.ndarray) -> np.ndarray:
 
 
 def uniform_by(*keys: np.ndarray) -> np.ndarray:
-    """Return a number from 0 up to 1 for each row of these integer columns."""
+    """Return a pseudo-random number in [0, 1) for each row of these integer columns.
+
+    Each number is a hash of its row, so equal rows always get the same number.
+    """
     state = np.zeros(len(keys[0]), np.uint64)
     for key in keys:
         state = mixed(state + key.astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15))

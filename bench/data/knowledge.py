@@ -27,10 +27,13 @@ class Rule:
     shows_earlier_rows: bool = False
     """Whether a target sees all its user's rows before it, as in published tables."""
     hides_request_time: bool = False
-    """Whether the time of the last event that a request sees takes the place of its own."""
+    """Whether a request is told the time of the last event that it sees, instead of its own."""
 
     def awaiting(self, label_window: int) -> "Rule":
-        """Return this rule for labels that are decided so many microseconds after their events."""
+        """Return a copy whose delay is longer than `label_window`, which is in microseconds.
+
+        An event then stays hidden until its label has been decided.
+        """
         delay = max(self.delay, label_window + 1)
         return Rule(delay, self.shows_earlier_rows, self.hides_request_time)
 
@@ -41,7 +44,10 @@ class Rule:
 
 @dataclass(frozen=True, eq=False)
 class Sight:
-    """Which of its own user's events each event sees. Events are sorted by user and time."""
+    """For each event, the earlier events of the same user that its prediction may see.
+
+    Events are sorted by user and time.
+    """
 
     rule: Rule
     offsets: np.ndarray
@@ -53,7 +59,7 @@ class Sight:
 
     @classmethod
     def of(cls, micros: np.ndarray, offsets: np.ndarray, rule: Rule) -> "Sight":
-        """Apply the rule to events with these times in microseconds."""
+        """Work out what each event may see under the rule, from the times in microseconds."""
         index = np.arange(len(micros), dtype=np.int32)
         if rule.shows_earlier_rows:
             return cls(rule, offsets, index, index)
@@ -66,12 +72,12 @@ class Sight:
 
     @property
     def has_history(self) -> np.ndarray:
-        """Whether each event sees any event."""
+        """Whether each event sees at least one earlier event of its user."""
         return np.asarray(self.visible > self.offsets[:-1].repeat(np.diff(self.offsets)))
 
     @cached_property
     def after_hidden(self) -> np.ndarray:
-        """The indices of the events that do not see the event of their user just before them."""
+        """The indices of the events that may not see their user's previous event."""
         return np.flatnonzero(self.visible < np.arange(len(self.visible), dtype=np.int32))
 
     def request_times(self, micros: np.ndarray) -> np.ndarray:
@@ -87,7 +93,7 @@ class Sight:
 
 
 def _ends_before(micros: np.ndarray, offsets: np.ndarray, delay: int) -> np.ndarray:
-    """Return the index after the last event of each one's user that is at least `delay` older."""
+    """Return, for each event, the index after its user's last event at least `delay` before it."""
     # With every gap cut down to the delay, all users fit on one ascending clock.
     gaps = np.diff(micros, prepend=0).clip(max=delay)
     gaps[offsets[:-1]] = delay
@@ -97,7 +103,10 @@ def _ends_before(micros: np.ndarray, offsets: np.ndarray, delay: int) -> np.ndar
 
 @dataclass(frozen=True, eq=False)
 class Knowledge:
-    """Which events of all users each event's live counts hold. Times are true microseconds."""
+    """For each event, the events of all users that its live counts may include.
+
+    All times are in microseconds, and are the true ones even under a placebo.
+    """
 
     counted_at: np.ndarray
     """For each event, the time at which it enters the live counts, or `NEVER`."""
@@ -108,6 +117,9 @@ class Knowledge:
     def of(
         cls, micros: np.ndarray, sight: Sight, is_counted: np.ndarray | bool = True
     ) -> "Knowledge":
-        """Apply the sight's rule to events with these times, of which only some may be counted."""
+        """Work out when each event is counted, and the cutoff of each event's prediction.
+
+        An event for which `is_counted` is False never enters the live counts.
+        """
         cutoff = sight.request_times(micros) - sight.rule.delay
         return cls(np.where(is_counted, micros, NEVER), cutoff)

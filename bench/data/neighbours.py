@@ -1,4 +1,7 @@
-"""Which items follow which in training, as sparse tables. Row and column 0 are for any other."""
+"""Sparse tables of the items that occur close together in the users' training histories.
+
+Row and column 0 stand for any item that training has not seen.
+"""
 
 from functools import cached_property
 from typing import Any
@@ -11,17 +14,22 @@ Sparse = Any
 """A `scipy.sparse.csr_array`. SciPy is imported only once one is needed."""
 
 REACH = 10
-"""Two events of a user are a pair if they are at most so many steps apart."""
+"""Two events of a user form a pair if they are at most this many steps apart."""
 KEPT = 200
-"""The most neighbours that an item has."""
+"""The largest number of neighbours that the table keeps for an item."""
 FOLDS = 5
+"""The number of groups into which users are divided for `Neighbours.held_out`."""
 MAX_EVENTS = 2_000_000
-"""Beyond this many, pairs are counted in a sample of the users."""
-_BACKWARDS = 0.7
+"""With more training events than this, pairs are counted in a sample of the users."""
+_BACKWARD_WEIGHT = 0.7
 
 
 def pair_counts(user: np.ndarray, item: np.ndarray, items: int, reach: int) -> Sparse:
-    """How often the row's item came before the column's, each time with weight steps^−0.5."""
+    """Return a sparse matrix of how often the row's item came shortly before the column's item.
+
+    Two events of one user count if they are at most `reach` steps apart, with the weight
+    steps^−0.5. The events must be sorted by user and time.
+    """
     from scipy.sparse import csr_array
 
     counts: Sparse = csr_array((items + 1, items + 1), dtype=np.float32)
@@ -33,28 +41,33 @@ def pair_counts(user: np.ndarray, item: np.ndarray, items: int, reach: int) -> S
 
 
 class Neighbours:
-    """Each row of `table` is a distribution over the items that go with the row's.
+    """An item-to-item co-occurrence table, counted on the training events.
 
-    With C the pair counts, it is ln(1 + C + 0.7 Cᵀ), over the row's `totals`. Those are its sum
-    plus 1, so that an item with few pairs says little.
+    Row i of `table` is a distribution over the items that occur near item i. With C the pair
+    counts, it is ln(1 + C + 0.7 Cᵀ), divided by the row's entry of `totals`. That total is the
+    row's sum plus 1, so that an item with few pairs has little weight.
     """
 
     def __init__(self, events: TrainingEvents, items: int) -> None:
-        is_sampled = events.user // FOLDS % (1 + len(events.user) // MAX_EVENTS) == 0
-        self._user, self._item = events.user[is_sampled], events.item[is_sampled]
+        sample_step = 1 + len(events.user) // MAX_EVENTS
+        is_sampled = (events.user // FOLDS) % sample_step == 0
+        self._user = events.user[is_sampled]
+        self._item = events.item[is_sampled]
         self._items = items
-        self._folds = [self._counted(self._user % FOLDS == fold) for fold in range(FOLDS)]
+        self._folds = [self._count_pairs(self._user % FOLDS == fold) for fold in range(FOLDS)]
         self.table, self.totals = self._table_without(None)
 
-    def _counted(self, is_in: np.ndarray) -> Sparse:
-        pairs = pair_counts(self._user[is_in], self._item[is_in], self._items, REACH)
-        return pairs + _BACKWARDS * pairs.T
+    def _count_pairs(self, is_selected: np.ndarray) -> Sparse:
+        """Return the selected events' pair counts, with reversed pairs added at a lower weight."""
+        pairs = pair_counts(self._user[is_selected], self._item[is_selected], self._items, REACH)
+        return pairs + _BACKWARD_WEIGHT * pairs.T
 
     def _table_without(self, fold: int | None) -> tuple[Sparse, np.ndarray]:
-        first, *others = (pairs for at, pairs in enumerate(self._folds) if at != fold)
+        """Return the normalised table and its row totals, leaving out any given fold of users."""
+        first, *others = (pairs for index, pairs in enumerate(self._folds) if index != fold)
         table = sum(others, first).tocsr()
-        for long in np.flatnonzero(np.diff(table.indptr) > KEPT):
-            weights = table.data[table.indptr[long] : table.indptr[long + 1]]
+        for long_row in np.flatnonzero(np.diff(table.indptr) > KEPT):
+            weights = table.data[table.indptr[long_row] : table.indptr[long_row + 1]]
             weights[np.argpartition(-weights, KEPT)[KEPT:]] = 0
         table.eliminate_zeros()
         table.sort_indices()
@@ -64,18 +77,20 @@ class Neighbours:
         return table, totals
 
     def padded(self) -> tuple[np.ndarray, np.ndarray]:
-        """`table` as two dense arrays of one width: each row's items, and their weights."""
+        """Return `table` as two dense, zero-padded arrays: each row's items, and their weights."""
         counts = np.diff(self.table.indptr)
         is_filled = np.arange(max(1, counts.max())) < counts[:, None]
-        items, weights = np.zeros(is_filled.shape, np.int32), np.zeros(is_filled.shape, np.float32)
-        items[is_filled], weights[is_filled] = self.table.indices, self.table.data
+        items = np.zeros(is_filled.shape, np.int32)
+        items[is_filled] = self.table.indices
+        weights = np.zeros(is_filled.shape, np.float32)
+        weights[is_filled] = self.table.data
         return items, weights
 
     @cached_property
     def held_out(self) -> Sparse:
-        """For training: a table without each fifth of the users, one below the other.
+        """The tables for training, stacked vertically. Table k leaves out the users of fold k.
 
-        One that held a training target's own pairs would be trusted too much.
+        A model would learn to trust a table too much if it held the training target's own pairs.
         """
         from scipy.sparse import vstack
 

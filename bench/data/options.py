@@ -1,4 +1,4 @@
-"""How a file is to be read."""
+"""The options that say how a log is read, and the parser of `--columns`."""
 
 import re
 from dataclasses import dataclass
@@ -13,9 +13,9 @@ ROLES = ("user", "item", "time", "label", "category", "utc_offset", "feature", "
 REPEATABLE = ("label", "feature")
 NO_COLUMN = "none"
 WITHHELD = "withheld"
-"""Stands for a query in what is stored, since only one that a command names may run."""
+"""The text that is stored in place of a query, since only a query given to a command may run."""
 ANY_NUMBER = 1e38
-"""As a label's upper bound, since JSON has no infinity."""
+"""The upper bound of a label that has only a threshold. JSON cannot store infinity."""
 
 Columns = tuple[tuple[str, str], ...]
 """Pairs of a role and a column's name or number."""
@@ -23,6 +23,8 @@ Columns = tuple[tuple[str, str], ...]
 
 @dataclass(frozen=True)
 class ReadOptions:
+    """The options that decide how a source's rows become events. docs/data.md describes them."""
+
     columns: Columns = ()
     min_events: int | None = None
     ties: Literal["shuffle", "file"] = "shuffle"
@@ -36,30 +38,38 @@ class ReadOptions:
     far_times: Literal["stop", "keep"] = "stop"
     rating_zero: Literal["auto", "unrated", "lowest"] = "auto"
     label_window: float = 0.0
-    """Seconds after an event within which its label is decided."""
+    """The number of seconds after an event within which its label is decided."""
     trusted_features: str = ""
-    """Those that are known before the label, however well they predict it; with commas between."""
+    """The features that the leak check skips, with commas between their names.
+
+    The user confirms that they are known before the label, however well they predict it.
+    """
     query: str = ""
 
 
 @dataclass(frozen=True)
 class LabelRule:
-    """A label is 1 where its column's number is from `low` to `high`, or its type `equals`."""
+    """The rule that derives a binary label from a column.
+
+    The label is 1 where the column's number is from `low` to `high`, both included. If `equals` is
+    set, the label is 1 where the column has that text instead.
+    """
 
     column: str
     low: float = 1
     high: float = 1
     top: int = 0
-    """Of the scale, where the column holds ratings."""
+    """The highest rating of the scale, or 0 if the column does not hold ratings."""
     zero_is_unrated: bool = False
     equals: str | None = None
 
     def holds(self, values: "np.ndarray") -> "np.ndarray":
+        """Return whether each value is from `low` to `high`. A NaN gives False."""
         return (values >= self.low) & (values <= min(self.high, ANY_NUMBER))
 
 
 def parse_columns(text: str) -> Columns:
-    """Read `user=a,item=b,label=c,label=d`."""
+    """Parse the value of `--columns`, such as `user=a,label=c`, into (role, column) pairs."""
     pairs: list[tuple[str, str]] = []
     for part in filter(str.strip, re.split(r",(?=\s*\w+\s*=|\s*$)", text)):
         role, equals, column = (piece.strip() for piece in part.partition("="))

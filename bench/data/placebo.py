@@ -1,9 +1,11 @@
-"""Logs with one signal destroyed. They are made after the split, and so keep its targets.
+"""Placebos: copies of a log in which one signal, such as the time gaps, is destroyed.
 
-Every placebo keeps pages whole, and draws its random numbers from what a target may know. A fake
-time would otherwise tell how many rows the target's page has.
+A placebo is made after the split, and so keeps the split's targets. Every placebo keeps pages
+whole, and draws its random numbers from what a target may know. A fake time would otherwise tell
+how many rows the target's page has.
 """
 
+import math
 from dataclasses import replace
 from typing import Literal
 
@@ -34,7 +36,7 @@ def with_placebo(split: Split, placebo: Placebo) -> Split:
 
 
 def _draws(log: EventLog, user: np.ndarray) -> np.ndarray:
-    """Return a random number for each entry of `user`, which ascends.
+    """Return a random number in [0, 1) for each entry of the sorted array `user`.
 
     A user's n-th number is the same whatever else the log holds.
     """
@@ -43,24 +45,29 @@ def _draws(log: EventLog, user: np.ndarray) -> np.ndarray:
 
 
 def _with_shifted_clocks(split: Split) -> np.ndarray:
-    """Return the events' times, with the clock of each bucket of users moved by its own amount."""
+    """Return the events' times in microseconds, with each bucket of users shifted at random."""
     log = split.log
-    weeks = -(-split.span[1] // WEEK)  # whole weeks, so that every phase is equally likely
+    _, span_seconds = split.span
+    weeks = math.ceil(span_seconds / WEEK)  # whole weeks, so that every phase is equally likely
     seconds = (uniform_by(log.user_bucket) * weeks * WEEK).astype(np.int64)
     return np.asarray(log.micros + MICRO * seconds[log.user])
 
 
 def _with_shuffled_gaps(split: Split) -> np.ndarray:
-    """Return the events' times, with each user's training gaps in a random order.
+    """Return the events' times in microseconds, with each user's training gaps in a random order.
 
-    A later gap is drawn from the user's training gaps, or from everyone's if the user has none.
+    A gap after training is drawn from the user's training gaps, or from all users' training gaps if
+    the user has none.
     """
     log, sight = split.log, split.sight
-    micros, user, firsts = log.micros, log.user, log.offsets[:-1]
+    micros = log.micros
+    user = log.user
+    firsts = log.offsets[:-1]
     gaps = np.diff(micros, prepend=0)
     gaps[firsts] = 0
     faked = np.flatnonzero(gaps >= _SHORTEST_FAKED_GAP)
-    draw, owner = _draws(log, user[faked]), user[faked]
+    owner = user[faked]
+    draw = _draws(log, owner)
     is_training = faked < split.train_end[owner]
 
     trained, later = faked[is_training], faked[~is_training]
@@ -68,7 +75,8 @@ def _with_shuffled_gaps(split: Split) -> np.ndarray:
     gaps[trained] = pool
     first = user[trained].searchsorted(user[later], "left")
     count = user[trained].searchsorted(user[later], "right") - first
-    chosen = np.where(count > 0, first + draw[~is_training] * count, draw[~is_training] * len(pool))
+    later_draw = draw[~is_training]
+    chosen = np.where(count > 0, first + later_draw * count, later_draw * len(pool))
     gaps[later] = pool[chosen.astype(np.int64)] if len(pool) else _SHORTEST_FAKED_GAP
 
     elapsed = gaps.cumsum()
@@ -92,11 +100,13 @@ def _with_shuffled_order(split: Split) -> Split:
     for number, name in enumerate(PARTS):
         part[split.events(name)] = number
     # A burst that a cut divides gets a segment of its own, and so stays where it is.
-    segment, user = part[starts] + part[ends - 1], log.user_of(starts)
+    segment = part[starts] + part[ends - 1]
+    user = log.user_of(starts)
     moved = np.lexsort((_draws(log, user), segment, user))
 
     sizes = (ends - starts)[moved]
-    order, place = ranges(starts[moved], ends[moved]), starts.repeat(sizes)
+    order = ranges(starts[moved], ends[moved])
+    place = starts.repeat(sizes)
     page_start = (sizes.cumsum() - sizes).repeat(sizes).astype(np.int32)
     # An event is counted at the later of its two times, and predicted at the earlier. It then finds
     # neither itself in the counts, nor what others did in its true second.

@@ -11,10 +11,16 @@ _FORGOTTEN = 40.0
 
 
 class Groups:
-    """Events sorted by their group, and within a group by their arrival."""
+    """An index of events by group, such as by item, for sums over a group's earlier events.
+
+    `events` lists the event indices by group, and within a group in their order of arrival.
+    """
 
     def __init__(self, group: np.ndarray, arrivals: np.ndarray | None = None) -> None:
-        """`group` numbers the groups from 0. `arrivals` lists the events in order of arrival."""
+        """Index the events by `group`, which holds each event's group number from 0.
+
+        `arrivals` lists the event indices in order of arrival. By default they arrive in order.
+        """
         self._size = max(1, len(group))
         in_order = group if arrivals is None else group[arrivals]
         self._keys = in_order.astype(np.int64) * self._size + np.arange(len(group))
@@ -24,29 +30,38 @@ class Groups:
         self._starts = np.append(0, np.bincount(group).cumsum()).astype(np.int32)
 
     def prefixes(self, group: np.ndarray, arrived: np.ndarray) -> "Prefixes":
-        """Return each request's events: those of its `group` among the first `arrived` of all."""
+        """Return, for each request i, the known events of the group `group[i]`.
+
+        Request i knows the first `arrived[i]` events to arrive, counted over all groups.
+        """
         first = self._starts.take(group, mode="clip")
         end = self._keys.searchsorted(group.astype(np.int64) * self._size + arrived)
         return Prefixes(self, first, end.astype(np.int32))
 
     def own_prefixes(self, arrived: np.ndarray) -> "Prefixes":
-        """Return `prefixes` for a request at every event, of that event's own group."""
+        """Return, for each event i, the known events of that event's own group.
+
+        Event i knows the first `arrived[i]` events to arrive, counted over all groups.
+        """
         found = self.prefixes(self._keys // self._size, arrived[self.events])  # sorted, so fast
-        first, end = np.empty_like(found.first), np.empty_like(found.end)
-        first[self.events], end[self.events] = found.first, found.end
+        first = np.empty_like(found.first)
+        first[self.events] = found.first
+        end = np.empty_like(found.end)
+        end[self.events] = found.end
         return Prefixes(self, first, end)
 
     def totals(self, values: np.ndarray) -> np.ndarray:
-        """Return the running totals of per-event values, after a first row of zeros."""
+        """Return the cumulative sums of per-event values in group order, after a row of zeros."""
         dtype = np.float64 if values.dtype.kind == "f" else np.int32
         totals = np.zeros((len(values) + 1, *values.shape[1:]), dtype)
         np.cumsum(values[self.events], axis=0, dtype=dtype, out=totals[1:])
         return totals
 
     def log_faded_counts(self, times: np.ndarray, timescale: float) -> np.ndarray:
-        """Return, for each of the sorted events, the logarithm of its group's count by then.
+        """Return the logarithm of each group's faded event count at each of the group's events.
 
-        Each event in that count has faded by exp(−Δt / timescale).
+        The result is in the order of `events`. In a faded count, an event that is Δt old has the
+        weight exp(−Δt / timescale).
         """
         sorted_times = times[self.events]
         gaps = np.diff(sorted_times, prepend=sorted_times[0])
@@ -57,10 +72,11 @@ class Groups:
 
 @dataclass(frozen=True, eq=False)
 class Prefixes:
-    """Request i knows the events `groups.events[first[i]:end[i]]`.
+    """The events of one group that each request knows, with sums and look-ups over them.
 
-    Every sum is read off a running total before `end`. A total less the target's own value would
-    leak that value through the rounding error.
+    Request i knows the events `groups.events[first[i]:end[i]]`. Every sum is read from a running
+    total that stops before `end`. Subtracting the target's own value from a later total would leak
+    that value through the rounding error.
     """
 
     groups: Groups
@@ -73,15 +89,18 @@ class Prefixes:
         return np.asarray(self.end - self.first)
 
     def sum(self, values: np.ndarray) -> np.ndarray:
-        """Return each request's sum of the per-event values."""
+        """Return the sum of the per-event `values` over each request's known events."""
         return self.sum_from(self.groups.totals(values))
 
     def sum_from(self, totals: np.ndarray) -> np.ndarray:
-        """Return each request's sum, given `Groups.totals`."""
+        """Return the sum over each request's known events, from the result of `Groups.totals`."""
         return np.asarray(totals[self.end] - totals[self.first])
 
     def decayed_sum(self, values: np.ndarray, decay: float) -> np.ndarray:
-        """Return the sums of `[events, columns]`, each weighted by `decay` per step back."""
+        """Return the decayed sum of `[events, columns]` values over each request's known events.
+
+        The latest event has the weight 1, and each step back multiplies the weight by `decay`.
+        """
         from scipy.signal import lfilter
 
         totals = lfilter([1.0], [1.0, -decay], values[self.groups.events], axis=0)
@@ -89,15 +108,22 @@ class Prefixes:
         return np.asarray(totals[self.end] - decay ** self.count[:, None] * totals[self.first])
 
     def back(self, values: np.ndarray, steps: int) -> np.ndarray:
-        """Return the row of `[events, columns]` from so many events ago, or else NaN."""
+        """Return the row of `[events, columns]` values from `steps` events before each request.
+
+        One step is the latest known event. A request that knows fewer events gets NaN.
+        """
         found = values[self.groups.events[(self.end - steps).clip(min=0)]]
         return np.where(self.count[:, None] >= steps, found, np.nan)
 
     def ages(self, times: np.ndarray, now: np.ndarray) -> np.ndarray:
-        """Return the time from each request's last event until its `now`, or else `NEVER`."""
+        """Return the time from each request's latest known event to `now`, or `NEVER` if none."""
         last = self.groups.events[self.end - 1]
         return np.where(self.end > self.first, now - times[last], NEVER)
 
     def faded_count(self, log_counts: np.ndarray, scaled_ages: np.ndarray) -> np.ndarray:
-        """Return each request's count from `Groups.log_faded_counts`, and `ages` in timescales."""
+        """Return the exponentially faded count of each request's known events.
+
+        `log_counts` is the result of `Groups.log_faded_counts`. `scaled_ages` is the result of
+        `ages`, divided by the same timescale.
+        """
         return np.asarray(np.exp(log_counts[self.end - 1] - scaled_ages))

@@ -1,4 +1,4 @@
-"""From rows to an event log: order, remove duplicates, take the k-core, derive labels."""
+"""Turning raw rows into an event log: sorting, merging duplicates, the k-core, and labels."""
 
 import hashlib
 from dataclasses import dataclass, replace
@@ -17,49 +17,55 @@ from bench.errors import InputError
 
 
 @dataclass
-class _Sorted:
-    """The surviving events in their order. Looking a column up by `rows` jumps about in memory,
-    so those that are needed more than once are carried along."""
+class _SortedEvents:
+    """The events that remain so far, sorted by user and time.
+
+    Looking a column up through `rows` jumps about in memory, so the columns that are needed more
+    than once are kept here in sorted order.
+    """
 
     rows: np.ndarray
+    """The index of each event's row in the raw input."""
     moment: np.ndarray
-    """A number for each distinct user and time."""
+    """An ascending number that events share if they have the same user and time."""
     user: np.ndarray
     item: np.ndarray
 
     def keep(self, kept: np.ndarray) -> None:
+        """Drop, in place, the events for which the mask `kept` is False."""
         for name, column in vars(self).items():
             setattr(self, name, column[kept])
 
     def ties(self) -> np.ndarray:
-        """The places of the events that share their moment."""
+        """Return the positions of the events that have the same user and time as another event."""
         same = self.moment[1:] == self.moment[:-1]
         return np.flatnonzero(np.append(same, False) | np.append(False, same))
 
     def order_ties(self, tied: np.ndarray, key: np.ndarray) -> None:
-        """By a key of up to 34 bits, in one pass over single words."""
+        """Sort the events at the positions `tied` by `key` within each moment, in place.
+
+        The key may have up to 34 bits, so that moment and key fit in one integer for a single sort.
+        """
         word = self.moment[tied].astype(np.int64)
         word <<= 34
         word += key.astype(np.int64)
         moved = tied[word.argsort(kind="stable")]
-        self.rows[tied], self.item[tied] = self.rows[moved], self.item[moved]
+        self.rows[tied] = self.rows[moved]
+        self.item[tied] = self.item[moved]
 
 
 def prepare(raw: RawEvents, name: str, options: ReadOptions) -> tuple[EventLog, Vocabulary]:
+    """Build the sorted event log and its vocabulary from the raw events of the source `name`.
+
+    Duplicate rows are merged, the k-core is taken if `min_events` asks for it, and ties are
+    ordered. Raise `InputError` if no event is left, or if an input seems to leak a label.
+    """
     notes = list(raw.notes)
     user_hash = _hash_ids(raw.user)
     events = _sort_by_user_and_time(raw)
     _remove_duplicates(raw, events, notes)
     if options.min_events:
-        core = k_core(events.user, events.item, options.min_events)
-        if not core.any():
-            raise InputError(
-                f"Nothing of {name} is left once every user and item must have "
-                f"{options.min_events} events. Lower it, as in --set min_events=0."
-            )
-        if removed := int((~core).sum()):
-            notes.append(f"Events outside the {options.min_events}-core removed: {removed:,}.")
-            events.keep(core)
+        _keep_k_core(events, options.min_events, name, notes)
 
     tied_count = int((events.moment[1:] == events.moment[:-1]).sum())
     tied = events.ties()
@@ -68,9 +74,10 @@ def prepare(raw: RawEvents, name: str, options: ReadOptions) -> tuple[EventLog, 
     if options.ties == "shuffle":
         _shuffle_ties(raw, events, tied)
 
-    rows, per_user = events.rows, np.bincount(events.user, minlength=len(user_hash))
-    present = per_user > 0
-    items, is_present = _renumber(events.item)
+    rows = events.rows
+    per_user = np.bincount(events.user, minlength=len(user_hash))
+    is_user_kept = per_user > 0
+    items, is_item_kept = _renumber(events.item)
     del events, tied
     time = raw.micros.take(rows)
     microsecond = _microseconds(time) if options.fractions == "keep" else None
@@ -84,19 +91,19 @@ def prepare(raw: RawEvents, name: str, options: ReadOptions) -> tuple[EventLog, 
     facts: dict[str, Any] = {
         "rows": raw.rows,
         "events": len(rows),
-        "users": int(present.sum()),
-        "items": int(is_present.sum()),
+        "users": int(is_user_kept.sum()),
+        "items": int(is_item_kept.sum()),
         "first_time": int(time.min()),
         "last_time": int(time.max()),
-        "tied_share": tied_count / max(1, len(rows) - int(present.sum())),
+        "tied_share": tied_count / max(1, len(rows) - int(is_user_kept.sum())),
         "ties_ascending_share": ascending,
         "sub_second": microsecond is not None,
         "in_file_order": options.ties == "file",
         "notes": notes,
     }
     log = EventLog(
-        offsets=np.concatenate([[0], per_user[present].cumsum()]),
-        user_bucket=(user_hash[present] % np.uint64(USER_BUCKETS)).astype(np.int16),
+        offsets=np.concatenate([[0], per_user[is_user_kept].cumsum()]),
+        user_bucket=(user_hash[is_user_kept] % np.uint64(USER_BUCKETS)).astype(np.int16),
         item=items,
         time=time,
         labels=labels,
@@ -113,11 +120,11 @@ def prepare(raw: RawEvents, name: str, options: ReadOptions) -> tuple[EventLog, 
     )
     refuse_leaking_inputs(log, options.trusted_features)
     facts["told_by_gap"] = label_told_by_gap(log)
-    return log, _vocabulary(raw, is_present, options)
+    return log, _vocabulary(raw, is_item_kept, options)
 
 
 def rows_in_order(raw: RawEvents, shuffles_ties: bool) -> np.ndarray:
-    """The row of each event, as `prepare` merges and orders them."""
+    """Return the raw row of each event, with duplicates merged and in the order of `prepare`."""
     events = _sort_by_user_and_time(raw)
     _remove_duplicates(raw, events, notes=[])
     tied = events.ties()
@@ -127,41 +134,67 @@ def rows_in_order(raw: RawEvents, shuffles_ties: bool) -> np.ndarray:
     return events.rows
 
 
-def _shuffle_ties(raw: RawEvents, events: _Sorted, tied: np.ndarray) -> None:
+def _keep_k_core(events: _SortedEvents, k: int, source: str, notes: list[str]) -> None:
+    """Drop the events outside the k-core and note how many. Raise `InputError` if none is left."""
+    core = k_core(events.user, events.item, k)
+    if not core.any():
+        raise InputError(
+            f"Nothing of {source} is left once every user and item must have "
+            f"{k} events. Lower it, as in --set min_events=0."
+        )
+    if removed := int((~core).sum()):
+        notes.append(f"Events outside the {k}-core removed: {removed:,}.")
+        events.keep(core)
+
+
+def _shuffle_ties(raw: RawEvents, events: _SortedEvents, tied: np.ndarray) -> None:
+    """Order tied events by a hash of their user and item ids, whatever their order in the file."""
     pair = mixed(_hash_ids(raw.user))[events.user[tied]] + _hash_ids(raw.item)[events.item[tied]]
     events.order_ties(tied, mixed(pair) >> np.uint64(30))
 
 
 def _microseconds(micros: np.ndarray) -> np.ndarray | None:
+    """Return each time's microseconds within its second, or None if all of them are 0."""
     rest = np.remainder(micros, MICRO, out=np.empty(len(micros), np.int32), casting="unsafe")
     return rest if rest.any() else None
 
 
-def _vocabulary(raw: RawEvents, is_present: np.ndarray, options: ReadOptions) -> Vocabulary:
+def _vocabulary(raw: RawEvents, is_item_kept: np.ndarray, options: ReadOptions) -> Vocabulary:
+    """Return the log's item ids, category names and label rules, and how its rows were read."""
     categories = raw.category.texts.to_pylist() if raw.category else []
+    if options.query:
+        options = replace(options, query=WITHHELD)
     understood = {"columns": raw.columns, "date_order": raw.date_order}
     return Vocabulary(
-        items=raw.item.texts.take(np.flatnonzero(is_present)).to_pylist(),
+        items=raw.item.texts.take(np.flatnonzero(is_item_kept)).to_pylist(),
         categories=["", *filter(None, categories)],
         label_rules={name: vars(rule) for name, rule in raw.rules.items()},
-        reading=vars(replace(options, query=options.query and WITHHELD)) | understood,
+        reading=vars(options) | understood,
     )
 
 
 def k_core(user: np.ndarray, item: np.ndarray, k: int) -> np.ndarray:
-    """Which events remain once users and items with fewer than k are removed, again and again."""
+    """Return a mask of the events in the k-core.
+
+    Users and items with fewer than k events are removed repeatedly, until all that remain have k or
+    more.
+    """
     keep = np.ones(len(user), bool)
     per_user, per_item = np.bincount(user), np.bincount(item)
-    while (drop := keep & ((per_user < k)[user] | (per_item < k)[item])).any():
+    while True:
+        drop = keep & ((per_user < k)[user] | (per_item < k)[item])
+        if not drop.any():
+            return keep
         keep &= ~drop
         per_user -= np.bincount(user[drop], minlength=len(per_user))
         per_item -= np.bincount(item[drop], minlength=len(per_item))
-    return keep
 
 
-def _sort_by_user_and_time(raw: RawEvents) -> _Sorted:
-    """Ties are in any order."""
-    key, user = raw.micros[raw.keep], raw.user.codes[raw.keep]
+def _sort_by_user_and_time(raw: RawEvents) -> _SortedEvents:
+    """Return the kept rows sorted by user and time. Rows with equal times are in any order."""
+    user = raw.user.codes[raw.keep]
+    # User and time are packed into one int64 key, so that a single sort is enough.
+    key = raw.micros[raw.keep]
     key -= key.min()
     key //= max(1, int(np.gcd.reduce(key)))
     if (int(key.max()) + 1) * len(raw.user.texts) >= 2**63:  # too wide for one word: use ranks
@@ -178,11 +211,16 @@ def _sort_by_user_and_time(raw: RawEvents) -> _Sorted:
     np.cumsum(key[1:] != key[:-1], out=moment[1:])
     del key
     user.sort()
-    return _Sorted(rows, moment, user, raw.item.codes.take(rows))
+    return _SortedEvents(rows, moment, user, raw.item.codes.take(rows))
 
 
-def _remove_duplicates(raw: RawEvents, events: _Sorted, notes: list[str]) -> None:
-    """Merge rows with the same user, item and time, in a way that ignores their order."""
+def _remove_duplicates(raw: RawEvents, events: _SortedEvents, notes: list[str]) -> None:
+    """Merge the rows with the same user, item and time into one event, and add notes about it.
+
+    So that the order of the rows does not matter, the event gets their largest label and UTC
+    offset, and the category and features that come last as text. `events` and `raw` are changed in
+    place.
+    """
     tied = events.ties()
     events.order_ties(tied, events.item[tied])
     rows, moment, item = events.rows, events.moment, events.item
@@ -196,9 +234,7 @@ def _remove_duplicates(raw: RawEvents, events: _Sorted, notes: list[str]) -> Non
     first_rows = np.minimum.reduceat(copies, starts)
     rows[involved[starts]] = first_rows
     disagree = np.zeros(len(starts), bool)
-    extras = [raw.utc_offset, raw.category.codes if raw.category else None]
-    extras += [feature.codes for feature in raw.features]
-    for values in [*(s.values for s in raw.signals), *(e for e in extras if e is not None)]:
+    for values in _value_columns(raw):
         largest = np.fmax.reduceat(values[copies], starts)
         disagree |= largest > np.fmin.reduceat(values[copies], starts)
         values[first_rows] = largest
@@ -209,35 +245,57 @@ def _remove_duplicates(raw: RawEvents, events: _Sorted, notes: list[str]) -> Non
     events.keep(~repeat)
 
 
-def _ascending_share(item: Coded, codes: np.ndarray, group: np.ndarray) -> float | None:
-    """How often tied neighbours ascend by item id in the file, as text or as numbers."""
-    same = group[1:] == group[:-1]
-    if not same.any():
+def _value_columns(raw: RawEvents) -> list[np.ndarray]:
+    """Return the per-row arrays of the labels, the UTC offset, the category and the features."""
+    columns = [signal.values for signal in raw.signals]
+    if raw.utc_offset is not None:
+        columns.append(raw.utc_offset)
+    if raw.category is not None:
+        columns.append(raw.category.codes)
+    return columns + [feature.codes for feature in raw.features]
+
+
+def _ascending_share(item: Coded, codes: np.ndarray, moment: np.ndarray) -> float | None:
+    """Return the share of adjacent tied events whose item ids ascend, or None if there are no ties.
+
+    Ids are compared both as text and as numbers, and the larger share is returned.
+    """
+    is_tied = moment[1:] == moment[:-1]
+    if not is_tied.any():
         return None
+    # The ids are sorted as text, so a stable sort by length puts them in numeric order.
     by_length = np.argsort([len(text) for text in item.texts.to_pylist()], kind="stable")
-    orders = (codes, by_length.argsort().astype(np.int32)[codes])
-    return max(float((order[1:] > order[:-1])[same].mean()) for order in orders)
+    numeric_ranks = by_length.argsort().astype(np.int32)[codes]
+    return max(float((ranks[1:] > ranks[:-1])[is_tied].mean()) for ranks in (codes, numeric_ranks))
 
 
 def _hash_ids(ids: Coded) -> np.ndarray:
+    """Return a stable 64-bit hash of each distinct id."""
     hashes = (hashlib.blake2b(t.encode(), digest_size=8).digest() for t in ids.texts.to_pylist())
     return np.frombuffer(b"".join(hashes), "<u8")
 
 
 def _renumber(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    present = np.bincount(codes) > 0
-    return (present.cumsum() - 1).astype(np.int32)[codes], present
+    """Return the codes renumbered from 0 without gaps, and a mask of the old codes that occur."""
+    occurs = np.bincount(codes) > 0
+    new_code = (occurs.cumsum() - 1).astype(np.int32)
+    return new_code[codes], occurs
 
 
 def _categories(category: Coded, rows: np.ndarray) -> np.ndarray:
-    numbered: np.ndarray = category.codes[rows] + np.int32(category.texts[0].as_py() != "")
-    return numbered
+    """Return these rows' category numbers, which start at 1. An empty category gets 0."""
+    numbered: np.ndarray = category.codes[rows]
+    has_empty = category.texts[0].as_py() == ""  # the texts are sorted
+    return numbered if has_empty else numbered + np.int32(1)
 
 
 def labels_of(
     raw: RawEvents, rows: np.ndarray, source: str
 ) -> tuple[list[str], np.ndarray, np.ndarray]:
-    """Their names, their values, and whether each is given."""
+    """Return the label names, the labels of these rows, and a mask of the labels that are given.
+
+    Both arrays have the shape `[rows, labels]`. `source` names the log in an error message.
+    """
     names = [name for signal in raw.signals for name in signal.rules]
     if len(set(names)) < len(names):
         raise InputError(f"{source} has two labels of one name. Use --columns label=NUMBER.")

@@ -1,4 +1,7 @@
-"""The files of one log: a file, a folder, a glob, or an archive of several; and their limits."""
+"""Finding and unpacking the files (shards) of one log, and the limits on a log's size.
+
+A log may be a file, a folder, a glob pattern, or an archive of several files.
+"""
 
 import glob
 import tarfile
@@ -19,11 +22,13 @@ LIMITS = {
     "line": (16 << 20, "16 MiB in a line", "Write one event per line"),
     "whole": (512 << 20, "512 MiB", "Save it as CSV, JSON Lines, or Parquet that is not packed"),
 }
+"""For each limit: the largest allowed size, that size in words, and advice on how to meet it."""
 PUBLISHED_RATINGS = ("u.data", "ratings.dat", "ratings.csv")
-"""In a zip that has one of these, the other files are about the items."""
+"""The names of publishers' rating files. In a zip that has one, the other files describe items."""
 
 
 def within(limit: str, size: int, source: object) -> None:
+    """Raise `InputError` if `size` exceeds the limit of this name in `LIMITS`."""
     most, amount, fix = LIMITS[limit]
     if size > most:
         raise InputError(f"{source} has over {amount}, which is the limit. {fix}.")
@@ -31,7 +36,10 @@ def within(limit: str, size: int, source: object) -> None:
 
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
-    """Each kind of file fails in ways of its own. This makes an `InputError` of them all."""
+    """Turn any exception in the block into an `InputError` that says the file cannot be read.
+
+    This is needed because each file format fails with exceptions of its own.
+    """
     try:
         yield
     except InputError:
@@ -42,7 +50,10 @@ def reading(path: Path) -> Iterator[None]:
 
 
 def shards_at(source: Path) -> dict[str, Path]:
-    """By their names within the log, in order; none where there is no such file."""
+    """Return the data files at a path, a folder or a glob pattern, sorted by their names.
+
+    Empty files and writers' marker files are skipped. The result is empty if nothing is there.
+    """
     if source.is_file():
         return {source.name: source}
     if source.is_dir():
@@ -54,11 +65,12 @@ def shards_at(source: Path) -> dict[str, Path]:
             f"{source} is a Delta table, whose files keep the rows that its _delta_log has "
             "deleted. Export its current rows to Parquet, or pass them as a DataFrame."
         )
-    given = len(list(takewhile(lambda part: not glob.has_magic(part), source.parts)))
+    literal_parts = list(takewhile(lambda part: not glob.has_magic(part), source.parts))
 
     def has_events(path: Path) -> bool:
-        """Writers leave files like `_SUCCESS` and `.part-0.crc` beside their data."""
-        is_marker = any(part[0] in "._" and "=" not in part for part in path.parts[given:])
+        """Return whether this is a non-empty file, and no marker like `_SUCCESS` or `.0.crc`."""
+        matched_parts = path.parts[len(literal_parts) :]
+        is_marker = any(part[0] in "._" and "=" not in part for part in matched_parts)
         return not is_marker and path.is_file() and path.stat().st_size > 0
 
     return {name: found[name] for name in sorted(found) if has_events(found[name])}
@@ -66,36 +78,59 @@ def shards_at(source: Path) -> dict[str, Path]:
 
 @contextmanager
 def unpacked(source: Path) -> Iterator[dict[str, Path]]:
-    """As `shards_at`, with the files of any archive in a temporary folder."""
-    shards, opened = shards_at(source), dict[str, Path]()
+    """Yield the data files at `source` by name, with each archive replaced by its members.
+
+    The members are extracted to a temporary folder, which is removed when the block ends.
+    """
+    shards = shards_at(source)
     within("bytes", sum(path.stat().st_size for path in shards.values()), source)
+    files: dict[str, Path] = {}
     with tempfile.TemporaryDirectory() as folder:
         for number, (name, path) in enumerate(shards.items()):
+            target = Path(folder, str(number))
             with reading(path):
-                _unpack(path, target := Path(folder, str(number)))
-            inside = {f"{name}/{inner}": file for inner, file in shards_at(target).items()}
-            opened |= inside if target.exists() else {name: path}
-        if not opened:
+                _extract_if_archive(path, target)
+            if target.exists():
+                for member, file in shards_at(target).items():
+                    files[f"{name}/{member}"] = file
+            else:
+                files[name] = path
+        if not files:
             raise InputError(f"{source} holds no file with events. Check the path.")
-        yield opened
+        yield files
 
 
-def _unpack(path: Path, target: Path) -> None:
+def _extract_if_archive(path: Path, target: Path) -> None:
+    """Extract a tar or zip archive into the folder `target`. Do nothing for any other file."""
     if tarfile.is_tarfile(path):
-        with tarfile.open(path) as tar:
-            within("bytes", sum(member.size for member in tar), path)
-            for member in filter(tarfile.TarInfo.isfile, tar):
-                member.name = member.name.lstrip("/")
-                if ".." in Path(member.name).parts:  # Debian 12's Python has no filter for this
-                    raise InputError(f"In {path}, {member.name!r} points outside the archive.")
-                tar.extract(member, target, set_attrs=False)
+        _extract_tar(path, target)
     elif zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
-            names, size = archive.namelist(), sum(file.file_size for file in archive.infolist())
-            if "xl/workbook.xml" in names:  # which is read as it is
-                within("whole", size, path)
-                return
-            within("bytes", size, path)
-            ratings = [name for name in names if Path(name).name in PUBLISHED_RATINGS]
-            are_shards = sum(Path(name).name.startswith("ratings") for name in names) > 1
-            archive.extractall(target, ratings if len(ratings) == 1 and not are_shards else names)
+        _extract_zip(path, target)
+
+
+def _extract_tar(path: Path, target: Path) -> None:
+    """Extract a tar archive's regular files, refusing any whose path leads out of `target`."""
+    with tarfile.open(path) as tar:
+        within("bytes", sum(member.size for member in tar), path)
+        for member in filter(tarfile.TarInfo.isfile, tar):
+            member.name = member.name.lstrip("/")
+            if ".." in Path(member.name).parts:  # Debian 12's Python has no filter for this
+                raise InputError(f"In {path}, {member.name!r} points outside the archive.")
+            tar.extract(member, target, set_attrs=False)
+
+
+def _extract_zip(path: Path, target: Path) -> None:
+    """Extract a zip archive, or only its rating file if it has a publisher's layout.
+
+    An Excel workbook is also a zip archive, but is left packed.
+    """
+    with zipfile.ZipFile(path) as archive:
+        names = archive.namelist()
+        size = sum(file.file_size for file in archive.infolist())
+        if "xl/workbook.xml" in names:
+            within("whole", size, path)
+            return
+        within("bytes", size, path)
+        ratings = [name for name in names if Path(name).name in PUBLISHED_RATINGS]
+        are_shards = sum(Path(name).name.startswith("ratings") for name in names) > 1
+        archive.extractall(target, ratings if len(ratings) == 1 and not are_shards else names)

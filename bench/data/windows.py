@@ -3,6 +3,10 @@
 Where a target's window starts depends only on how many events the target sees. Any other rule,
 such as counting from the newest event or from the target's own row, would tell the model something
 about events that it may not know.
+
+`steps_ahead` says which event a step predicts. It is 0 at engagement, where a step predicts its own
+event, and 1 at next-item. `size` is the most steps of history in a window, except in
+`shuffled_batches`.
 """
 
 from collections.abc import Iterator
@@ -15,18 +19,22 @@ from bench.grouping import ranges
 
 _POOL_BATCHES = 16
 """Windows are sorted by length within pools of this many batches, which keeps batches mixed."""
-_FEWEST_STEPS, MOST_STEPS, _USUAL_BATCHES = 512, 2048, 32
+_FEWEST_STEPS = 512
+MOST_STEPS = 2048
+_USUAL_BATCHES = 32
+"""By default, an epoch has this many batches, if their steps then lie within the bounds above."""
 TARGETS_PER_SIZE = 2
-"""However large a page is, an engagement window has at most so many times `max_length` targets."""
+"""An engagement window has at most this many times `max_length` targets, even in a large page."""
 
 
 @dataclass(frozen=True)
 class Windows:
-    """Each window reads `length` events from `start` on, and predicts `first_target:end_target`.
+    """A set of windows, each a stretch of one user's events that a model reads at once.
 
-    At next-item, a step predicts the events for which it is the last that they see. At engagement,
-    a step predicts its own event, so the targets are a window's last steps. Events before them that
-    none of them sees are skipped.
+    A window reads `length` events from the index `start` on, and predicts the events
+    `first_target:end_target`. At next-item, a step predicts the events for which it is the last
+    that they see. At engagement, a step predicts its own event, so the targets are a window's last
+    steps. Events before them that none of them sees are skipped.
     """
 
     start: np.ndarray
@@ -47,14 +55,18 @@ class Windows:
 
     @property
     def steps_per_batch(self) -> int:
-        """The steps of a batch whose number of windows is not set.
+        """The number of steps that a batch should have if the user sets no batch size.
 
-        A batch of a few short windows would spend more time in Python than in arithmetic.
+        There is a minimum, because a batch of a few short windows would spend more time in Python
+        than in arithmetic.
         """
         return int(np.clip(self.length.sum() // _USUAL_BATCHES, _FEWEST_STEPS, MOST_STEPS))
 
     def events(self, steps_ahead: int) -> np.ndarray:
-        """Return the `[B, S]` events that the steps read. Padding repeats a window's last event."""
+        """Return the index of the event that each step reads, of shape `[windows, steps]`.
+
+        Padding repeats a window's last event. `steps_ahead` is 1 at next-item and 0 at engagement.
+        """
         steps = np.minimum(np.arange(self.length.max(initial=0)), self.length[:, None] - 1)
         from_start: np.ndarray = self.start[:, None] + steps
         if steps_ahead:
@@ -72,16 +84,20 @@ def evaluation_stride(kind: SplitKind, size: int) -> int:
 
 
 def window_start(step: np.ndarray, stride: int, size: int) -> np.ndarray:
-    """Return where the evaluation window starts that predicts from this step of a history."""
+    """Return the first step of the evaluation window that predicts from `step` of a history.
+
+    Windows have `size` steps and start at multiples of `stride`. The earliest that fits is chosen.
+    """
     return np.asarray(np.maximum(0, (step - size) // stride + 1) * stride)
 
 
 def training_windows(
     split: Split, steps_ahead: int, size: int, rng: np.random.Generator
 ) -> Windows:
-    """Return windows that have every training target once.
+    """Return one epoch's windows, which together predict every training target exactly once.
 
-    A user's first window is always whole. The later ones are cut at other places in each epoch.
+    A user's first window always covers the first `size` steps. The later windows are cut at random
+    places, which differ in each epoch.
     """
     first, end = _predicting_steps(split, "train", steps_ahead)
     shift = rng.integers(size, size=len(first))
@@ -92,13 +108,13 @@ def training_windows(
     stop = np.append(np.full(len(has_targets), size), later + size)
     order = user.argsort(kind="stable")
     user, start, stop = user[order], start[order], stop[order]
-    return _windows(split, "train", steps_ahead, size, user, start, start, stop)
+    return _windows_for_steps(split, "train", steps_ahead, size, user, start, start, stop)
 
 
 def evaluation_windows(split: Split, part: Part, steps_ahead: int, size: int) -> Windows:
-    """Return windows that have every target of the part once.
+    """Return windows of up to `size` steps that predict every target of the part exactly once.
 
-    A target has at least half a window of history, or else all that there is.
+    A target has at least half a window of history, or else its whole history.
     """
     first, end = _predicting_steps(split, part, steps_ahead)
     stride = evaluation_stride(split.kind, size)
@@ -107,11 +123,11 @@ def evaluation_windows(split: Split, part: Part, steps_ahead: int, size: int) ->
         window_start(first, stride, size), (last_start + 1) * (end > first), stride
     )
     first_step = np.where(start > 0, start + size - stride, 0)
-    return _windows(split, part, steps_ahead, size, user, start, first_step, start + size)
+    return _windows_for_steps(split, part, steps_ahead, size, user, start, first_step, start + size)
 
 
 def without_hidden_rows(split: Split, windows: Windows) -> Windows:
-    """Return engagement windows in which every target sees all the steps before it.
+    """Divide engagement windows so that every target may see all the steps before it.
 
     A target that comes after a hidden event gets a window of its own, so this is slow on a log with
     many pages.
@@ -135,7 +151,7 @@ def _predicting_steps(split: Split, part: Part, steps_ahead: int) -> tuple[np.nd
     return first * has_events, end * has_events
 
 
-def _windows(
+def _windows_for_steps(
     split: Split,
     part: Part,
     steps_ahead: int,
@@ -145,8 +161,13 @@ def _windows(
     first_step: np.ndarray,
     end_step: np.ndarray,
 ) -> Windows:
-    """Return the windows that start at `start` and predict from `first_step:end_step`, if any."""
-    sight, origin = split.sight, split.log.offsets[user]
+    """Return the windows that begin at the steps `start` and predict from `first_step:end_step`.
+
+    The four arrays have one entry per window, and steps count from the first event of `user`. A
+    window with no target in the part is dropped, and some windows are divided further.
+    """
+    sight = split.sight
+    origin = split.log.offsets[user]
     lowest, highest = (edge[user] for edge in split.bounds(part))
 
     def first_target_from(step: np.ndarray) -> np.ndarray:
@@ -155,11 +176,13 @@ def _windows(
 
     first, end = first_target_from(first_step), first_target_from(end_step)
     kept = end > first
-    windows = _reading(split, steps_ahead, (origin + start)[kept], first[kept], end[kept])
+    windows = _windows_for_targets(
+        split, steps_ahead, (origin + start)[kept], first[kept], end[kept]
+    )
     if steps_ahead:
         return _divided(split, steps_ahead, windows, _ends_of_late_pages(split))
-    most = TARGETS_PER_SIZE * size
-    _, cuts = _strided(windows.first_target + most, windows.end_target, most)
+    most_targets = TARGETS_PER_SIZE * size
+    _, cuts = _strided(windows.first_target + most_targets, windows.end_target, most_targets)
     return _divided(split, steps_ahead, windows, cuts)
 
 
@@ -176,10 +199,10 @@ def _ends_of_late_pages(split: Split) -> np.ndarray:
     return np.asarray(sight.page_start.searchsorted(starts.astype(np.int32), "right"))
 
 
-def _reading(
+def _windows_for_targets(
     split: Split, steps_ahead: int, start: np.ndarray, first: np.ndarray, end: np.ndarray
 ) -> Windows:
-    """Return the windows that read from `start` what the targets `first:end` need."""
+    """Return windows from the events `start`, just long enough for the targets `first:end`."""
     seen = split.sight.visible[end - 1]
     if steps_ahead:
         return Windows(start, seen - start, first, end)
@@ -187,34 +210,41 @@ def _reading(
 
 
 def _divided(split: Split, steps_ahead: int, windows: Windows, cuts: np.ndarray) -> Windows:
-    """Return the windows, with a new one from each of the targets `cuts`, which ascend."""
+    """Divide the windows, so that each target in the sorted array `cuts` is the first of a window.
+
+    Every piece still reads from the start of the original window.
+    """
     if not len(cuts):
         return windows
     low = cuts.searchsorted(windows.first_target, "right")
     high = cuts.searchsorted(windows.end_target, "left")
     row = np.arange(len(windows)).repeat(high - low + 1)
-    edges, place = np.concatenate([[0], cuts, [len(split.log)]]), ranges(low, high + 1)
+    edges = np.concatenate([[0], cuts, [len(split.log)]])
+    place = ranges(low, high + 1)
     first = np.maximum(edges[place], windows.first_target[row])
     end = np.minimum(edges[place + 1], windows.end_target[row])
-    return _reading(split, steps_ahead, windows.start[row], first, end)
+    return _windows_for_targets(split, steps_ahead, windows.start[row], first, end)
 
 
 def _strided(starts: np.ndarray, ends: np.ndarray, stride: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return the row and the value of every entry of each row's `arange(start, end, stride)`."""
-    counts = np.maximum(0, -((starts - ends) // stride))
+    """Concatenate `arange(starts[i], ends[i], stride)` for all i. Return each i, and the values."""
+    counts = np.maximum(0, (ends - starts + stride - 1) // stride)
     row = np.arange(len(starts)).repeat(counts)
     return row, starts[row] + stride * ranges(np.zeros_like(counts), counts)
 
 
 def shuffled_batches(windows: Windows, size: int, rng: np.random.Generator) -> list[np.ndarray]:
-    """Return the rows of `windows` for each batch, chosen so that there is little padding.
+    """Return random batches of rows of `windows`, each with similar lengths and so little padding.
 
-    A batch has `size` windows. If that is 0, it has about `windows.steps_per_batch` steps.
+    A batch has `size` windows. If `size` is 0, it has about `windows.steps_per_batch` steps.
     """
-    order, batches = rng.permutation(len(windows)), []
-    counted = np.arange(len(order)) if size else windows.length[order].cumsum() - 1
+    order = rng.permutation(len(windows))
     steps = windows.steps_per_batch
-    pool = counted // ((size or steps) * _POOL_BATCHES)
+    if size:
+        pool = np.arange(len(order)) // (size * _POOL_BATCHES)
+    else:
+        pool = (windows.length[order].cumsum() - 1) // (steps * _POOL_BATCHES)
+    batches = []
     for rows in np.split(order, 1 + np.flatnonzero(np.diff(pool))):
         if size:
             rows = rows[windows.length[rows].argsort(kind="stable")]
@@ -225,7 +255,7 @@ def shuffled_batches(windows: Windows, size: int, rng: np.random.Generator) -> l
 
 
 def sorted_batches(windows: Windows, steps: int) -> Iterator[np.ndarray]:
-    """Yield rows of `windows`, longest first, for batches of about so many steps with padding."""
+    """Yield batches of rows of `windows`, longest first, of about `steps` steps with padding."""
     rows = np.argsort(-windows.length, kind="stable")
     while len(rows):
         batch, rows = np.split(rows, [max(1, steps // windows.length[rows[0]])])
@@ -233,7 +263,11 @@ def sorted_batches(windows: Windows, steps: int) -> Iterator[np.ndarray]:
 
 
 def sampled(windows: Windows, targets: int) -> Windows:
-    """Return a fixed random choice of windows with about so many targets, or all if few more."""
+    """Return a random sample of the windows that has about `targets` targets in total.
+
+    The sample is the same on every call. If there are under 1.5 times that many, return all
+    windows.
+    """
     if windows.targets < 1.5 * targets:
         return windows
     order = np.random.default_rng(0).permutation(len(windows))
