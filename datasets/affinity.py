@@ -1,4 +1,4 @@
-"""A synthetic control for features: each user likes one direction of a vector, and time is idle.
+"""A synthetic control for features: each user likes one direction of a vector. Time has no effect.
 
     logit = item effect + user effect + 2 · (the event's `style` · the user's taste)
 
@@ -16,17 +16,22 @@ from bench import DAY, Dataset, register_dataset
 if TYPE_CHECKING:
     import pandas as pd
 
-USERS, EVENTS_EACH, ITEMS, DAYS = 1500, 48, 50, 56
+USERS = 1500
+EVENTS_EACH = 48
+ITEMS = 50
+DAYS = 56
 START = 1_704_067_200  # Monday, 1 January 2024
 
 
 def generate(files: Mapping[str, Path]) -> "pd.DataFrame":
+    """Generate events whose label depends on how well the `style` feature fits the user's taste."""
     import pandas as pd
 
     rng = np.random.RandomState(0)  # the one generator whose stream NumPy never changes
     user = np.arange(USERS).repeat(EVENTS_EACH)
     item = rng.randint(ITEMS, size=len(user))
-    style, taste = (rng.uniform(0, 2 * np.pi, size) for size in (len(user), USERS))
+    style = rng.uniform(0, 2 * np.pi, len(user))
+    taste = rng.uniform(0, 2 * np.pi, USERS)
     effects = rng.normal(0, 0.5, ITEMS)[item] + rng.normal(0, 0.5, USERS)[user]
     oracle = 1 / (1 + np.exp(-effects - 2 * np.cos(style - taste[user])))
     return pd.DataFrame(

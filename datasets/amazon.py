@@ -2,7 +2,7 @@
 
 from bench import Dataset, Download, register_dataset
 
-COMMON = """
+COMMON_CATEGORIES = """
     Automotive Books CDs_and_Vinyl Cell_Phones_and_Accessories Clothing_Shoes_and_Jewelry
     Electronics Grocery_and_Gourmet_Food Home_and_Kitchen Kindle_Store Movies_and_TV
     Musical_Instruments Office_Products Patio_Lawn_and_Garden Pet_Supplies Sports_and_Outdoors
@@ -33,6 +33,7 @@ EDITIONS = {
     ),
 }
 
+# name: the published numbers of rows, users and items
 COUNTS = {
     "amazon-2014-beauty": (198_502, 22_363, 12_101),
     "amazon-2014-digital-music": (64_706, 5541, 3568),
@@ -42,15 +43,15 @@ COUNTS = {
     "amazon-2023-all-beauty": (2535, 253, 356),
 }
 
-for year, (address, citation, more) in EDITIONS.items():
-    for category in f"{COMMON} {more}".split():
+for year, (address, citation, extra_categories) in EDITIONS.items():
+    for category in f"{COMMON_CATEGORIES} {extra_categories}".split():
         name = f"amazon-{year}-{category.lower().replace('_', '-')}"
         download = Download(address.format(category))
+        resolution = "millisecond" if year == 2023 else "day"
         register_dataset(
             Dataset(
                 name,
-                f"Amazon {year} reviews of {category.replace('_', ' ')}, timed to the "
-                + ("millisecond" if year == 2023 else "day"),
+                f"Amazon {year} reviews of {category.replace('_', ' ')}, timed to the {resolution}",
                 licence="none stated; offered for research, with citation",
                 citation=citation,
                 download=download,

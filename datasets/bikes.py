@@ -16,9 +16,10 @@ COLUMNS = {"bike_id": "user", "end_terminal": "item", "start_date": "time"}
 
 
 def trips(files: Mapping[str, Path]) -> "pd.DataFrame":
+    """Read the R data file, and return each trip's bike, end station and start time as an event."""
     import rdata
 
-    with warnings.catch_warnings(action="ignore"):  # of R classes that pandas lacks
+    with warnings.catch_warnings(action="ignore"):  # rdata warns of R classes that pandas lacks
         (table,) = rdata.read_rda(files[FILE]).values()
     events: pd.DataFrame = table[list(COLUMNS)].rename(columns=COLUMNS)
     return events

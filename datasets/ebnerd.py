@@ -16,19 +16,26 @@ COLUMNS = {"user_id": "user", "article_id_fixed": "item", "impression_time_fixed
 
 
 def views(files: Mapping[str, Path]) -> "pd.DataFrame":
-    """A row in both histories counts once. Read time is no label, since the next gap bounds it."""
+    """Return one event for each article view in the training and validation histories.
+
+    A view that is in both files counts once. The read time is not used as a label, because the gap
+    to the next view bounds it.
+    """
     import pandas as pd
 
-    tables = (pd.read_parquet(files[name], columns=list(COLUMNS)) for name in HISTORIES)
-    parts = (table.rename(columns=COLUMNS).explode(["item", "time"]) for table in tables)
-    numbered = (part.assign(copy=part.groupby(list(part)).cumcount()) for part in parts)
-    events = pd.concat(numbered).drop_duplicates().drop(columns="copy")
+    parts = []
+    for name in HISTORIES:
+        table = pd.read_parquet(files[name], columns=list(COLUMNS))
+        part = table.rename(columns=COLUMNS).explode(["item", "time"])
+        # Numbering the copies of a row keeps those within one file, and drops those across files.
+        parts.append(part.assign(copy=part.groupby(list(part)).cumcount()))
+    events = pd.concat(parts).drop_duplicates().drop(columns="copy")
     time = pd.to_datetime(events["time"], utc=True)
     return events.assign(item=events["item"].astype(int), time=time)
 
 
 def impressions(files: Mapping[str, Path]) -> "pd.DataFrame":
-    """An event for each article that was in view."""
+    """Return one event for each article that was shown on a page, with whether it was clicked."""
     import pandas as pd
 
     pages = pd.concat(pd.read_parquet(files[name]) for name in IMPRESSIONS)

@@ -17,12 +17,16 @@ from bench import DAY, Dataset, register_dataset
 if TYPE_CHECKING:
     import pandas as pd
 
-USERS, EVENTS_EACH, ITEMS, ITEMS_EACH = 2000, 48, 50, 5
+USERS = 2000
+EVENTS_EACH = 48
+ITEMS = 50
+ITEMS_EACH = 5
 START = 1_704_067_200  # Monday, 1 January 2024
 TRACE_SECONDS = 600
 
 
 def generate(files: Mapping[str, Path]) -> "pd.DataFrame":
+    """Generate practice events whose chance of recall fades with the time since practice."""
     import pandas as pd
 
     rng = np.random.RandomState(0)  # the one generator whose stream NumPy never changes

@@ -1,4 +1,4 @@
-"""Foursquare check-ins, with phases in local time."""
+"""Foursquare check-ins in New York and Tokyo. The times of day are local."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -33,20 +33,25 @@ for name, city, code, rows in (
         )
     )
 
-CUT = "https://raw.githubusercontent.com/wds1996/GNPR-SID/f516ff14e332025cecd41ae2f7689f70d98bd780"
+FILTERED_COPY = (
+    "https://raw.githubusercontent.com/wds1996/GNPR-SID/f516ff14e332025cecd41ae2f7689f70d98bd780"
+)
 TRAIN = Download(
-    f"{CUT}/datasets/NYC/train_data.csv",
+    f"{FILTERED_COPY}/datasets/NYC/train_data.csv",
     "sha256:c882f8368ca02cecc6eea60bed648b12a7a233a05503afdf1d113cb6cf79ae87",
 )
 TEST = Download(
-    f"{CUT}/datasets/NYC/test_data.csv",
+    f"{FILTERED_COPY}/datasets/NYC/test_data.csv",
     "sha256:7119a7f747549cb67edaa49c0a3ab5f27824bd8ae3516baebb871ecc55a49cfe",
 )
 COLUMNS = {"Uid": "user", "Pid": "item", "Time": "time"}
 
 
 def distinct_rows(files: Mapping[str, Path]) -> "pd.DataFrame":
-    """The two files overlap. Their times are local, with no zone."""
+    """Return the distinct check-ins of the training and test files, which overlap.
+
+    The times are local, and state no time zone.
+    """
     import pandas as pd
 
     parts = (pd.read_csv(files[file.name], usecols=list(COLUMNS)) for file in (TRAIN, TEST))

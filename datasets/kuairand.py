@@ -16,20 +16,26 @@ VIDEOS = "video_features_basic_pure.csv"
 
 
 def logs(files: Mapping[str, Path]) -> "pd.DataFrame":
+    """Return the rows of all the standard log files that are among `files`, as one table."""
     import pandas as pd
 
     used = ["user_id", "video_id", "date", "time_ms", "is_click", "is_like", "long_view"]
-    more = ["is_follow", "is_comment", "is_forward", "is_hate", "play_time_ms", "tab"]
-    present = (files[log] for log in LOGS if log in files)
-    return pd.concat(pd.read_csv(path, usecols=lambda c: c in used + more) for path in present)
+    optional = ["is_follow", "is_comment", "is_forward", "is_hate", "play_time_ms", "tab"]
+    wanted = used + optional
+    paths = [files[log] for log in LOGS if log in files]
+    return pd.concat(pd.read_csv(path, usecols=lambda column: column in wanted) for path in paths)
 
 
 def last_two_weeks(files: Mapping[str, Path]) -> "pd.DataFrame":
+    """Return the rows of the standard log from 25 April 2022 on, which are its last 14 days."""
     return logs(files).query("date >= 20220425")
 
 
 def first_tags(files: Mapping[str, Path]) -> dict[str, str]:
-    rows = csv.DictReader(text_lines(files[VIDEOS])) if VIDEOS in files else ()
+    """Return the first tag of each video by its id, or nothing if the video file is missing."""
+    if VIDEOS not in files:
+        return {}
+    rows = csv.DictReader(text_lines(files[VIDEOS]))
     return {row["video_id"]: row["tag"].partition(",")[0] for row in rows}
 
 

@@ -16,12 +16,15 @@ CRAN = "https://cran.r-project.org/src/contrib"
 
 
 def answers(files: Mapping[str, Path]) -> "pd.DataFrame":
-    """`Time` is local, and is when the question was shown. An item's name is a whole sentence, so
-    ids are numbers, in the order of first appearance."""
+    """Read the R data file, and return each right or wrong answer of a student as an event.
+
+    The time is local, and is when the question was shown. An item's name is a whole sentence, so
+    ids are replaced by numbers, in the order of first appearance.
+    """
     import pandas as pd
     import rdata
 
-    with warnings.catch_warnings(action="ignore"):  # of R classes that pandas lacks
+    with warnings.catch_warnings(action="ignore"):  # rdata warns of R classes that pandas lacks
         (table,) = rdata.read_rda(files[FILE]).values()
     table = table[table["Outcome"].isin(["CORRECT", "INCORRECT"])]
     return pd.DataFrame(

@@ -50,16 +50,23 @@ RECBOLE_COPY = WheelCopy(
 
 
 def first_genres(files: Mapping[str, Path]) -> dict[str, str]:
+    """Return the first genre of each film by its id, from the film file of any MovieLens edition.
+
+    The result is empty if there is no such file.
+    """
     if "u.item" in files:
         rows = [line.split("|") for line in text_lines(files["u.item"])]
+        # The last 19 fields are a 0/1 flag for each genre.
         return {row[0]: GENRES_100K.split()[row[-19:].index("1")] for row in rows}
     if "ml-100k.item" in files:
         rows = [line.split("\t") for line in text_lines(files["ml-100k.item"])]
         return {row[0]: row[-1].partition(" ")[0] for row in rows}
     if "movies.dat" in files:
         rows = [line.split("::") for line in text_lines(files["movies.dat"])]
+    elif "movies.csv" in files:
+        rows = list(csv.reader(text_lines(files["movies.csv"])))
     else:
-        rows = list(csv.reader(text_lines(files["movies.csv"]))) if "movies.csv" in files else []
+        return {}
     return {row[0]: row[-1].partition("|")[0] for row in rows}
 
 
@@ -72,7 +79,8 @@ for name, (md5, file_names, counts) in EDITIONS.items():
             licence="non-commercial research use; no redistribution (see the archive's README)",
             citation="Harper and Konstan 2015, The MovieLens Datasets: History and Context",
             download=Download(
-                f"https://files.grouplens.org/datasets/movielens/{name}.zip", md5 and f"md5:{md5}"
+                f"https://files.grouplens.org/datasets/movielens/{name}.zip",
+                f"md5:{md5}" if md5 else "",
             ),
             events=(ratings,),
             side_files=(movies,),

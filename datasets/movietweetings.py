@@ -9,7 +9,10 @@ SNAPSHOT = "https://raw.githubusercontent.com/sidooms/MovieTweetings/master/snap
 
 
 def first_genres(files: Mapping[str, Path]) -> dict[str, str]:
-    lines = text_lines(files["movies.dat"]) if "movies.dat" in files else ()
+    """Return the first genre of each film by its id, or nothing if the film file is missing."""
+    if "movies.dat" not in files:
+        return {}
+    lines = text_lines(files["movies.dat"])  # each is id::title::genre|genre|...
     return {line.partition("::")[0]: line.rpartition("::")[2].partition("|")[0] for line in lines}
 
 

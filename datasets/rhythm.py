@@ -17,11 +17,15 @@ from bench import DAY, Dataset, register_dataset
 if TYPE_CHECKING:
     import pandas as pd
 
-USERS, EVENTS_EACH, ITEMS, DAYS = 2000, 64, 50, 56
+USERS = 2000
+EVENTS_EACH = 64
+ITEMS = 50
+DAYS = 56
 START = 1_704_067_200  # Monday, 1 January 2024
 
 
 def generate(periods: tuple[int, ...], files: Mapping[str, Path]) -> "pd.DataFrame":
+    """Generate events whose label follows each user's own phase of these periods, in seconds."""
     import pandas as pd
 
     rng = np.random.RandomState(0)  # the one generator whose stream NumPy never changes

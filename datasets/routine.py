@@ -1,7 +1,7 @@
 """Synthetic controls for next-item. Each user has four items, one for each quarter of their day.
 
-In `routine`, four events in five are of the quarter's item, and the rest of any of the four. In
-`routine-null` all are of any of the four, so time is idle.
+In `routine`, four events in five have the item of their quarter, and the rest have any of the four
+items at random. In `routine-null`, every event has a random one of the four, so time has no effect.
 """
 
 from collections.abc import Mapping
@@ -16,11 +16,16 @@ from bench import DAY, Dataset, register_dataset
 if TYPE_CHECKING:
     import pandas as pd
 
-USERS, EVENTS_EACH, ITEMS, QUARTERS, DAYS = 1000, 64, 200, 4, 56
+USERS = 1000
+EVENTS_EACH = 64
+ITEMS = 200
+QUARTERS = 4
+DAYS = 56
 START = 1_704_067_200  # Monday, 1 January 2024
 
 
 def generate(regularity: float, files: Mapping[str, Path]) -> "pd.DataFrame":
+    """Generate events whose item follows the time of day with the probability `regularity`."""
     import pandas as pd
 
     rng = np.random.RandomState(0)  # the one generator whose stream NumPy never changes

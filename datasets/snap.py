@@ -1,4 +1,7 @@
-"""Who wrote to whom, from the Stanford Network Analysis Project. The recipient is the item."""
+"""Logs of who wrote to or rated whom, from the Stanford Network Analysis Project (SNAP).
+
+The sender is the user, and the recipient is the item.
+"""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,6 +18,7 @@ MOTIFS = "Paranjape, Benson and Leskovec 2017, Motifs in Temporal Networks"
 def register_messages(
     name: str, about: str, citation: str, file: str, counts: tuple[int, int, int], **settings: str
 ) -> None:
+    """Register a SNAP file whose three columns are the sender, the recipient and the time."""
     register_dataset(
         Dataset(
             name,
@@ -59,6 +63,7 @@ COPY = "Lithiumcr/Bitcoin-OTC-Analysis/42d9ad9e0e941f2fa3eb4610dbe5a0caae156f84"
 
 
 def ratings(files: Mapping[str, Path]) -> "pd.DataFrame":
+    """Return the Bitcoin OTC ratings as events, whose label `distrust` marks a negative rating."""
     import pandas as pd
 
     table = pd.read_csv(files[TRUST], names=["user", "item", "trust", "time"])
