@@ -1,1 +1,1 @@
-"""Encodings, attention, rotation and the kernels. It needs only torch and NumPy."""
+"""Encodings, attention, rotation and the kernels. This package needs only torch and NumPy."""

@@ -1,9 +1,9 @@
-"""Causal attention with an encoding applied: the one place where its hooks meet the model."""
+"""Causal attention with an encoding applied. This is where an encoding's hooks meet the model."""
 
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -16,16 +16,23 @@ from bench.nn.native import chosen_kernels
 from bench.nn.rotation import Rotation
 from bench.nn.tokens import Tokens, is_captured
 
+_PerStep = TypeVar("_PerStep", Tensor, Tokens)
+
 
 class Attention:
-    """One batch's attention. Angles, biases and masks are made here once, for every layer.
+    """Causal attention over one batch, with an encoding applied.
 
-    Each query sees a prefix of the keys: up to its own step, or with `strict` up to the one
-    before. `visible`, `[B, S]`, shortens the prefixes further. A query that sees none gets zeros.
-    Each method takes `[B, S, H, D]`, and as `x` the input that they were projected from.
+    Angles, biases and masks are made once, and serve every layer. The methods take `q`, `k` and `v`
+    as `[B, S, H, D]`, and as `x` the input from which these were projected.
+
+    Each query sees a prefix of the keys: up to its own step, or with `strict` up to the step
+    before. `visible`, `[B, S]`, gives the lengths of shorter prefixes. A query that sees no key
+    gets zeros. If no query sees more than the first `keys` keys, passing that number saves work.
+
+    `scale` multiplies the query-key products, and 0 means 1/√D. `item` has the `[B, S]` item ids,
+    which only a `bonus` needs.
 
     With a key cache, `query` and `q` are the last few steps of `key`, and `k` is not yet rotated.
-    If no query sees beyond the first so many `keys`, saying so saves work.
     """
 
     def __init__(
@@ -39,8 +46,46 @@ class Attention:
         item: Tensor | None = None,
         keys: int = 0,
     ) -> None:
-        self.encoding, self.strict, self.item = encoding, strict, item
+        self.encoding = encoding
+        self.strict = strict
+        self.item = item
         self.scale = (scale or encoding.dims.head**-0.5) * encoding.logit_scale
+        self._note_overridden_hooks()
+
+        self._lengths = (query.time.shape[1], key.time.shape[1])
+        self.cached = key.time.shape[1] - query.time.shape[1]
+        """The number of steps in the key cache, which come before the first query."""
+        if self.cached:
+            query = query.after(key)
+        self._all_tokens = (query, key)
+
+        self._choose_steps_to_skip(keys)
+        self.query = self._kept_queries(query)
+        self.key = self._kept_keys(key)
+        self.visible = self._kept_queries(self._prefix_lengths(key, visible))
+        self.is_blind = self.visible == 0
+        """`[B or 1, S]`: True for the queries that see no key."""
+        self.steps = torch.arange(self.key.time.shape[1], device=key.time.device)
+
+        with torch.autocast(key.time.device.type, enabled=False):
+            query_angles, key_angles = encoding.both_angles(query, key)
+            self.bias = encoding.bias(self.query, self.key)
+        self.rotate_queries, self.rotate_keys = self._rotations(query_angles, key_angles)
+
+        skips_steps = self._first_query != 0 or self._key_limit != 0
+        self.fused = self.bias is None and self.fits_kernel and not skips_steps
+        """Whether attention can run without storing any S × S tensor."""
+        self._needs_no_mask = self.fused and not self.by_content and visible is None
+        self._window = fused.Window(self.query, self.key, self.visible, item, self.bias, self.scale)
+
+        self._hidden: Tensor | None = None
+        self._mask: Tensor | None = None
+        self._relations: Any = None
+        self._has_relations = False
+
+    def _note_overridden_hooks(self) -> None:
+        """Record which per-layer hooks the encoding has, and whether a fused kernel can apply."""
+        encoding = self.encoding
         self.edits_logits = encoding.overrides("logits") or encoding.overrides("layer_logits")
         self.edits_values = encoding.overrides("values") or encoding.overrides("layer_values")
         self.by_content = self.edits_logits or self.edits_values
@@ -48,67 +93,80 @@ class Attention:
         only_declares = self.is_declared and not encoding.overrides("layer_logits")
         self.fits_kernel = not self.edits_values and (only_declares or not self.edits_logits)
 
-        device, length = key.time.device, key.time.shape[1]
-        self._lengths, self.cached = (query.time.shape[1], length), length - query.time.shape[1]
-        self._whole = query, key = query.after(key) if self.cached else query, key
-        is_causal = visible is None
-        if visible is None:
-            visible = torch.arange(length, device=device)[None] + int(not strict)
-        elif self.cached:
-            visible = pad(visible, (self.cached, 0))
-        with torch.autocast(device.type, enabled=False):
-            query_angles, key_angles = encoding.both_angles(query, key)
-        # Other hooks may count on a query for every key, so they are shown them all.
-        takes_any_shape = self.fits_kernel and not encoding.overrides("layer_qk")
-        self._first = self.cached if takes_any_shape and not encoding.overrides("bias") else 0
-        self._keys = keys if takes_any_shape else 0
-        if self._first:
-            query, visible = query[:, self._first :], visible[:, self._first :]
-            query_angles = None if query_angles is None else query_angles[:, self._first :]
-        if self._keys:
-            key, key_angles = key[:, :keys], None if key_angles is None else key_angles[:, :keys]
-        self.query, self.key, self.visible = query, key, visible
-        with torch.autocast(device.type, enabled=False):
-            self.bias = encoding.bias(query, key)
-        self.rotate_keys = None if key_angles is None else Rotation.by(key_angles)
-        self.rotate_queries = self.rotate_keys
-        if query_angles is not key_angles:
-            self.rotate_queries = None if query_angles is None else Rotation.by(query_angles)
+    def _choose_steps_to_skip(self, keys: int) -> None:
+        """Decide whether to skip the queries of cached steps, and the keys after the first `keys`.
 
-        self.fused = self.bias is None and self.fits_kernel and not (self._first or self._keys)
-        """Whether attention can do without any S × S tensor."""
-        self._needs_no_mask = self.fused and not self.by_content and is_causal
-        self.steps = torch.arange(key.time.shape[1], device=device)
-        self.is_blind = self.visible == 0
-        """`[B or 1, S]`: the queries that see no key."""
-        self._hidden: Tensor | None = None
-        self._mask: Tensor | None = None
-        self._relations: list[Any] = []
-        self._window = fused.Window(query, key, self.visible, item, self.bias, self.scale)
+        Some hooks may rely on one query for every key. Nothing is skipped for such an encoding.
+        """
+        self._first_query = 0
+        self._key_limit = 0  # 0 keeps every key
+        if self.fits_kernel and not self.encoding.overrides("layer_qk"):
+            self._key_limit = keys
+            if not self.encoding.overrides("bias"):
+                self._first_query = self.cached
+
+    def _kept_queries(self, per_step: _PerStep) -> _PerStep:
+        """Return a `[B, S, ...]` input without the steps whose queries are skipped."""
+        return per_step[:, self._first_query :] if self._first_query else per_step
+
+    def _kept_keys(self, per_step: _PerStep) -> _PerStep:
+        """Return a `[B, S, ...]` input without the steps whose keys are skipped."""
+        return per_step[:, : self._key_limit] if self._key_limit else per_step
+
+    def _prefix_lengths(self, key: Tokens, visible: Tensor | None) -> Tensor:
+        """Return the `[B or 1, S]` number of keys that each step sees, cached steps included."""
+        if visible is None:
+            earlier = torch.arange(key.time.shape[1], device=key.time.device)[None]
+            return earlier if self.strict else earlier + 1
+        return pad(visible, (self.cached, 0)) if self.cached else visible
+
+    def _rotations(
+        self, query_angles: Tensor | None, key_angles: Tensor | None
+    ) -> tuple[Rotation | None, Rotation | None]:
+        """Return the rotations of the kept queries and keys. Shared angles give one object."""
+        if query_angles is not None:
+            query_angles = self._kept_queries(query_angles)
+        if key_angles is not None:
+            key_angles = self._kept_keys(key_angles)
+        of_keys = None if key_angles is None else Rotation.by(key_angles)
+        if query_angles is key_angles:
+            return of_keys, of_keys
+        of_queries = None if query_angles is None else Rotation.by(query_angles)
+        return of_queries, of_keys
 
     def embed(self, x: Tensor) -> Tensor:
-        """The queries' input with the encoding's term, which may depend on the cached events."""
+        """Return the queries' `[B, S, model]` input with the encoding's term added.
+
+        The term may depend on the events in the key cache.
+        """
         padded = pad(x, (0, 0, self.cached, 0)) if self.cached else x
-        return self.encoding.embed(padded, *self._whole)[:, self.cached :]
+        return self.encoding.embed(padded, *self._all_tokens)[:, self.cached :]
 
     @property
     def relations(self) -> Any:
-        """Made at their first use, since the fused path has none for a declared bias."""
-        if not self._relations:
+        """Return the result of the encoding's `relations` hook for this batch.
+
+        It is computed at first use, because a fused kernel adds a declared bias without it.
+        """
+        if not self._has_relations:
             with torch.autocast(self.key.time.device.type, enabled=False):
-                self._relations.append(self.encoding.relations(self.query, self.key))
-        return self._relations[0]
+                self._relations = self.encoding.relations(self.query, self.key)
+            self._has_relations = True
+        return self._relations
 
     @property
     def hidden(self) -> Tensor:
-        """`[B or 1, 1, S, S]`. A blind query keeps one key here, so that its softmax is finite."""
+        """Return a `[B or 1, 1, S, S]` mask that is True where a query may not see a key.
+
+        A query that sees no key keeps the first key here, so that its softmax is finite.
+        """
         if self._hidden is None:
             self._hidden = self.steps >= self.visible.clamp(min=1)[:, None, :, None]
         return self._hidden
 
     @property
     def mask(self) -> Tensor:
-        """The encoding's bias, with -inf where `hidden`."""
+        """Return the additive attention mask: the encoding's bias, with -inf at hidden keys."""
         if self._mask is None:
             bias = self.steps.new_zeros((), dtype=torch.float32) if self.bias is None else self.bias
             # CUDA's fused kernels take a mask only if its last stride is 1.
@@ -117,61 +175,75 @@ class Attention:
 
     @cached_property
     def same_item(self) -> Tensor:
-        """`[B, 1, S, S]`, 1 where query and key have one item. Unseen items only share an id."""
+        """Return a `[B, 1, S, S]` tensor that is 1 where a query and a key have the same item.
+
+        Items that training has not seen all have the id 0, so they never count as the same.
+        """
         if self.item is None:
             return self.steps.new_zeros((1, 1, 1, 1), dtype=torch.float32)
-        known = torch.where(self.item > 0, self.item, -1)[:, : self._keys or None]
-        return (self.item[:, None, self._first :, None] == known[:, None, None, :]).float()
+        key_item = self._kept_keys(torch.where(self.item > 0, self.item, -1))
+        query_item = self._kept_queries(self.item)
+        return (query_item[:, None, :, None] == key_item[:, None, None, :]).float()
 
     def rotated(self, q: Tensor, k: Tensor) -> tuple[Tensor, Tensor]:
-        if self.rotate_keys and self.rotate_queries is self.rotate_keys:
+        """Return `q` and `k` rotated by the encoding's angles, or unchanged if it has none."""
+        if self.rotate_keys is not None and self.rotate_queries is self.rotate_keys:
             return self.rotate_keys.both(q, k)
-        q = self.rotate_queries(q) if self.rotate_queries else q
-        return q, self.rotate_keys(k) if self.rotate_keys else k
+        if self.rotate_queries is not None:
+            q = self.rotate_queries(q)
+        if self.rotate_keys is not None:
+            k = self.rotate_keys(k)
+        return q, k
 
     def logits(
         self, layer: int, q: Tensor, k: Tensor, bonus: Tensor | None = None, x: Tensor | None = None
     ) -> Tensor:
-        """`[B, H, S, S]` with -inf where `hidden`, for a pass that has no values.
+        """Return the `[B, H, S, S]` attention logits, with -inf at hidden keys.
 
-        `bonus`, `[H]`, is added for the keys of the query's own item.
+        This serves a pass that has no values. `bonus`, `[H]`, is added for the keys that have the
+        same item as the query.
         """
         logits = self._logits(self._encoded(layer, q, k, torch.zeros_like(k), x), bonus)
-        return logits[:, :, self.cached :] if self.cached > self._first else logits
+        return logits[:, :, self.cached :] if self.cached > self._first_query else logits
 
     def at_steps(
         self, layer: int, q: Tensor, k: Tensor, steps: Tensor, values: Tensor | None, x: Tensor
     ) -> Tensor:
-        """`[T, H, S]`: the softmax weights of the `steps`, which index the flattened `[B, S]`.
+        """Return the `[T, H, S]` softmax attention weights of T chosen queries.
 
-        With `values` of each one's own, `[T, C, S]`, it gives their `[T, H, C]` weighted sums.
+        `steps` are the queries' indices in the flattened `[B, S]` batch. If each query comes with
+        its own `values`, `[T, C, S]`, return their `[T, H, C]` weighted sums instead.
         """
-        encoded, form = self._encoded(layer, q, k, torch.zeros_like(k), x), self._form(layer)
-        if self._takes_kernel(encoded, form, values) and fused.can_point(q, steps, values):
+        encoded = self._encoded(layer, q, k, torch.zeros_like(k), x)
+        form = self._bias_form(layer)
+        if self._c_kernel_applies(encoded, form, values) and fused.can_point(q, steps, values):
             pointing = fused.Pointing.of(q, steps, values)
             return fused.attend(self._window, encoded.q, encoded.k, k, form, None, None, pointing)
         logits = self._logits(encoded).transpose(1, 2).flatten(0, 1).index_select(0, steps)
         weights = logits.float().softmax(-1)
         if values is None:
             return weights
-        return torch.stack([(weights * each[:, None]).sum(-1) for each in values.unbind(1)], -1)
+        sums = [(weights * channel[:, None]).sum(-1) for channel in values.unbind(1)]
+        return torch.stack(sums, dim=-1)
 
     def __call__(
         self, layer: int, q: Tensor, k: Tensor, v: Tensor, x: Tensor | None = None
     ) -> Tensor:
-        """Softmax attention, `[B, S, H, D]`."""
-        return self._of_new_steps(self._softmax(self._encoded(layer, q, k, v, x)))
+        """Return the `[B, S, H, D]` output of softmax attention in the layer with this index."""
+        return self._without_cached_steps(self._softmax(self._encoded(layer, q, k, v, x)))
 
     def _softmax(self, encoded: Layer) -> Tensor:
-        q, v = encoded.q, encoded.v
-        if (out := self._by_kernel(encoded)) is not None:
+        """Return the `[B, S, H, D]` output of softmax attention, by the fastest usable path."""
+        out = self._kernel_output(encoded)
+        if out is not None:
             return out
+        q, k, v = encoded.q, encoded.k, encoded.v
         if self._needs_no_mask:
-            return self._without_mask(encoded.q, encoded.k, v)
+            return self._without_mask(q, k, v)
         # For a mask with a gradient, PyTorch's CPU fallback is slower than doing it by hand.
         if self.by_content or (self.mask.requires_grad and q.device.type == "cpu"):
             return self._mix(encoded, self._logits(encoded).softmax(-1))
-        q, k, v = (tensor.transpose(1, 2) for tensor in (encoded.q, encoded.k, v))
+        q, k, v = q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)
         out = scaled_dot_product_attention(q, k, v, self.mask.to(q.dtype), scale=self.scale)
         return self._zero_where_blind(out.transpose(1, 2))
 
@@ -185,36 +257,47 @@ class Attention:
         bonus: Tensor,
         x: Tensor | None = None,
     ) -> Tensor:
-        """Softmax attention with a sink: one more key, with the `[H]` logit `sink` and no value.
+        """Return the `[B, S, H, D]` output of softmax attention with an attention sink.
 
-        Weights then need not add up to 1, so a bias can weaken all the evidence at once.
+        The sink is one more key, with the `[H]` logit `sink` and no value. The other weights then
+        need not add up to 1, so a bias can weaken all the evidence at once. `bonus`, `[H]`, is
+        added to the logits of the keys that have the same item as the query.
         """
         encoded = self._encoded(layer, q, k, v, x)
-        if (out := self._by_kernel(encoded, sink, bonus)) is not None:
-            return self._of_new_steps(out)
+        out = self._kernel_output(encoded, sink, bonus)
+        if out is not None:
+            return self._without_cached_steps(out)
         logits = self._logits(encoded, bonus)
-        last = sink[:, None, None].expand(*logits.shape[:-1], 1)
-        weights = torch.cat([logits, last], dim=-1).softmax(-1)
-        return self._of_new_steps(self._mix(encoded, weights, valueless=1))
+        sink_logits = sink[:, None, None].expand(*logits.shape[:-1], 1)
+        weights = torch.cat([logits, sink_logits], dim=-1).softmax(-1)
+        return self._without_cached_steps(self._mix(encoded, weights, sinks=1))
 
     def pointwise(
         self, layer: int, q: Tensor, k: Tensor, v: Tensor, x: Tensor | None = None
     ) -> Tensor:
-        """With each key weighted by the SiLU of its own logit, and no softmax."""
+        """Return the `[B, S, H, D]` output of attention that weights each key by SiLU(logit).
+
+        No softmax is taken, and hidden keys get the weight 0.
+        """
         encoded = self._encoded(layer, q, k, v, x)
         weights = silu(self._logits(encoded).masked_fill(self.hidden, 0.0))
-        return self._of_new_steps(self._mix(encoded, weights))
+        return self._without_cached_steps(self._mix(encoded, weights))
 
-    def _of_new_steps(self, out: Tensor) -> Tensor:
-        return out[:, self.cached :] if self.cached > self._first else out
+    def _without_cached_steps(self, out: Tensor) -> Tensor:
+        """Return a `[B, S, ...]` output without the steps in the key cache, if it has them."""
+        return out[:, self.cached :] if self.cached > self._first_query else out
 
-    def _form(self, layer: int) -> BiasForm | None:
+    def _bias_form(self, layer: int) -> BiasForm | None:
+        """Return the layer's declared bias, or None if the encoding declares none."""
         return cast(DeclaredBias, self.encoding).bias_form(layer) if self.is_declared else None
 
-    def _takes_kernel(self, layer: Layer, form: BiasForm | None, *terms: Tensor | None) -> bool:
-        q, tensors = layer.q, (*terms, *(form.tensors if form else ()))
-        operands = q, layer.k, layer.v, self.bias
-        if not (self.fits_kernel and fused.KERNELS.can_take(*operands, *tensors)):
+    def _c_kernel_applies(self, layer: Layer, form: BiasForm | None, *terms: Tensor | None) -> bool:
+        """Return whether the C kernel can compute this pass, with these further `terms`."""
+        q = layer.q
+        tensors = [q, layer.k, layer.v, self.bias, *terms]
+        if form is not None:
+            tensors.extend(form.tensors)
+        if not (self.fits_kernel and fused.KERNELS.can_take(*tensors)):
             return False
         # C checks no bounds, so any other shape is left to PyTorch.
         rows, length, heads, _ = q.shape
@@ -228,11 +311,11 @@ class Attention:
             and (form is None or self._window.is_regular)
         )
 
-    def _by_kernel(
+    def _kernel_output(
         self, layer: Layer, sink: Tensor | None = None, bonus: Tensor | None = None
     ) -> Tensor | None:
-        """The layer's output from a fused kernel, if one applies."""
-        form = self._form(layer.index)
+        """Return the layer's output from FlexAttention or the C kernel, or None if none applies."""
+        form = self._bias_form(layer.index)
         bonus = None if self.item is None else bonus
         inputs = (self._window, layer.q, layer.k, layer.v, form, sink, bonus)
         is_flex = self.fused and not is_captured() and chosen_kernels() == "flex"
@@ -240,59 +323,68 @@ class Attention:
             from bench.nn.fused import flex
 
             return flex.attend(*inputs)
-        if self._takes_kernel(layer, form, sink, bonus):
+        if self._c_kernel_applies(layer, form, sink, bonus):
             return fused.attend(*inputs)
         return None
 
     def _encoded(self, index: int, q: Tensor, k: Tensor, v: Tensor, x: Tensor | None) -> Layer:
-        """The pass, with the queries and keys that are to be multiplied."""
+        """Return the pass as a `Layer`, with the encoding's `layer_qk` and rotation applied."""
         if (q.shape[1], k.shape[1]) != self._lengths:
             raise InputError(
                 f"q and k have {q.shape[1]} and {k.shape[1]} steps, but their tokens have "
                 f"{self._lengths[0]} and {self._lengths[1]}. Give each step its token."
             )
-        if self.cached > self._first:
+        if self.cached > self._first_query:
             q = pad(q, (0, 0, 0, 0, self.cached, 0))
-            x = x if x is not None and x.shape[1] == k.shape[1] else None
-        if self._keys:
-            k, v = k[:, : self._keys], v[:, : self._keys]
+            if x is not None and x.shape[1] != k.shape[1]:
+                x = None
+        k, v = self._kept_keys(k), self._kept_keys(v)
         layer = Layer(index, q, k, v, self.query, self.key, None, self.visible, x)
         if self.encoding.overrides("layer_qk"):
-            q, k = self._hook(self.encoding.layer_qk, layer)
+            q, k = self._call_hook(self.encoding.layer_qk, layer)
         q, k = self.rotated(q.to(layer.q.dtype), k.to(layer.k.dtype))
         return replace(layer, q=q, k=k)
 
-    def _hook(self, hook: Callable[..., Any], layer: Layer, *arguments: Tensor) -> Any:
-        """What one of the encoding's per-layer hooks returns, in full precision."""
+    def _call_hook(self, hook: Callable[..., Any], layer: Layer, *arguments: Tensor) -> Any:
+        """Call one of the encoding's per-layer hooks in full precision, and return its result."""
         with torch.autocast(layer.q.device.type, enabled=False):
-            return hook(replace(layer.in_full_precision(), relations=self.relations), *arguments)
+            layer = replace(layer.in_full_precision(), relations=self.relations)
+            return hook(layer, *arguments)
 
     def _logits(self, layer: Layer, bonus: Tensor | None = None) -> Tensor:
+        """Return the masked `[B, H, S, S]` logits, with the bonus and the encoding's terms."""
         q, k = layer.q.transpose(1, 2), layer.k.transpose(1, 2)
         logits = (q * self.scale) @ k.transpose(2, 3) + self.mask
         if bonus is not None:
             logits = torch.addcmul(logits, bonus[:, None, None], self.same_item)
         if not self.edits_logits:
             return logits
-        logits = self._hook(self.encoding.layer_logits, layer, logits)
+        logits = self._call_hook(self.encoding.layer_logits, layer, logits)
         return torch.where(self.hidden, -torch.inf, logits)
 
-    def _mix(self, layer: Layer, weights: Tensor, valueless: int = 0) -> Tensor:
-        """The last `valueless` weights are of keys with no value."""
+    def _mix(self, layer: Layer, weights: Tensor, sinks: int = 0) -> Tensor:
+        """Return the `[B, S, H, D]` weighted sum of the values, plus the encoding's term.
+
+        The last `sinks` weights of each query belong to attention sinks, which have no value.
+        """
         v = layer.v
-        if valueless:  # padding the values is cheaper than cutting the weights
-            v = pad(v, (0, 0, 0, 0, 0, valueless))
+        if sinks:  # padding the values is cheaper than cutting the weights
+            v = pad(v, (0, 0, 0, 0, 0, sinks))
         out = (weights.to(v.dtype) @ v.transpose(1, 2)).transpose(1, 2)
         if self.edits_values:
-            weights = weights[..., :-valueless] if valueless else weights
-            term = self._hook(self.encoding.layer_values, layer, weights)
-            out = out if term is None else out + term.to(out.dtype)
+            if sinks:
+                weights = weights[..., :-sinks]
+            term = self._call_hook(self.encoding.layer_values, layer, weights)
+            if term is not None:
+                out = out + term.to(out.dtype)
         return self._zero_where_blind(out)
 
     def _zero_where_blind(self, out: Tensor) -> Tensor:
+        """Return the `[B, S, H, D]` output with zeros for the queries that see no key."""
         return out.masked_fill(self.is_blind[:, :, None, None], 0.0) if self.strict else out
 
     def _without_mask(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        """Return causal attention, strict or not, from PyTorch's kernel that needs no mask."""
         if not self.strict:
             return self._causal(q, k, v)
         if q.shape[1] == 1:  # zeros that keep every parameter in the graph
@@ -301,6 +393,7 @@ class Attention:
         return pad(self._causal(q[:, 1:], k[:, :-1], v[:, :-1]), (0, 0, 0, 0, 1, 0))
 
     def _causal(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        """Return PyTorch's own causal attention over `[B, S, H, D]` tensors."""
         q, k, v = q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)
         out = scaled_dot_product_attention(q, k, v, is_causal=True, scale=self.scale)
         return out.transpose(1, 2)

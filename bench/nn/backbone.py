@@ -13,7 +13,7 @@ from bench.nn.layers import Dropout
 
 @dataclass(frozen=True)
 class Architecture:
-    """The sizes that a backbone is built to."""
+    """The sizes and settings with which a backbone is built."""
 
     width: int
     heads: int
@@ -22,20 +22,21 @@ class Architecture:
     """The width of a feed-forward layer."""
     dropout: float = 0.0
     residual_scale: float = 1.0
+    """The factor on each residual branch."""
     attention_scale: float = 0.0
-    """What multiplies query-key products; 0 for the usual 1/√head."""
+    """The factor on query-key products, or 0 for the usual 1/√head."""
     head_widths: tuple[int, ...] = (64,)
-    """Hidden layers of the engagement head."""
+    """The widths of the hidden layers of the engagement head."""
     max_length: int = 50
     has_actions: bool = False
-    """True at engagement, where `forward` is given actions and an event does not see itself."""
+    """Whether the task is engagement, where `forward` gets actions and no event sees itself."""
 
 
 class Backbone(nn.Module):
-    """The layers between the item embeddings and a task's head."""
+    """The base class of backbones: the layers between the item embeddings and a task's head."""
 
     task_models: ClassVar[Mapping[str, Any]] = {}
-    """For built-in backbones: by task, the model to stand in, in place of the task's own."""
+    """The model classes, by task name, that a built-in backbone uses in place of a task's own."""
 
     patience_steps: ClassVar[int] = 0
     """Training waits at least this many steps for an improvement, however short an epoch is."""
@@ -45,16 +46,20 @@ class Backbone(nn.Module):
         self.shape = shape
 
     def forward(self, x: Tensor, attention: Attention, actions: Tensor | None = None) -> Tensor:
-        """`[B, S, width]` states, from inputs of that shape.
+        """Return the events' `[B, S, width]` hidden states, from inputs `x` of the same shape.
 
-        Events may meet only through `attention`, which applies the encoding and hides what an
-        event may not see. `actions` hold the labels, so they may enter only its values.
+        Events may exchange information only through `attention`, which applies the encoding and
+        hides what an event may not see. `actions` hold the labels, so they may enter only the
+        attention's values.
         """
         raise NotImplementedError("a backbone needs a `forward`")
 
 
 class Block(nn.Module):
-    """Attention, then a feed-forward layer. Values also carry the actions, if any."""
+    """A pre-norm transformer block: attention, and then a feed-forward layer.
+
+    Any actions (the embedded labels) enter only the attention's values.
+    """
 
     def __init__(self, shape: Architecture, layer: int) -> None:
         super().__init__()
@@ -83,11 +88,12 @@ class Block(nn.Module):
         return out
 
     def attend(self, attention: Attention, q: Tensor, k: Tensor, v: Tensor, x: Tensor) -> Tensor:
+        """Return this block's `[B, S, width]` attention output, before the output projection."""
         return attend(attention, self.layer, self.heads, q, k, v, x, self.no_history)
 
 
 def split_heads(heads: int, *tensors: Tensor) -> list[Tensor]:
-    """Each `[B, S, width]` as `[B, S, heads, head]`, in the first one's precision."""
+    """Return each `[B, S, width]` tensor as `[B, S, heads, head]`, in the dtype of the first."""
     return [tensor.to(tensors[0].dtype).unflatten(-1, (heads, -1)) for tensor in tensors]
 
 
@@ -101,7 +107,10 @@ def attend(
     x: Tensor,
     no_history: Tensor | None = None,
 ) -> Tensor:
-    """Attention over `[B, S, width]`; `no_history` is what an event gets that sees none."""
+    """Return multi-head attention over `[B, S, width]` queries, keys and values, in that shape.
+
+    An event that sees no key gets the vector `no_history` as its output, if that is given.
+    """
     q, k, v = split_heads(heads, q, k, v)
     mixed = attention(layer, q, k, v, x).flatten(2)
     if no_history is None:
@@ -110,6 +119,8 @@ def attend(
 
 
 class Transformer(Backbone):
+    """A pre-norm transformer: input dropout, a stack of blocks, and a final layer norm."""
+
     def __init__(self, shape: Architecture) -> None:
         super().__init__(shape)
         self.dropout = Dropout(shape.dropout)
@@ -118,6 +129,7 @@ class Transformer(Backbone):
 
     @staticmethod
     def block(shape: Architecture, layer: int) -> nn.Module:
+        """Build the block of one layer. A subclass overrides this to use another kind of block."""
         return Block(shape, layer)
 
     def forward(self, x: Tensor, attention: Attention, actions: Tensor | None = None) -> Tensor:

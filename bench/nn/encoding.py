@@ -1,4 +1,4 @@
-"""The base classes of encodings, and what their hooks are shown of an attention pass."""
+"""The base classes of encodings, and the view of an attention pass that their hooks are given."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -15,23 +15,28 @@ from bench.nn.training_events import TrainingEvents
 
 @dataclass(frozen=True)
 class Layer:
-    """One attention pass. `q`, `k` and `v` are `[B, S, heads, head]`."""
+    """The inputs of one attention pass, as an encoding's per-layer hooks are given them.
+
+    `q`, `k` and `v` are `[B, S, heads, head]`: batch, steps, heads and the width of a head.
+    """
 
     index: int
     q: Tensor
     k: Tensor
     v: Tensor
-    """At engagement these hold the labels, so use an event's only where it is `visible`."""
+    """The values. At engagement they hold the labels, so use one only where it is `visible`."""
     query: Tokens
     key: Tokens
     relations: Any
+    """What the encoding's `relations` hook returned for this batch."""
     prefix: Tensor
-    """`[B or 1, S]`: how many keys, from the first, each query sees."""
+    """`[B or 1, S]`: the number of keys, counted from the first, that each query sees."""
     state: Tensor | None = None
+    """The layer's input, if attention was given it. Hooks read it as `x`."""
 
     @property
     def x(self) -> Tensor:
-        """`[B, S, model]`: the normalised input from which `q` and `k` were projected."""
+        """Return the `[B, S, model]` normalised input from which `q` and `k` were projected."""
         if self.state is None:
             raise NotApplicable(
                 "it reads a layer's input, and attention was given no x of every key"
@@ -40,11 +45,12 @@ class Layer:
 
     @property
     def visible(self) -> Tensor:
-        """`[B or 1, 1, S, S]` bool: whether query i may see key j."""
+        """Return a `[B or 1, 1, S, S]` mask that is True where query i may see key j."""
         steps = torch.arange(self.k.shape[1], device=self.k.device)
         return steps < self.prefix[:, None, :, None]
 
     def in_full_precision(self) -> "Layer":
+        """Return a copy whose `q`, `k`, `v` and `state` are float32, or float64 if `q` is."""
         dtype = torch.promote_types(self.q.dtype, torch.float32)
         state = None if self.state is None else self.state.to(dtype)
         q, k, v = self.q.to(dtype), self.k.to(dtype), self.v.to(dtype)
@@ -56,7 +62,7 @@ Option = bool | int | float | str
 
 @dataclass(frozen=True)
 class Range:
-    """An interval to search. Two integer bounds give integers."""
+    """An interval in which tuning searches for an option. Two integer bounds give integers."""
 
     low: float
     high: float
@@ -64,7 +70,7 @@ class Range:
 
 
 class Choice:
-    """A few values to search among."""
+    """The values among which tuning chooses for an option."""
 
     def __init__(self, *values: Option) -> None:
         self.values = values
@@ -77,32 +83,34 @@ SearchSpace = Mapping[str, Range | Choice]
 
 LAYER_HOOKS = ("layer_qk", "layer_logits", "layer_values")
 HOOKS = ("embed", "angles", "query_angles", "both_angles", "bias", "logits", "values", *LAYER_HOOKS)
-"""Those through which an encoding reaches the model."""
+"""The methods through which an encoding can change the model's output."""
 
 
 class Encoding(nn.Module):
-    """Tells attention about order or time. Override any of the hooks; each is optional.
+    """The base class of encodings, which tell attention about the order or the times of events.
 
-    Keyword arguments of `__init__` are the encoding's options. In every hook, query i and key i
-    belong to the same step; their times differ where the query carries the request's time.
+    Override any of the hooks; each is optional. The keyword arguments of `__init__` are the
+    encoding's options. In every hook, query i and key i belong to the same step. Their times differ
+    where the query carries the time of the request.
     """
 
     paper: ClassVar[str] = ""
-    """Where the method comes from."""
+    """The publication that the method comes from."""
     formula: ClassVar[str] = ""
-    """One line for the table of encodings."""
+    """The method as a one-line formula, for the table of encodings."""
     search_space: ClassVar[SearchSpace] = {}
     """The options that `tune` varies."""
 
     is_control: ClassVar[bool] = False
-    """Whether it adds nothing but noise. A table says so where a winner is not ahead of it."""
+    """Whether the encoding only adds noise. A table notes when a winner is not ahead of it."""
 
     logit_scale: float = 1.0
-    """Multiplies every query-key product, as YaRN needs."""
+    """A factor on every query-key product, as YaRN needs."""
 
     def __new__(cls, /, *arguments: Any, **options: Any) -> Self:
         encoding = super().__new__(cls)
-        # Constants are in no saved state, so after a build on the meta device they are made again.
+        # A state dict lacks the non-persistent buffers. So an encoding that is built on the meta
+        # device keeps its arguments, and `_restore_constants` later makes those buffers again.
         if not torch.compiler.is_compiling() and torch.get_default_device().type == "meta":
             vars(encoding)["_build"] = partial(cls, *arguments, **options)
         return encoding
@@ -117,69 +125,89 @@ class Encoding(nn.Module):
         """Learn from the training events before training starts. Keep the result in a buffer."""
 
     def embed(self, x: Tensor, query: Tokens, key: Tokens) -> Tensor:
-        """The input `x`, `[B, S, model]`, with this encoding's term added."""
+        """Return the `[B, S, model]` input `x` with this encoding's term added."""
         return x
 
     def angles(self, tokens: Tokens) -> Tensor | None:
-        """`[B or 1, S, heads or 1, head // 2]` radians by which to rotate keys."""
+        """Return the angles by which to rotate keys, or None for no rotation.
+
+        They are in radians, with the shape `[B or 1, S, heads or 1, head // 2]`.
+        """
         return None
 
     def query_angles(self, tokens: Tokens) -> Tensor | None:
-        """The same for queries."""
+        """Return the angles by which to rotate queries. By default they come from `angles`."""
         return self.angles(tokens)
 
     def both_angles(self, query: Tokens, key: Tokens) -> tuple[Tensor | None, Tensor | None]:
-        """Query and key angles, as the harness asks for them. Override it only to save work."""
+        """Return the queries' angles and the keys' angles. Override this only to save work."""
         key_angles = self.angles(key)
         if query is key and not self.overrides("query_angles"):
             return key_angles, key_angles
         return self.query_angles(query), key_angles
 
     def bias(self, query: Tokens, key: Tokens) -> Tensor | None:
-        """`[B or 1, heads or 1, S, S]` to add to the attention logits of every layer."""
+        """Return a `[B or 1, heads or 1, S, S]` term to add to every layer's logits, or None."""
         return None
 
     def relations(self, query: Tokens, key: Tokens) -> Any:
-        """Whatever the hooks below need, such as bucket numbers; computed once per batch."""
+        """Return whatever the per-layer hooks share, such as bucket numbers.
+
+        It is computed once per batch, and reaches those hooks as `layer.relations`.
+        """
         return None
 
     def layer_qk(self, layer: Layer) -> tuple[Tensor, Tensor]:
-        """The queries and keys that this layer is to use, before any rotation by `angles`."""
+        """Return the queries and keys for this layer to use, before any rotation by `angles`."""
         return layer.q, layer.k
 
     def layer_logits(self, layer: Layer, logits: Tensor) -> Tensor:
-        """The layer's logits, `[B, H, S, S]`, with this encoding's term added.
+        """Return the layer's `[B, H, S, S]` logits with this encoding's term added.
 
-        They come scaled, with -inf at the keys that a query may not see, and are masked again
-        afterwards. The layer's `q` and `k` are now the final ones.
+        The logits arrive scaled, with -inf at the keys that a query may not see, and they are
+        masked again afterwards. `layer.q` and `layer.k` are the final ones, after any rotation.
         """
         return self.logits(layer.index, logits, layer.q.transpose(1, 2), layer.relations)
 
     def layer_values(self, layer: Layer, weights: Tensor) -> Tensor | None:
-        """`[B, S, H, head]` to add to the layer's output, given its weights `[B, H, S, S]`."""
+        """Return a `[B, S, H, head]` term to add to the layer's output, or None.
+
+        `weights` are the layer's `[B, H, S, S]` attention weights.
+        """
         term = self.values(layer.index, weights, layer.relations)
         return None if term is None else term.transpose(1, 2)
 
     def logits(self, layer: int, logits: Tensor, q: Tensor, relations: Any) -> Tensor:
-        """The short form of `layer_logits`, whose `q` is `[B, H, S, head]`."""
+        """Return the `[B, H, S, S]` logits with this encoding's term added.
+
+        This is the short form of `layer_logits`. Here `layer` is the layer's index, and `q` is
+        `[B, H, S, head]`.
+        """
         return logits
 
     def values(self, layer: int, weights: Tensor, relations: Any) -> Tensor | None:
-        """The short form of `layer_values`, which returns `[B, H, S, head]`."""
+        """Return a `[B, H, S, head]` term to add to the layer's output, or None.
+
+        This is the short form of `layer_values`. Here `layer` is the layer's index.
+        """
         return None
 
     def stretch(self, factor: float) -> None:
-        """Called after training, before a test on windows `factor` times as long."""
+        """Adapt the trained encoding to test windows that are `factor` times as long."""
 
     def scalars(self) -> dict[str, float]:
-        """Numbers to log after each epoch."""
+        """Return named numbers to log after each epoch, such as the value of a learned gate."""
         return {}
 
     def overrides(self, hook: str) -> bool:
+        """Return whether this encoding's class overrides the method that is named `hook`."""
         return getattr(type(self), hook) is not getattr(Encoding, hook)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        """Follow a model to any device, but not to half precision, which merges positions."""
+        """Apply `fn` to every tensor, as `Module.to` does, but skip casts to half precision.
+
+        In half precision, nearby positions would become equal.
+        """
 
         def keep_precision(tensor: Tensor) -> Tensor:
             moved = fn(tensor)
@@ -193,6 +221,11 @@ class Encoding(nn.Module):
         return self
 
     def _restore_constants(self, like: Tensor) -> None:
+        """Rebuild the non-persistent buffers of an encoding that was built on the meta device.
+
+        They are copied from a fresh instance to the device of `like`. Nothing is done while `like`
+        is itself on the meta device.
+        """
         if like.is_meta:
             return
         with torch.device("cpu"), torch.random.fork_rng(devices=[]):
@@ -205,28 +238,34 @@ class Encoding(nn.Module):
 
 
 def _restore_after_loading(encoding: Encoding, mismatch: object) -> None:
-    """For `load_state_dict(assign=True)`, which needs no `to_empty`."""
+    """Rebuild an encoding's non-persistent buffers after `load_state_dict`, if it lacks them.
+
+    With `assign=True`, a model can leave the meta device without any call of `to_empty`.
+    """
     if "_build" in vars(encoding):
         with torch.device("cpu"):
-            encoding._restore_constants(next(iter(encoding.state_dict().values()), torch.empty(0)))
+            any_tensor = next(iter(encoding.state_dict().values()), torch.empty(0))
+            encoding._restore_constants(like=any_tensor)
 
 
 def rope_frequencies(dims: Dims, base: float = 10000.0) -> Tensor:
-    """RoPE's θₖ = base^(−2k/d), fastest first, for the `dims.planes` planes of a head."""
+    """Return RoPE's frequencies θₖ = base^(−2k/d), one for each plane of a head, fastest first."""
     return (base ** -(torch.arange(dims.planes, dtype=torch.float64) / dims.planes)).float()
 
 
 def count_parameters(module: nn.Module) -> int:
+    """Return the number of trainable parameters in a module."""
     return sum(weight.numel() for weight in module.parameters() if weight.requires_grad)
 
 
 @dataclass(frozen=True)
 class BiasForm:
-    """One layer's bias. Each tensor has a row per head, or one for all.
+    """One layer's attention bias, in a form that the fused kernels can compute.
 
-    With n the distance and Δt the elapsed seconds, it is `by_distance[n]`, plus either
-    `by_time[⌊ln(max(1, Δt)) / bucket_width⌋]` or `−decay · ln(1 + Δt / timescale)`.
-    A table's last entry also serves for all that lies beyond it.
+    With n the distance in steps and Δt the elapsed seconds, the bias is `by_distance[n]`, plus
+    either `by_time[⌊ln(max(1, Δt)) / bucket_width⌋]` or `−decay · ln(1 + Δt / timescale)`. Each
+    tensor has a row per head, or one row for all heads. An index beyond a table takes the last
+    entry.
     """
 
     by_distance: Tensor | None = None
@@ -242,42 +281,53 @@ class BiasForm:
             raise ValueError("a form has `by_time` or `decay`, not both")
         if self.bucket_width <= 0:
             raise ValueError("bucket_width must be above 0")
-        if any(t is not None and (t.dim() != 2 or not t.shape[1]) for t in self.tensors[:2]):
-            raise ValueError("`by_distance` and `by_time` must be [heads or 1, entries]")
-        if any(tensor is not None and tensor.dim() != 1 for tensor in self.tensors[2:]):
-            raise ValueError("`decay` and `timescale` must be [heads or 1]")
+        for table in (self.by_distance, self.by_time):
+            if table is not None and (table.dim() != 2 or table.shape[1] == 0):
+                raise ValueError("`by_distance` and `by_time` must be [heads or 1, entries]")
+        for vector in (self.decay, self.timescale):
+            if vector is not None and vector.dim() != 1:
+                raise ValueError("`decay` and `timescale` must be [heads or 1]")
 
     @property
     def tensors(self) -> tuple[Tensor | None, ...]:
         return self.by_distance, self.by_time, self.decay, self.timescale
 
     def bucket(self, seconds: Tensor) -> Tensor:
+        """Return the index into `by_time` for each time gap, which is given in seconds."""
         assert self.by_time is not None
         steps = seconds.clamp(min=1).float().log() / self.bucket_width
         return steps.long().clamp(max=self.by_time.shape[1] - 1)
 
 
 class DeclaredBias(Encoding):
-    """An encoding that gives `bias_form` in place of `relations` and `logits`.
+    """An encoding that describes its bias with `bias_form`, so that fused kernels can add it.
 
-    Those two are its plain PyTorch form. Overriding either gives up the fused path.
+    `relations` and `logits` compute the same bias in plain PyTorch. A subclass that overrides
+    either of them gives up the fused kernels.
     """
 
     def bias_form(self, layer: int) -> BiasForm:
-        """Only its tensors' values may differ between layers."""
+        """Return the bias of one layer. Only the tensors' values may differ between layers."""
         raise NotImplementedError("a declared bias needs a `bias_form`")
 
     def relations(self, query: Tokens, key: Tokens) -> tuple[Tensor, Tensor]:
-        """The distances, and the gaps' buckets or else their seconds."""
-        form, distance = self.bias_form(0), query.distance(key)
+        """Return the distance in steps and the time gap of every query-key pair.
+
+        The gap is a bucket index if the bias has a `by_time` table, and otherwise in seconds.
+        """
+        form = self.bias_form(0)
+        distance = query.distance(key)
         if form.by_distance is not None:
             distance = distance.clamp(max=form.by_distance.shape[1] - 1)
-        return distance, query.gap(key) if form.by_time is None else form.bucket(query.elapsed(key))
+        if form.by_time is None:
+            return distance, query.gap(key)
+        return distance, form.bucket(query.elapsed(key))
 
     def logits(
         self, layer: int, logits: Tensor, q: Tensor, relations: tuple[Tensor, Tensor]
     ) -> Tensor:
-        form, (distance, gap) = self.bias_form(layer), relations
+        form = self.bias_form(layer)
+        distance, gap = relations
         if form.by_distance is not None:
             logits = logits + _look_up(form.by_distance, distance)
         if form.by_time is not None:
@@ -289,11 +339,13 @@ class DeclaredBias(Encoding):
 
 
 def is_declared(encoding: Encoding) -> bool:
+    """Return whether this is a `DeclaredBias` that overrides neither `relations` nor `logits`."""
     cls = type(encoding)
     return cls.relations is DeclaredBias.relations and cls.logits is DeclaredBias.logits
 
 
 def _look_up(table: Tensor, index: Tensor) -> Tensor:
-    """`[B, heads, S, S]`. A gather has a faster backward pass than indexing has."""
+    """Return the entries of a `[heads, n]` table at `[B, S, S]` indices, as `[B, heads, S, S]`."""
+    # A gather has a faster backward pass than indexing has.
     found = table.gather(1, index.flatten().expand(table.shape[0], -1))
     return torch.unflatten(found, 1, index.shape).transpose(0, 1)

@@ -1,4 +1,4 @@
-"""Layers that treat each event alone."""
+"""Layers that act on each event separately."""
 
 from collections.abc import Callable, Iterable
 
@@ -6,13 +6,13 @@ import torch
 from torch import Tensor, nn
 
 _DRAWS = 2**16
-"""How many values a random 16-bit number can take."""
+"""The number of values that a random 16-bit number can take."""
 
 
 class Dropout(nn.Module):
-    """Dropout, whose output is also multiplied by `scale`.
+    """A dropout layer that also multiplies its output by `scale`.
 
-    On a CPU the random numbers are the main cost. So each 64-bit random word serves four entries.
+    On a CPU the random numbers are the main cost, so each 64-bit random word serves four entries.
     """
 
     def __init__(self, rate: float, scale: float = 1.0) -> None:
@@ -26,6 +26,7 @@ class Dropout(nn.Module):
         dropped_draws = round(self.rate * _DRAWS)
         words = torch.empty((x.numel() + 3) // 4, dtype=torch.int64, device=x.device)
         draws = words.random_(-(2**63), None).view(torch.int16)[: x.numel()].view(x.shape)
+        # The draws are signed, so the lowest is −_DRAWS / 2.
         is_kept = draws.to(torch.float32).ge_(dropped_draws - _DRAWS // 2)
         return x * is_kept.mul_(self.scale / (1 - dropped_draws / _DRAWS))
 

@@ -1,4 +1,4 @@
-"""The C kernels: compiled at first use, cached for this kind of CPU, and handed tensors."""
+"""The C kernels: compiling them at first use, caching them per CPU, and passing them tensors."""
 
 import ctypes
 import hashlib
@@ -29,29 +29,43 @@ _FLAGS = ("-fno-trapping-math", "-fno-math-errno", "-fopenmp-simd", "-shared", "
 
 @cache
 def library(source: Path) -> ctypes.CDLL | None:
-    """The compiled file, or None on a machine that cannot build it."""
+    """Load a C file as a shared library, and compile it first unless it is in the cache.
+
+    Return None on a machine that cannot build it.
+    """
     compiler = shlex.split(os.environ.get("CC", "cc"))
     # The fused kernels are vectorised by hand, so a higher level only takes longer to compile.
     level = "-O2" if source.parent.name == "fused" else "-O3"
     identity = cpu_identity()
-    # A cache can be shared between machines, so native code needs a CPU that can be told apart.
-    native = [["-march=native"]] if identity else []
-    # A second OpenMP runtime beside PyTorch's aborts the process on macOS.
-    threaded = [["-fopenmp"]] if platform.system() == "Linux" else []
     with suppress(OSError, ImportError, subprocess.TimeoutExpired):
         texts = [file.read_text() for file in (source, *sorted(source.parent.glob("*.h")))]
         key = digest(texts, compiler, level, _FLAGS, identity, platform.platform())
         folder = cache_folder() / "kernels" / f"{source.stem}-{key}"
-        # Loading a file that was cut short would end the process.
-        whole = next((path for path in folder.glob("*.so") if path.stem == _checksum(path)), None)
-        for flags in (a + b for a in [*native, []] for b in [*threaded, []]):
-            if path := whole or _compiled([*compiler, *flags, level, *_FLAGS, str(source)], folder):
-                return ctypes.CDLL(str(path))
+        for cached in folder.glob("*.so"):
+            # Loading a file that was cut short would end the process.
+            if cached.stem == _checksum(cached):
+                return ctypes.CDLL(str(cached))
+        for flags in _optional_flags(is_cpu_known=bool(identity)):
+            built = _compile([*compiler, *flags, level, *_FLAGS, str(source)], folder)
+            if built is not None:
+                return ctypes.CDLL(str(built))
     return None
 
 
-def _compiled(command: list[str], folder: Path) -> Path | None:
-    """The new file, which is named by its checksum; None if the compiler fails."""
+def _optional_flags(is_cpu_known: bool) -> list[list[str]]:
+    """Return the sets of compiler flags to try in turn, from the fastest to the empty set."""
+    # A cache can be shared between machines, so native code needs a CPU that can be told apart.
+    targets: list[list[str]] = [["-march=native"], []] if is_cpu_known else [[]]
+    # A second OpenMP runtime beside PyTorch's aborts the process on macOS.
+    threadings: list[list[str]] = [["-fopenmp"], []] if platform.system() == "Linux" else [[]]
+    return [target + threading for target in targets for threading in threadings]
+
+
+def _compile(command: list[str], folder: Path) -> Path | None:
+    """Run a compiler command, and return the library that it built, or None if it failed.
+
+    The library is put in `folder`, and is named by its checksum.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     partial = partial_name(folder / "kernel")
     try:
@@ -68,42 +82,46 @@ def _checksum(path: Path) -> str:
 
 
 CHOICES = ("c", "torch", "flex")
+"""The values that the environment variable `BENCH_KERNELS` can take."""
 LANES = 16
-"""The most that a vector has on any CPU. Scratch space is sized for it."""
+"""The most floats that a SIMD vector holds on any CPU. Scratch space is sized for this many."""
 _WORK_PER_THREAD = 1 << 16
 
-_ORDINARY = (Tensor, torch.nn.Parameter)
+_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 
 def chosen_kernels() -> str:
-    choice = os.environ.get("BENCH_KERNELS") or CHOICES[0]
+    """Return the kind of kernels that `BENCH_KERNELS` selects: c (the default), torch or flex."""
+    choice = os.environ.get("BENCH_KERNELS") or "c"
     if choice not in CHOICES:
         raise unknown("BENCH_KERNELS", choice, CHOICES)
     return choice
 
 
 def require_trainable(device: str) -> None:
-    """Raises `InputError` if the kernels that were chosen cannot train on that device."""
+    """Raise `InputError` if the kernels that `BENCH_KERNELS` selects cannot train on `device`."""
     if chosen_kernels() == "flex" and not device.startswith("cuda"):
         raise InputError("BENCH_KERNELS=flex trains only on CUDA. Unset it, or use --device cuda.")
 
 
 def padded(count: int) -> int:
-    return -(-count // LANES) * LANES
+    """Return `count` rounded up to a multiple of `LANES`, the widest SIMD vector."""
+    return (count + LANES - 1) // LANES * LANES
 
 
 def threads_for(x: Tensor) -> int:
+    """Return the number of threads for a kernel to use on `x`. A small tensor gets fewer."""
     return max(1, min(torch.get_num_threads(), x.numel() // _WORK_PER_THREAD))
 
 
 def build_kernels() -> None:
-    """Now, so that compiling is not taken for a plug-in that hangs."""
+    """Compile every C kernel now, so that compiling does not count against a plug-in's deadline."""
     for source in Path(__file__).parent.glob("*/*.c"):
         library(source)
 
 
 class Kernels:
-    """One C file of the `fused` folder, compiled at its first use."""
+    """The functions of one C file in the `fused` folder. The file is compiled at first use."""
 
     def __init__(self, name: str) -> None:
         self._source = Path(__file__).with_name("fused") / name
@@ -113,23 +131,32 @@ class Kernels:
         return library(self._source)
 
     def can_take(self, *tensors: Tensor | None) -> bool:
-        """Whether these are ordinary float32 tensors on a CPU, in eager mode, and C can be had."""
+        """Return whether the C kernels are available, and can be called on these tensors.
+
+        They need ordinary float32 CPU tensors in eager mode, without autocast. None is ignored.
+        """
         if is_captured() or torch.is_autocast_enabled("cpu") or chosen_kernels() == "torch":
             return False
-        given = (tensor for tensor in tensors if tensor is not None)
-        if not all(type(t) in _ORDINARY and t.dtype is torch.float32 and t.is_cpu for t in given):
-            return False
+        for tensor in tensors:
+            if tensor is None:
+                continue
+            if type(tensor) not in _PLAIN_TYPES or tensor.dtype is not torch.float32:
+                return False
+            if not tensor.is_cpu:
+                return False
         return not torch._C._are_functorch_transforms_active() and self._library is not None
 
     def call(self, function: str, /, **fields: Any) -> None:
+        """Call a C function with `fields` as its struct. Raise `MemoryError` if it fails."""
         if getattr(self._library, function)(packed(**fields)):
             raise MemoryError(f"the kernel {function} got no memory")
 
 
 def packed(**fields: Any) -> bytes:
-    """A C struct that has these fields, in this order. A dict or a tuple is one within it.
+    """Return the bytes of a C struct that has these fields, in this order.
 
-    Every field takes eight bytes. A tensor is its address, None is null, and a float is a double.
+    Every field takes eight bytes: a tensor becomes its address, None a null pointer, and a float a
+    double. A dict or a tuple becomes a nested struct.
     """
     words: list[int] = []
     _flatten(fields.values(), words)
@@ -137,22 +164,29 @@ def packed(**fields: Any) -> bytes:
 
 
 def _flatten(fields: Iterable[Any], into: list[int]) -> None:
+    """Append each field to `into` as a 64-bit word, and do the same inside tuples and dicts."""
     # Most fields are numbers, and asking whether one is a Tensor is slow.
     for field in fields:
         if field is None:
             into.append(0)
         elif isinstance(field, int):
             into.append(field)
-        elif isinstance(field, (tuple, dict)):
-            _flatten(field.values() if isinstance(field, dict) else field, into)
+        elif isinstance(field, tuple):
+            _flatten(field, into)
+        elif isinstance(field, dict):
+            _flatten(field.values(), into)
+        elif isinstance(field, float):
+            into.append(_bits_of(field))
         else:
-            into.append(_bits_of(field) if isinstance(field, float) else field.data_ptr())
+            into.append(field.data_ptr())
 
 
 @cache
 def _bits_of(number: float) -> int:
+    """Return the signed 64-bit integer that has the same bits as this double."""
     return int.from_bytes(struct.pack("d", number), sys.byteorder, signed=True)
 
 
 def summed_over_threads(parts: Tensor) -> Tensor:
+    """Return the sum over the first axis, which holds one partial result for each thread."""
     return parts[0] if parts.shape[0] == 1 else parts.sum(0)

@@ -1,4 +1,4 @@
-"""What an encoding is told: the model's sizes, and each event's place in order and time."""
+"""The inputs of an encoding: the model's sizes, and each event's position and time."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from bench.clock import DAY, FIRST_MONDAY, MICRO, WEEK
 from bench.errors import InputError
 
 _LEFT_OUT = torch.empty(0, device="cpu")
+"""The default of the optional fields of `Tokens`. Unlike a real value, it has only one axis."""
 
 
 @dataclass(frozen=True)
@@ -24,18 +25,18 @@ class Dims:
     model: int
     heads: int
     head: int = 0
-    """Width of one head; `model // heads` if left out."""
+    """The width of one head. It is `model // heads` if left out."""
     layers: int = 1
-    """Attention passes. Engagement has one more than it has blocks: the final pooling pass."""
+    """The number of attention passes. Engagement has one per block, and a final pooling pass."""
     max_length: int = 50
     categories: int = 0
-    """`Tokens.category` is below this; 0 where the data has no categories."""
+    """The number of category ids in `Tokens.category`, or 0 if the data has no categories."""
     time_origin: int = 0
-    """Unix seconds at which the training span starts."""
+    """The Unix time, in seconds, at which the training period starts."""
     time_span: int = 365 * DAY
-    """Its length in seconds."""
+    """The length of the training period in seconds."""
     items: int = 0
-    """`Tokens.item` is below this; 0 where no items are given."""
+    """The number of item ids in `Tokens.item`, or 0 if no items are given."""
     features: int = 0
     """The width of `Tokens.features`."""
     pooling: bool = False
@@ -47,30 +48,42 @@ class Dims:
 
     @property
     def planes(self) -> int:
-        """Pairs of a head's dimensions that can rotate. An odd last dimension passes through."""
+        """Return the number of planes, which are the pairs of a head's dimensions that rotate.
+
+        If a head's width is odd, its last dimension is not rotated.
+        """
         return self.head // 2
 
 
 @dataclass(frozen=True)
 class Tokens:
-    """A batch of windows. Each row is one user's events, oldest first, padded on the right."""
+    """The positions, times and attributes of the events in a batch of B windows of S steps.
+
+    Each row has consecutive events of one user, oldest first, and is padded on the right.
+    """
 
     position: Tensor
-    """`[B, S]` int64: how many events of the window each one sees. Those of a page share one."""
+    """`[B, S]` int64: the number of earlier events in the window that each event sees.
+
+    The events of one request (a page) do not see each other, and so have the same position.
+    """
     time: Tensor
     """`[B, S]` int64 Unix seconds. Subtract or take a remainder before converting to float."""
     clock: Tensor
     """`[B, S, 5]` float32: cos and sin of the day phase, of the week phase, and scaled time."""
     category: Tensor
-    """`[B, S]` int64, 0 for an unknown category."""
+    """`[B, S]` int64 category ids, with 0 for an unknown category."""
     timed: Tensor | None = None
-    """`[B, S]` bool, False where the timestamp is missing. None if no event lacks one."""
+    """`[B, S]` bool: whether each event has a timestamp. It is None if all events have one."""
     one_ahead: bool = False
-    """True on queries whose i-th time and clock are those of key i + 1, so work can be shared."""
+    """Whether these are queries whose i-th time and clock are those of key i + 1.
+
+    An encoding can then share work between queries and keys.
+    """
     item: Tensor = field(default=_LEFT_OUT)
-    """`[B, S]` int64, 0 for an item that training has not seen."""
+    """`[B, S]` int64 item ids, with 0 for an item that training has not seen."""
     features: Tensor = field(default=_LEFT_OUT)
-    """`[B, S, dims.features]` float32, scaled on the training events."""
+    """`[B, S, dims.features]` float32: the events' features, scaled on the training events."""
     fraction: Tensor = field(default=_LEFT_OUT)
     """`[B, S]` float32: the part of a second to add to `time`."""
 
@@ -96,15 +109,16 @@ class Tokens:
         features: ArrayLike | Tensor | None = None,
         one_ahead: bool = False,
     ) -> Tokens:
-        """Tokens for `[B, S]` or `[S]` timestamps, on the device of `times`.
+        """Return the tokens for `[B, S]` or `[S]` timestamps, on the device of `times`.
 
-        Times are integer or float64 Unix seconds, or datetimes. NaN, NaT and events marked in
-        `missing` have no timestamp. Positions count from `start`, one number or one per row, for
-        use with a key cache. `utc_offset`, in seconds east, puts the phases in local time; by
-        default it is that of the datetimes' zone, if they have one.
+        Times are integer or float64 Unix seconds, or datetimes. NaN, NaT and the events marked in
+        `missing` have no timestamp. Positions count from `start`, which is one number or one per
+        row, for use with a key cache. `utc_offset`, in seconds east of UTC, puts the day and week
+        phases in local time. By default it comes from the datetimes' time zone, if they have one.
         """
         seconds, fraction, absent = seconds_of(times)
-        device, (rows, length) = seconds.device, seconds.shape
+        device = seconds.device
+        rows, length = seconds.shape
         if missing is not None:
             marked = as_rows(missing, device).bool().expand(rows, length)
             absent = marked if absent is None else absent | marked
@@ -112,14 +126,17 @@ class Tokens:
             seconds = torch.where(absent, dims.time_origin, seconds)
             fraction = torch.where(absent, 0.0, fraction)
         require_seconds(seconds)
-        all_timed = absent is None or not (is_captured() or absent.is_meta or absent.any())
+        timed = None
+        if absent is not None and (is_captured() or absent.is_meta or absent.any()):
+            timed = ~absent
 
-        def numbers(values: ArrayLike | Tensor | None) -> Tensor:
+        def integers(values: ArrayLike | Tensor | None) -> Tensor:
             return torch.zeros_like(seconds) if values is None else as_rows(values, device).long()
 
-        first = start if isinstance(start, int | torch.SymInt) else numbers(start).reshape(-1, 1)
-        utc_offset = _zone_offsets(times) if utc_offset is None else utc_offset
-        offset = utc_offset if isinstance(utc_offset, int) else numbers(utc_offset)
+        first = start if isinstance(start, int | torch.SymInt) else integers(start).reshape(-1, 1)
+        if utc_offset is None:
+            utc_offset = _zone_offsets(times)
+        offset = utc_offset if isinstance(utc_offset, int) else integers(utc_offset)
         if features is None:
             features = fraction.new_zeros(rows, length, dims.features)
         features = as_rows(features, device).float()
@@ -127,29 +144,35 @@ class Tokens:
             position=(first + torch.arange(length, device=device)).expand(rows, length),
             time=seconds,
             clock=clock_of(seconds, offset, dims.time_origin, dims.time_span),
-            category=numbers(category),
-            timed=None if absent is None or all_timed else ~absent,
-            item=numbers(item),
+            category=integers(category),
+            timed=timed,
+            item=integers(item),
             features=features if features.dim() == 3 else features[None],
             fraction=fraction,
             one_ahead=one_ahead,
         )
 
     def _per_event(self) -> dict[str, Tensor]:
+        """Return the fields that are tensors, by name."""
         return {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
 
     def to(self, device: torch.device | str) -> Tokens:
+        """Return a copy on `device`. Rows that share their positions still share them there."""
         moved: dict[str, Any] = {name: part.to(device) for name, part in self._per_event().items()}
         moved["position"] = self.order.to(device).expand_as(self.position)
         return Tokens(**moved, one_ahead=self.one_ahead)
 
     def __getitem__(self, index: slice | tuple[slice, slice]) -> Tokens:
-        """A part of the rows and events, as in `tokens[:, :10]`."""
+        """Return the tokens of some rows and steps, as in `tokens[:, :10]`."""
         parts: dict[str, Any] = {name: tensor[index] for name, tensor in self._per_event().items()}
         return Tokens(**parts, one_ahead=self.one_ahead)
 
     def after(self, key: Tokens) -> Tokens:
-        """These queries, which are the last steps of `key`, with one for each earlier step too."""
+        """Return these queries, extended backwards so that every step of `key` has a query.
+
+        The added queries are made from the cached keys. Raise `InputError` unless these queries are
+        the last steps of `key`.
+        """
         cached = key.time.shape[1] - self.time.shape[1]
         if cached < 0 or not (is_captured() or (self.position == key.position[:, cached:]).all()):
             raise InputError(
@@ -158,17 +181,20 @@ class Tokens:
             )
         joined: dict[str, Any] = {}
         for name in key._per_event().keys() | self._per_event().keys():
-            shift = int(self.one_ahead and name in ("time", "clock", "fraction", "timed"))
-            of_key, of_query = (tokens._or_all_timed(name) for tokens in (key, self))
-            joined[name] = torch.cat([of_key[:, shift : cached + shift], of_query], dim=1)
+            if self.one_ahead and name in ("time", "clock", "fraction", "timed"):
+                earlier = key._field(name)[:, 1 : cached + 1]
+            else:
+                earlier = key._field(name)[:, :cached]
+            joined[name] = torch.cat([earlier, self._field(name)], dim=1)
         return Tokens(**joined, one_ahead=self.one_ahead)
 
-    def _or_all_timed(self, name: str) -> Tensor:
+    def _field(self, name: str) -> Tensor:
+        """Return the tensor field `name`. If `timed` is None, it is returned as all True."""
         return self._per_event().get(name, torch.ones_like(self.time, dtype=torch.bool))
 
     @property
     def order(self) -> Tensor:
-        """`position`, as `[1, S]` where all rows share it, which saves work per row."""
+        """Return `position`, as `[1, S]` if all rows share it, which saves work per row."""
         return self.position[:1] if self.position.stride(0) == 0 else self.position
 
     def previous(self, values: Tensor, back: int = 1) -> Tensor:
@@ -178,7 +204,7 @@ class Tokens:
         is no such event. Unlike a shift along the window, this skips the events that are hidden.
         """
         index = self.order - self.order[:, :1] - back
-        index = index.reshape(*index.shape, *[1] * (values.dim() - 2))
+        index = _with_axes_of(index, values)
         found = values.gather(1, index.clamp(0, values.shape[1] - 1).expand_as(values))
         return found.masked_fill(index < 0, 0)
 
@@ -192,35 +218,51 @@ class Tokens:
         return (self.time - self.previous(self.time)) * has_time * self.previous(has_time)
 
     def distance(self, key: Tokens) -> Tensor:
-        """`[B or 1, S, S]` int64 steps back from each of these queries to each key, at least 0."""
+        """Return the `[B or 1, S, S]` int64 steps from each key to each query, at least 0."""
         return (self.order[:, :, None] - key.order[:, None, :]).clamp(min=0)
 
     def elapsed(self, key: Tokens) -> Tensor:
-        """`[B, S, S]` int64 seconds from each key to each query; 0 if negative or unknown."""
+        """Return the `[B, S, S]` int64 seconds from each key to each of these queries.
+
+        The result is 0 where the key is later than the query, or where a timestamp is missing.
+        """
         seconds = (self.time[:, :, None] - key.time[:, None, :]).clamp(min=0)
-        return key.if_timed(self.if_timed(seconds).transpose(1, 2)).transpose(1, 2)
+        return self._if_both_timed(key, seconds)
 
     def gap(self, key: Tokens) -> Tensor:
-        """`elapsed` in float32, with the fractions of a second."""
+        """Return the `[B, S, S]` float32 seconds from each key to each of these queries.
+
+        Unlike `elapsed`, this includes the fractions of a second. The result is 0 where the key is
+        later than the query, or where a timestamp is missing.
+        """
         whole = (self.time[:, :, None] - key.time[:, None, :]).float()
         seconds = (whole + (self.fraction[:, :, None] - key.fraction[:, None, :])).clamp(min=0)
-        return key.if_timed(self.if_timed(seconds).transpose(1, 2)).transpose(1, 2)
+        return self._if_both_timed(key, seconds)
+
+    def _if_both_timed(self, key: Tokens, pairs: Tensor) -> Tensor:
+        """Return the `[B, S, S]` values, with 0 where the query or the key has no timestamp."""
+        return key.if_timed(self.if_timed(pairs).transpose(1, 2)).transpose(1, 2)
 
     def days_since(self, origin: int) -> Tensor:
-        """`[B, S]` days since a Unix time, in float64 where the device has it."""
+        """Return the `[B, S]` days since the Unix time `origin`, in float64 (float32 on MPS)."""
         dtype = torch.float32 if self.time.device.type == "mps" else torch.float64
         return (self.time - origin).to(dtype) / DAY
 
     def if_timed(self, value: Tensor, otherwise: Tensor | int = 0) -> Tensor:
-        """`value` (`[B, S, ...]`) for events with a timestamp, `otherwise` for the rest."""
+        """Return the `[B, S, ...]` `value` where an event has a timestamp, else `otherwise`."""
         if self.timed is None:
             return value
-        timed = self.timed.reshape(*self.timed.shape, *[1] * (value.dim() - 2))
-        return torch.where(timed, value, otherwise)
+        return torch.where(_with_axes_of(self.timed, value), value, otherwise)
+
+
+def _with_axes_of(per_event: Tensor, values: Tensor) -> Tensor:
+    """Return a `[B, S]` tensor with axes of size 1 appended, to broadcast against `values`."""
+    ones = [1] * (values.dim() - 2)
+    return per_event.reshape(*per_event.shape, *ones)
 
 
 _TOO_LATE = 10**11
-"""The year 5138 in seconds, and 1973 in milliseconds."""
+"""The smallest timestamp that is refused: the year 5138 in seconds, but 1973 in milliseconds."""
 _NOT_SECONDS = (
     "These timestamps are too large for Unix seconds. Divide milliseconds by 1,000, or pass "
     "datetime64."
@@ -228,23 +270,28 @@ _NOT_SECONDS = (
 
 
 def is_traced() -> bool:
+    """Return whether `torch.jit.trace` is recording the running code."""
     return bool(torch.jit.is_tracing())  # type: ignore[attr-defined, no-untyped-call]
 
 
 def is_captured() -> bool:
-    """Whether a graph is being recorded, in which nothing may branch on a tensor's values."""
+    """Return whether a graph is being compiled or traced, so that no branch may read a tensor."""
     return torch.compiler.is_compiling() or is_traced()
 
 
 def as_rows(values: ArrayLike | Tensor, device: torch.device | None = None) -> Tensor:
-    """At least `[1, S]`."""
+    """Return `values` as a tensor with at least two axes, so that `[S]` becomes `[1, S]`."""
     tensor = values if isinstance(values, Tensor) else torch.tensor(np.array(values))
     rows: Tensor = torch.atleast_2d(tensor.to(device or tensor.device))
     return rows
 
 
 def seconds_of(times: ArrayLike | Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
-    """Whole seconds, their fractions, and where there is no timestamp, if that can be."""
+    """Return timestamps as int64 Unix seconds, float32 fractions, and a mask of missing times.
+
+    Each is `[B, S]`. The mask is None for integers, which cannot mark a time as missing. Raise
+    `InputError` for a type that cannot hold Unix seconds exactly, such as float32.
+    """
     if not isinstance(times, Tensor):
         # A pandas column with a zone becomes objects unless it is asked for datetimes.
         is_dated = getattr(getattr(times, "dtype", None), "kind", "") == "M"
@@ -254,19 +301,19 @@ def seconds_of(times: ArrayLike | Tensor) -> tuple[Tensor, Tensor, Tensor | None
             whole, rest = np.divmod(micros, MICRO)
             return as_rows(whole), as_rows(rest / MICRO).float(), as_rows(np.isnat(times))
         if times.dtype.kind not in "iuf":
-            raise _inexact(times.dtype)
+            raise _inexact_type_error(times.dtype)
     values = as_rows(times)
     if values.dtype == torch.float64:
         absent = values.isnan()
         values = torch.where(absent, 0.0, values)
         return values.floor().long(), (values - values.floor()).float(), absent
     if values.is_floating_point() or values.dtype == torch.bool:
-        raise _inexact(values.dtype)
+        raise _inexact_type_error(values.dtype)
     return values.long(), torch.zeros_like(values, dtype=torch.float32), None
 
 
 def _zone_offsets(times: Any) -> np.ndarray | int:
-    """Seconds east of UTC, for a pandas column or index with a zone."""
+    """Return each time's seconds east of UTC for a pandas column or index with a zone, else 0."""
     if getattr(getattr(times, "dtype", None), "tz", None) is None:
         return 0
     local = getattr(times, "dt", times).tz_localize(None)
@@ -275,6 +322,10 @@ def _zone_offsets(times: Any) -> np.ndarray | int:
 
 
 def require_seconds(seconds: Tensor) -> None:
+    """Raise `InputError` if a timestamp is too large to be in seconds, as milliseconds are.
+
+    A compiled graph asserts this instead. Traced code and meta tensors are not checked.
+    """
     if torch.compiler.is_compiling():
         torch._assert_async((seconds < _TOO_LATE).all(), _NOT_SECONDS)
     elif not (is_traced() or seconds.is_meta) and (seconds >= _TOO_LATE).any():
@@ -282,14 +333,19 @@ def require_seconds(seconds: Tensor) -> None:
 
 
 def clock_of(seconds: Tensor, utc_offset: Tensor | int, origin: int, span: int) -> Tensor:
-    """As `clock_features`, which does the same for a log's arrays."""
+    """Return the five clock features of each Unix time, as `[..., 5]` float32.
+
+    They are the cos and sin of the local day phase, the same for the week, and the time since
+    `origin` divided by `span`. `bench.clock.clock_features` does the same for NumPy arrays.
+    """
     local = seconds + utc_offset - FIRST_MONDAY
-    day, week = (local % period * (math.tau / period) for period in (DAY, WEEK))
+    day = local % DAY * (math.tau / DAY)
+    week = local % WEEK * (math.tau / WEEK)
     trend = (seconds - origin) / span
     return torch.stack([day.cos(), day.sin(), week.cos(), week.sin(), trend], dim=-1).float()
 
 
-def _inexact(dtype: object) -> InputError:
+def _inexact_type_error(dtype: object) -> InputError:
     return InputError(
         f"Timestamps of type {dtype} cannot hold Unix seconds exactly. "
         "Pass int64, float64 or datetime64."

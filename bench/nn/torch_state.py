@@ -13,8 +13,13 @@ from bench.nn.encoding import HOOKS, DeclaredBias, Encoding
 
 @contextmanager
 def torch_state(threads: int) -> Iterator[None]:
-    """Set it, and put it back for a caller in the same process, whatever a plug-in has done."""
-    threads_before, dtype_before = torch.get_num_threads(), torch.get_default_dtype()
+    """Run a block on `threads` threads, with gradients on and denormal numbers flushed to zero.
+
+    Afterwards the flushing is turned off, and the thread count, the default dtype, the gradient
+    mode and the CPU's random state are restored, even if a plug-in has changed them.
+    """
+    threads_before = torch.get_num_threads()
+    dtype_before = torch.get_default_dtype()
     torch.set_num_threads(threads)
     torch.set_flush_denormal(True)  # tiny probabilities would take the CPU's slow path
     try:
@@ -27,39 +32,49 @@ def torch_state(threads: int) -> Iterator[None]:
 
 
 class SeparateRandomness:
-    """Gives an encoding's hooks a stream of random numbers of their own in training.
+    """A wrapper that gives an encoding's hooks their own stream of random numbers in training.
 
-    Drawing from the backbone's would shift its dropout, which is paired across encodings.
+    If the hooks drew from the backbone's stream, they would change its dropout masks, which are
+    meant to be the same for every encoding.
     """
 
     def __init__(self, encoding: Encoding, device: torch.device) -> None:
-        self._encoding, self._device = encoding, device
-        self._waiting: Tensor | None = None
-        """The stream's state, while the backbone's stream is in use."""
-        for name in filter(encoding.overrides, (*HOOKS, "relations")):
-            setattr(encoding, name, partial(self._call, getattr(encoding, name)))
+        self._encoding = encoding
+        self._device = device
+        self._own_state: Tensor | None = None
+        """The state of the encoding's stream. It is None before `start`, and during a hook."""
+        for name in (*HOOKS, "relations"):
+            if encoding.overrides(name):
+                setattr(encoding, name, partial(self._call, getattr(encoding, name)))
         if isinstance(encoding, DeclaredBias):
             vars(encoding)["bias_form"] = partial(self._call, encoding.bias_form)
 
     def start(self) -> None:
-        """The generator's present state becomes the encoding's stream."""
-        self._waiting = self._swap(None)
+        """Start the encoding's stream from the present state of the device's random generator."""
+        self._own_state = self._get_state()
 
     def _call(self, hook: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
-        if self._waiting is None or not self._encoding.training:
+        """Call a hook and return its result. In training it draws from the encoding's stream."""
+        if self._own_state is None or not self._encoding.training:
             return hook(*arguments, **keywords)
-        of_backbone, self._waiting = self._swap(self._waiting), None
+        backbone_state = self._swap_state(self._own_state)
+        self._own_state = None  # so that a hook that calls another hook does not swap again
         try:
             return hook(*arguments, **keywords)
         finally:
-            self._waiting = self._swap(of_backbone)
+            self._own_state = self._swap_state(backbone_state)
 
-    def _swap(self, state: Tensor | None) -> Tensor:
-        """The generator's state before it was given this one."""
-        on_cpu = self._device.type == "cpu"
-        generator = torch.random if on_cpu else torch.get_device_module(self._device)
-        place = () if on_cpu else (self._device,)
-        before: Tensor = generator.get_rng_state(*place)
-        if state is not None:
-            generator.set_rng_state(state, *place)
+    def _get_state(self) -> Tensor:
+        if self._device.type == "cpu":
+            return torch.get_rng_state()
+        state: Tensor = torch.get_device_module(self._device).get_rng_state(self._device)
+        return state
+
+    def _swap_state(self, state: Tensor) -> Tensor:
+        """Set the state of the device's random generator, and return the previous state."""
+        before = self._get_state()
+        if self._device.type == "cpu":
+            torch.set_rng_state(state)
+        else:
+            torch.get_device_module(self._device).set_rng_state(state, self._device)
         return before

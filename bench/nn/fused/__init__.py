@@ -1,1 +1,1 @@
-"""Attention that stores no S × S tensor. The plain PyTorch form is its reference."""
+"""Attention kernels that store no S × S tensor. They are tested against plain PyTorch."""

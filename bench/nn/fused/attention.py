@@ -18,7 +18,10 @@ _FINE_SECONDS = 1024
 
 
 class Terms(NamedTuple):
-    """What is added to the logits, in the kernel's order. Each has a row per head, or is None."""
+    """The terms that the kernel adds to the logits, in the order of its C struct.
+
+    Each has a row per head, or is None. `rate` is 1 over the timescale of the decay.
+    """
 
     sink: Tensor | None
     bonus: Tensor | None
@@ -30,7 +33,7 @@ class Terms(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Window:
-    """One batch's events as the kernel reads them, worked out once for all layers."""
+    """One batch's events in the form that the kernel reads, computed once for all layers."""
 
     query: Tokens
     key: Tokens
@@ -41,7 +44,11 @@ class Window:
 
     @cached_property
     def is_regular(self) -> bool:
-        """Whether times and positions ascend, as the kernel assumes for a declared bias."""
+        """Return whether the kernel's assumptions for a declared bias hold in this batch.
+
+        Every event must have a timestamp, positions and query times must never decrease, and
+        queries and keys must have the same positions.
+        """
         query, key = self.query, self.key
         if query.timed is not None or key.timed is not None:
             return False
@@ -50,58 +57,76 @@ class Window:
 
     @cached_property
     def positions(self) -> Tensor | None:
-        """The events' positions, or None where they count the steps, which is faster."""
+        """Return the int32 positions, or None if they rise by 1 at every step, which is faster."""
         return None if (self.key.order.diff() == 1).all() else _int32(self.key.position)
 
     @cached_property
     def prefix(self) -> Tensor:
-        """No query sees beyond its own step, whatever it was promised."""
+        """Return the `[B, S]` int32 number of keys that each query sees.
+
+        No query sees beyond its own step, even if `visible` says so.
+        """
         steps = torch.arange(1, self.key.time.shape[1] + 1)
         return self.visible.minimum(steps).expand_as(self.key.time).int().contiguous()
 
     @cached_property
     def key_item(self) -> Tensor | None:
-        """Unseen items only share an id, so they match no query."""
+        """Return the keys' `[B, S]` int32 item ids, or None if the batch has no items.
+
+        Items that training has not seen all have the id 0. They get -1 here, to match no query.
+        """
         if self.item is None:
             return None
         return _int32(torch.where(self.item > 0, self.item, -1).expand_as(self.key.time))
 
     @cached_property
-    def turned_bias(self) -> Tensor | None:
-        """`[B or 1, H or 1, keys, LANES + queries]`."""
+    def transposed_bias(self) -> Tensor | None:
+        """Return the bias, if there is one, as `[B or 1, H or 1, keys, LANES + queries]`."""
         if self.bias is None:
             return None
         length = self.key.time.shape[1]
-        bias = self.bias[(None,) * (4 - self.bias.dim())].expand(-1, -1, length, length)
+        bias = self.bias
+        while bias.dim() < 4:
+            bias = bias[None]
+        bias = bias.expand(-1, -1, length, length)
         return pad(bias.transpose(2, 3), (LANES, 0)).contiguous()
 
     @cached_property
     def whole_times(self) -> list[Tensor]:
+        """Return the queries' and the keys' times in whole seconds, each split in two parts."""
         return [self._in_two_parts(tokens.time, 0) for tokens in (self.query, self.key)]
 
     @cached_property
     def exact_times(self) -> list[Tensor]:
+        """Return the queries' and the keys' times with their fractions, each split in two parts."""
         return [self._in_two_parts(side.time, side.fraction) for side in (self.query, self.key)]
 
     def _in_two_parts(self, time: Tensor, fraction: Tensor | int) -> Tensor:
-        """Float32 holds either part exactly, so that their differences keep every second."""
+        """Return the seconds since each row's first key as `[B, S, 2]` coarse and fine parts.
+
+        Float32 holds each part's whole seconds exactly, so differences of times lose no second.
+        """
         seconds = time - self.key.time[:, :1]
         fine = seconds % _FINE_SECONDS
         return torch.stack([(seconds - fine).float(), fine.float() + fraction], dim=-1)
 
 
 class Pointing(NamedTuple):
-    """In place of `v`: each query has its targets, and each of those has its own values."""
+    """The inputs of a pointer pass, which take the place of `v`.
+
+    Each query has any number of targets, and each target has its own values for the keys.
+    """
 
     first_target: Tensor | None = None
-    """`[B · S + 1]`."""
+    """`[B · S + 1]`: the index of each query's first target, and at the end the target count."""
     values: Tensor | None = None
-    """`[T, channels, S]`. Without them, the weights themselves are given."""
+    """The targets' `[T, channels, S]` values. If None, the kernel returns the weights instead."""
     targets: int = 0
     channels: int = 0
 
     @classmethod
     def of(cls, q: Tensor, steps: Tensor, values: Tensor | None) -> "Pointing":
+        """Return the inputs for targets at `steps`, ascending indices into flattened `[B, S]`."""
         first = torch.searchsorted(steps, torch.arange(q.shape[:2].numel() + 1))
         if values is None:
             return cls(first, None, len(steps), q.shape[1])
@@ -109,15 +134,21 @@ class Pointing(NamedTuple):
 
 
 def can_point(q: Tensor, steps: Tensor, values: Tensor | None) -> bool:
+    """Return whether the C kernel can compute a pointer pass for the queries at `steps`.
+
+    The steps must be sorted. Any `values` must be `[T, channels, S]` and need no gradient. Without
+    values, `q` must need no gradient.
+    """
     if values is None:
         fits = not q.requires_grad
     else:
-        fits = values.shape[::2] == (len(steps), q.shape[1]) and not values.requires_grad
+        has_shape = values.shape[::2] == (len(steps), q.shape[1])  # [T, any, S]
+        fits = has_shape and not values.requires_grad
     return fits and bool((steps.diff() >= 0).all())
 
 
 class _Pass(NamedTuple):
-    """All of one call that has no gradient."""
+    """The inputs of one kernel call that need no gradient."""
 
     window: Window
     query_item: Tensor | None
@@ -136,24 +167,38 @@ def attend(
     bonus: Tensor | None,
     pointing: Pointing | None = None,
 ) -> Tensor:
-    """`[B, S, H, D]`. A `bonus` needs the window's items."""
-    form = form or BiasForm()
+    """Return the `[B, S, H, D]` output of softmax attention, computed by the C kernel.
+
+    `form` is a declared bias, and `sink` the `[H]` logit of an attention sink. `bonus`, `[H]`, is
+    added for keys with the query's own item, and needs the window's items. With `pointing`, the
+    output is `[T, H, channels]`.
+    """
+    if form is None:
+        form = BiasForm()
+    if pointing is None:
+        pointing = Pointing()
     rate = None if form.timescale is None else 1 / form.timescale
     heads = q.shape[2]
     terms = per_head(heads, sink, bonus, form.decay, rate, form.by_distance, form.by_time)
     times: list[Tensor] | tuple[None, None] = (None, None)
-    if form.by_time is not None or form.decay is not None:
-        times = window.whole_times if form.decay is None else window.exact_times
-    item = None if bonus is None or window.item is None else _int32(window.item.expand(q.shape[:2]))
+    if form.decay is not None:
+        times = window.exact_times
+    elif form.by_time is not None:
+        times = window.whole_times
+    item = None
+    if bonus is not None and window.item is not None:
+        item = _int32(window.item.expand(q.shape[:2]))
     apply: Any = _Attend.apply
-    one_pass = _Pass(window, item, times, float(form.bucket_width), pointing or Pointing())
-    out: Tensor = apply(one_pass, q, k, v, window.turned_bias, *terms)
+    one_pass = _Pass(window, item, times, float(form.bucket_width), pointing)
+    out: Tensor = apply(one_pass, q, k, v, window.transposed_bias, *terms)
     return out
 
 
 def per_head(heads: int, *terms: Tensor | None) -> list[Tensor | None]:
-    """Each term with a row for every head."""
-    return [t if t is None else t.expand(heads, *t.shape[1:]).contiguous() for t in terms]
+    """Return each term expanded to a contiguous tensor with a row per head. None stays None."""
+    return [
+        None if term is None else term.expand(heads, *term.shape[1:]).contiguous() for term in terms
+    ]
 
 
 def _int32(x: Tensor) -> Tensor:
@@ -161,7 +206,7 @@ def _int32(x: Tensor) -> Tensor:
 
 
 class Operand(NamedTuple):
-    """A tensor with its strides."""
+    """A tensor with its strides along rows, steps and heads, as the kernel reads it."""
 
     values: Tensor | None = None
     row: int = 0
@@ -170,6 +215,7 @@ class Operand(NamedTuple):
 
     @classmethod
     def of(cls, x: Tensor | None) -> "Operand":
+        """Return the operand for a `[B, S, H, D]` tensor, copied if its last stride is not 1."""
         if x is None:
             return cls()
         x = x if x.stride(-1) == 1 else x.contiguous()
@@ -177,15 +223,16 @@ class Operand(NamedTuple):
 
     @classmethod
     def of_bias(cls, bias: Tensor | None) -> "Operand":
-        """Rows or heads that share it have the stride 0."""
+        """Return the operand for a transposed bias. Rows or heads that share it get stride 0."""
         if bias is None:
             return cls()
-        row, head = (bias.stride(axis) * (bias.shape[axis] > 1) for axis in (0, 1))
+        row = bias.stride(0) if bias.shape[0] > 1 else 0
+        head = bias.stride(1) if bias.shape[1] > 1 else 0
         return cls(bias, row=row, step=bias.stride(2), head=head)
 
 
 class Gradients(NamedTuple):
-    """What the backward pass fills."""
+    """The tensors into which the kernel's backward pass writes the gradients."""
 
     grad_q: Tensor | None = None
     grad_k: Tensor | None = None
@@ -195,10 +242,11 @@ class Gradients(NamedTuple):
 
 
 def _table_sizes(terms: Terms) -> list[int]:
+    """Return the number of entries in `by_distance` and in `by_time`, or 0 for a missing one."""
     return [0 if table is None else table.shape[1] for table in (terms.by_distance, terms.by_time)]
 
 
-def _call(
+def _call_kernel(
     one_pass: _Pass,
     operands: tuple[Tensor, Tensor, Tensor, Tensor | None],
     terms: Terms,
@@ -207,8 +255,14 @@ def _call(
     grad_out: Tensor | None = None,
     gradients: Gradients | None = None,
 ) -> None:
+    """Run the C kernel on the `operands` q, k, v and bias.
+
+    The forward pass fills `out` and `log_total`. If `gradients` is given, the backward pass runs
+    instead, and fills those. The keywords below are in the order of the fields of the C struct.
+    """
     q, k, v, bias = operands
-    window, threads = one_pass.window, threads_for(q)
+    window = one_pass.window
+    threads = threads_for(q)
     rows, length, heads, width = q.shape
     distances, buckets = _table_sizes(terms)
     positions = window.positions if distances else None
@@ -242,13 +296,15 @@ def _call(
         log_total=log_total,
         scratch=q.new_empty(threads, scratch_size),
         scratch_size=scratch_size,
-        gradients=gradients or Gradients(),
+        gradients=Gradients() if gradients is None else gradients,
         bias_size=0 if bias is None else bias.numel(),
         pointing=one_pass.pointing,
     )
 
 
 class _Attend(torch.autograd.Function):
+    """The autograd function that runs the C kernel's forward and backward passes."""
+
     @staticmethod
     def forward(
         ctx: Any,
@@ -259,9 +315,13 @@ class _Attend(torch.autograd.Function):
         bias: Tensor | None,
         *terms: Tensor | None,
     ) -> Tensor:
-        log_total, (_, _, targets, channels) = q.new_empty(q.shape[:3]), one_pass.pointing
-        out = q.new_zeros(targets, q.shape[2], channels) if channels else q.new_empty(q.shape)
-        _call(one_pass, (q, k, v, bias), Terms(*terms), out, log_total)
+        log_total = q.new_empty(q.shape[:3])  # the logarithm of each softmax's denominator
+        pointing = one_pass.pointing
+        if pointing.channels:
+            out = q.new_zeros(pointing.targets, q.shape[2], pointing.channels)
+        else:
+            out = q.new_empty(q.shape)
+        _call_kernel(one_pass, (q, k, v, bias), Terms(*terms), out, log_total)
         ctx.save_for_backward(q, k, v, bias, out, log_total, *terms)
         ctx.one_pass = one_pass
         return out
@@ -270,25 +330,27 @@ class _Attend(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
         q, k, v, bias, out, log_total, *saved = ctx.saved_tensors
-        terms, threads = Terms(*saved), threads_for(q)
-        sizes = [1, 1, 1, 1, *_table_sizes(terms)]
-        of_terms = q.new_zeros(threads, q.shape[2], sum(sizes))
-        of_bias = q.new_zeros(threads, *bias.shape) if ctx.needs_input_grad[4] else None
-        found = Gradients(
+        terms = Terms(*saved)
+        threads = threads_for(q)
+        sizes = [1, 1, 1, 1, *_table_sizes(terms)]  # per head, for each of the `Terms`
+        terms_by_thread = q.new_zeros(threads, q.shape[2], sum(sizes))
+        bias_by_thread = q.new_zeros(threads, *bias.shape) if ctx.needs_input_grad[4] else None
+        gradients = Gradients(
             grad_q=q.new_empty(q.shape),
             grad_k=q.new_empty(q.shape),
             grad_v=q.new_empty(q.shape),
-            grad_terms=of_terms,
-            grad_bias=of_bias,
+            grad_terms=terms_by_thread,
+            grad_bias=bias_by_thread,
         )
         is_pointer = ctx.one_pass.pointing.channels > 0
-        grad_out = grad_out.contiguous() if is_pointer else grad_out
-        _call(ctx.one_pass, (q, k, v, bias), terms, out, log_total, grad_out, found)
-        parts = summed_over_threads(of_terms).split(sizes, dim=1)
+        if is_pointer:
+            grad_out = grad_out.contiguous()
+        _call_kernel(ctx.one_pass, (q, k, v, bias), terms, out, log_total, grad_out, gradients)
+        parts = summed_over_threads(terms_by_thread).split(sizes, dim=1)
         grad_terms = [
             None if term is None else part.reshape(term.shape)
             for term, part in zip(terms, parts, strict=True)
         ]
-        grad_bias = None if of_bias is None else summed_over_threads(of_bias)
-        grad_v = None if is_pointer else found.grad_v
-        return None, found.grad_q, found.grad_k, grad_v, grad_bias, *grad_terms
+        grad_bias = None if bias_by_thread is None else summed_over_threads(bias_by_thread)
+        grad_v = None if is_pointer else gradients.grad_v
+        return None, gradients.grad_q, gradients.grad_k, grad_v, grad_bias, *grad_terms

@@ -1,4 +1,4 @@
-"""The same attention through FlexAttention, for CUDA."""
+"""Fused softmax attention through PyTorch's FlexAttention, for CUDA."""
 
 from functools import cache
 from typing import Any
@@ -14,6 +14,7 @@ from bench.nn.native import require_trainable
 
 @cache
 def _flex(device_type: str) -> Any:
+    """Return the function `flex_attention`, compiled if the device is CUDA."""
     return torch.compile(flex_attention) if device_type == "cuda" else flex_attention
 
 
@@ -26,13 +27,20 @@ def attend(
     sink: Tensor | None,
     bonus: Tensor | None,
 ) -> Tensor:
-    """As `attention.attend`, for a regular window with no undeclared bias."""
+    """Return the `[B, S, H, D]` output of softmax attention, computed by FlexAttention.
+
+    `form` is a declared bias, and `sink` the `[H]` logit of an attention sink. `bonus`, `[H]`, is
+    added for keys with the query's own item. The window must be regular (see `Window.is_regular`),
+    and must have no `bias` tensor.
+    """
     if q.requires_grad:
         require_trainable(q.device.type)
     rows, length, heads, _ = q.shape
-    form = form or BiasForm()
+    if form is None:
+        form = BiasForm()
     by_distance, by_time, decay, timescale, bonus = per_head(heads, *form.tensors, bonus)
-    query, key, item, key_item = window.query, window.key, window.item, window.key_item
+    query, key = window.query, window.key
+    item, key_item = window.item, window.key_item
     prefix = window.visible.expand(rows, length).contiguous()
     position = key.position.contiguous()
 
@@ -54,7 +62,9 @@ def attend(
         return j < prefix[b, i]
 
     mixed, extras = _flex(q.device.type)(
-        *(tensor.transpose(1, 2) for tensor in (q, k, v)),
+        q.transpose(1, 2),
+        k.transpose(1, 2),
+        v.transpose(1, 2),
         score_mod=with_terms,
         block_mask=create_block_mask(is_visible, rows, None, length, length, q.device),
         scale=window.scale,

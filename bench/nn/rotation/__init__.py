@@ -1,7 +1,8 @@
-"""Rotating queries and keys. Plane k is the pair of dimensions (2k, 2k + 1) in every back end.
+"""The rotation of queries and keys. Plane k is the dimensions (2k, 2k + 1) in every back end.
 
-The backward pass needs only the output y: the input's gradient is g rotated by minus the angle,
-and the angle's is g_odd · y_even − g_even · y_odd, summed over whatever shares the angle.
+The backward pass needs only the output y and its gradient g. The input's gradient is g rotated by
+minus the angle. The angle's gradient is g_odd · y_even − g_even · y_odd, summed over everything
+that shares the angle.
 """
 
 import importlib
@@ -22,7 +23,7 @@ from bench.nn.tokens import is_traced
 
 @dataclass(frozen=True)
 class Rotation:
-    """Angles with their cos and sin, taken once and then applied in every layer."""
+    """A rotation by given angles. Their cos and sin are computed once, and serve every layer."""
 
     angles: Tensor
     cos: Tensor
@@ -30,14 +31,19 @@ class Rotation:
 
     @classmethod
     def by(cls, angles: Tensor) -> "Rotation":
+        """Return the rotation by `angles`, which are in radians, in at least float32."""
         angles = angles.to(torch.promote_types(angles.dtype, torch.float32))
         return cls(angles, *cos_sin(angles))
 
     def __call__(self, x: Tensor) -> Tensor:
+        """Return the `[B, S, H, D]` tensor `x`, rotated."""
         return self._turn([x])[0]
 
     def both(self, q: Tensor, k: Tensor) -> tuple[Tensor, Tensor]:
-        """In one pass, unless they differ in type or, as in grouped attention, in heads."""
+        """Return `q` and `k`, both rotated.
+
+        This takes one pass, unless they differ in dtype or in shape, as in grouped-query attention.
+        """
         if q.shape != k.shape or q.dtype != k.dtype:
             return self(q), self(k)
         q, k = self._turn([q, k])
@@ -54,7 +60,8 @@ def rotate(q: Tensor, k: Tensor, angles: Tensor, layout: str = "pairs") -> tuple
     """Rotate `q` and `k`, each `[B, S, H, D]`, by `angles`, `[B or 1, S, H or 1, D // 2]`.
 
     Plane k of n is the dimensions (2k, 2k + 1), or with the layout `halves` (k, n + k), as in
-    Llama. Gradients reach all three. Dimensions beyond the given planes pass through unchanged.
+    Llama. Dimensions beyond the given planes pass through unchanged. Gradients reach `q`, `k` and
+    `angles`.
     """
     rotation = Rotation.by(angles)
     if layout == "pairs":
@@ -70,6 +77,7 @@ def rotate(q: Tensor, k: Tensor, angles: Tensor, layout: str = "pairs") -> tuple
 
 
 def _check_shapes(x: Tensor, angles: Tensor) -> None:
+    """Raise `InputError` unless the shapes, devices and dtype allow `angles` to rotate `x`."""
     if not (
         x.dim() == angles.dim() == 4
         and angles.shape[0] in (1, x.shape[0])
@@ -92,7 +100,10 @@ BACKENDS = ("c", "complex", "triton")
 
 
 def backend_name(device: torch.device, dtype: torch.dtype = torch.float32) -> str:
-    """The back end that rotates such tensors. `BENCH_ROTATION` chooses one where it applies."""
+    """Return the name of the back end that rotates tensors of this dtype on this device.
+
+    The environment variable `BENCH_ROTATION` chooses a back end, wherever that one can run.
+    """
     wanted = os.environ.get("BENCH_ROTATION", "")
     if wanted and wanted not in BACKENDS:
         raise unknown("BENCH_ROTATION", wanted, BACKENDS)
@@ -105,9 +116,12 @@ def backend_name(device: torch.device, dtype: torch.dtype = torch.float32) -> st
 
 
 def _backend(x: Tensor) -> ModuleType:
+    """Return the module of the back end that rotates `x`."""
     name = backend_name(x.device, x.dtype)
-    if name != "triton":
-        return c_backend if name == "c" else complex_backend
+    if name == "c":
+        return c_backend
+    if name == "complex":
+        return complex_backend
     try:
         return importlib.import_module("bench.nn.rotation.triton_backend")
     except ImportError as error:
@@ -115,13 +129,15 @@ def _backend(x: Tensor) -> ModuleType:
 
 
 def _unit_stride(x: Tensor) -> Tensor:
+    """Return `x`, or a contiguous copy if its last axis does not have the stride 1."""
     return x if x.stride(-1) == 1 else x.contiguous()
 
 
 def _forward(xs: Tensors, angles: Tensor, cos: Tensor, sin: Tensor) -> list[Tensor]:
+    """Return each of `xs` rotated. `angles` is unused, and is an input only to get a gradient."""
     outs = _empty_like(xs)
     if xs[0].numel():
-        inputs = list(map(_unit_stride, xs))
+        inputs = [_unit_stride(x) for x in xs]
         _backend(xs[0]).turn(inputs, cos.contiguous(), sin.contiguous(), outs, (), None)
     return outs
 
@@ -129,22 +145,33 @@ def _forward(xs: Tensors, angles: Tensor, cos: Tensor, sin: Tensor) -> list[Tens
 def _backward(
     grads: Tensors, outs: Tensors, cos: Tensor, sin: Tensor, learned: bool
 ) -> tuple[list[Tensor], Tensor]:
+    """Return the gradients of a rotation's inputs and angles, from those of its outputs `outs`.
+
+    The angles' gradient is an empty tensor unless they are `learned`.
+    """
     grad_xs, grad_angles = _empty_gradients(grads, outs, cos, sin, learned)
     if not grads[0].numel():
         return grad_xs, grad_angles.zero_()
-    grads, outs = list(map(_unit_stride, grads)), [out.contiguous() for out in outs]
-    turns = cos.contiguous(), sin.contiguous()
-    _backend(grads[0]).turn(grads, *turns, grad_xs, outs, grad_angles if learned else None)
+    grads = [_unit_stride(grad) for grad in grads]
+    outs = [out.contiguous() for out in outs]
+    cos, sin = cos.contiguous(), sin.contiguous()
+    _backend(grads[0]).turn(grads, cos, sin, grad_xs, outs, grad_angles if learned else None)
     return grad_xs, grad_angles
 
 
 def _empty_like(xs: Tensors, *_: Tensor) -> list[Tensor]:
+    """Return an uninitialised contiguous tensor for each of `xs`, and ignore other arguments."""
     return [x.new_empty(x.shape) for x in xs]
+
+
+def _empty_cos_sin(angles: Tensor) -> tuple[Tensor, Tensor]:
+    return angles.new_empty(angles.shape), angles.new_empty(angles.shape)
 
 
 def _empty_gradients(
     grads: Tensors, outs: Tensors, cos: Tensor, sin: Tensor, learned: bool
 ) -> tuple[list[Tensor], Tensor]:
+    """Return uninitialised tensors in the shapes of the gradients that `_backward` returns."""
     shape = (grads[0].shape[0], *cos.shape[1:]) if learned else (0,)
     return _empty_like(grads), cos.new_empty(shape)
 
@@ -156,13 +183,15 @@ def _cos_sin(angles: Tensor) -> tuple[Tensor, Tensor]:
     return angles.cos(), angles.sin()
 
 
-def _save(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
+def _save_for_backward(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
     _, angles, cos, sin = inputs
     ctx.save_for_backward(cos, sin, *output)
-    ctx.angles_dtype, ctx.learned = angles.dtype, angles.requires_grad
+    ctx.angles_dtype = angles.dtype
+    ctx.learned = angles.requires_grad
 
 
 def _gradients(backward: Any, ctx: Any, grads: Tensors) -> tuple[Any, ...]:
+    """Call `backward`, and return the gradients of the inputs (xs, angles, cos, sin) of `turn`."""
     cos, sin, *outs = ctx.saved_tensors
     grad_xs, grad_angles = backward(grads, outs, cos, sin, ctx.learned)
     grad_angles = grad_angles.sum_to_size(cos.shape).to(ctx.angles_dtype) if ctx.learned else None
@@ -170,24 +199,27 @@ def _gradients(backward: Any, ctx: Any, grads: Tensors) -> tuple[Any, ...]:
 
 
 class _Turn(torch.autograd.Function):
-    """The operator without the dispatcher, which costs more than a small batch's rotation."""
+    """The rotation as an autograd function, for eager mode.
+
+    It avoids PyTorch's operator dispatcher, which costs more than the rotation of a small batch.
+    """
 
     @staticmethod
     def forward(ctx: Any, angles: Tensor, cos: Tensor, sin: Tensor, *xs: Tensor) -> Any:
         outs = _forward(xs, angles, cos, sin)
-        _save(ctx, (xs, angles, cos, sin), outs)
+        _save_for_backward(ctx, (xs, angles, cos, sin), outs)
         return tuple(outs)
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        # Where a graph of the backward pass is asked for, the operator will refuse to be in it.
+        # Gradients are on if a second derivative may follow. The operator then refuses it clearly.
         backward = _OPS.turn_backward if torch.is_grad_enabled() else _backward
-        grad_xs, *others = _gradients(backward, ctx, grads)
-        return *others, *grad_xs
+        grad_xs, grad_angles, _, _ = _gradients(backward, ctx, grads)
+        return grad_angles, None, None, *grad_xs
 
 
 def _is_plain(*tensors: Tensor) -> bool:
-    """Whether these are ordinary tensors in eager mode, with no tracer that needs the operator."""
+    """Return whether these are ordinary tensors in eager mode, which need no custom operator."""
     are_plain = (type(t) in (Tensor, torch.nn.Parameter) and not t.is_meta for t in tensors)
     return not torch.compiler.is_compiling() and all(are_plain)
 
@@ -197,33 +229,52 @@ def _refuse_second_derivative(ctx: Any, *grads: Tensor) -> None:
 
 
 def _define(name: str, schema: str, kernel: Any, shapes: Any) -> None:
+    """Register the PyTorch operator `clockwise::name`. `shapes` stands in for it in tracing."""
     torch.library.define(f"clockwise::{name}", schema)
     torch.library.impl(f"clockwise::{name}", "default", kernel)
     torch.library.register_fake(f"clockwise::{name}", shapes)
 
 
 _OPS = torch.ops.clockwise
-_TURN = "(Tensor[] xs, Tensor angles, Tensor cos, Tensor sin) -> Tensor[]"
-_BACKWARD = "(Tensor[] grads, Tensor[] outs, Tensor cos, Tensor sin, bool learned)"
-_define("cos_sin", "(Tensor a) -> (Tensor, Tensor)", _cos_sin, lambda a: (*_empty_like([a, a]),))
-_define("turn", _TURN, _forward, _empty_like)
-_define("turn_backward", f"{_BACKWARD} -> (Tensor[], Tensor)", _backward, _empty_gradients)
+_define("cos_sin", "(Tensor a) -> (Tensor, Tensor)", _cos_sin, _empty_cos_sin)
+_define(
+    "turn",
+    "(Tensor[] xs, Tensor angles, Tensor cos, Tensor sin) -> Tensor[]",
+    _forward,
+    _empty_like,
+)
+_define(
+    "turn_backward",
+    "(Tensor[] grads, Tensor[] outs, Tensor cos, Tensor sin, bool learned) -> (Tensor[], Tensor)",
+    _backward,
+    _empty_gradients,
+)
 _turn_gradients = partial(_gradients, _OPS.turn_backward)
-torch.library.register_autograd("clockwise::turn", _turn_gradients, setup_context=_save)
+torch.library.register_autograd(
+    "clockwise::turn", _turn_gradients, setup_context=_save_for_backward
+)
 torch.library.register_autograd("clockwise::turn_backward", _refuse_second_derivative)
 
 
 def turn(xs: list[Tensor], angles: Tensor, cos: Tensor, sin: Tensor) -> list[Tensor]:
-    """Rotate one or two tensors of one shape and type. `angles` is there for its gradient."""
+    """Return `xs` rotated by the angles whose `cos` and `sin` are given.
+
+    `xs` are one or two tensors of the same shape and dtype. `angles` is passed to get its gradient.
+    """
     if _is_exported():
         return [_turn_by_standard_operations(x, cos, sin) for x in xs]
-    apply: Any = _Turn.apply
-    is_plain = _is_plain(angles, *xs)
-    return list(apply(angles, cos, sin, *xs) if is_plain else _OPS.turn(xs, angles, cos, sin))
+    if _is_plain(angles, *xs):
+        apply: Any = _Turn.apply
+        return list(apply(angles, cos, sin, *xs))
+    return list(_OPS.turn(xs, angles, cos, sin))
 
 
 def cos_sin(angles: Tensor) -> tuple[Tensor, Tensor]:
-    """For `turn`, which gives the angles their gradient itself, unless it is exported."""
+    """Return the cos and sin of `angles`, for use by `turn`.
+
+    They carry no gradient, because `turn` computes the angles' gradient itself. Only in an exported
+    or traced program are they ordinary, differentiable operations.
+    """
     if _is_exported():
         return angles.cos(), angles.sin()
     cos, sin = _OPS.cos_sin(angles.detach())
@@ -231,11 +282,12 @@ def cos_sin(angles: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _is_exported() -> bool:
-    """Whether a program is being recorded that must load where Clockwise is not installed."""
+    """Return whether a program is being exported or traced, and so must load without Clockwise."""
     return torch.compiler.is_exporting() or is_traced()
 
 
 def _turn_by_standard_operations(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    """Return `x` rotated, using only standard PyTorch operations, which can be exported."""
     width = 2 * cos.shape[-1]
     even, odd = x[..., 0:width:2], x[..., 1:width:2]
     turned = torch.stack([even * cos - odd * sin, even * sin + odd * cos], dim=-1).flatten(-2)

@@ -1,4 +1,4 @@
-"""Rotation by `rotation.c`."""
+"""The rotation back end for CPUs, which calls `rotation.c`."""
 
 import ctypes
 from pathlib import Path
@@ -14,11 +14,12 @@ _SOURCE = Path(__file__).with_name("rotation.c")
 
 
 def supports(dtype: torch.dtype) -> bool:
+    """Return whether the C kernel can be built here, and can rotate this dtype."""
     return dtype in (torch.float32, torch.bfloat16) and library(_SOURCE) is not None
 
 
 def cos_sin(angles: Tensor) -> tuple[Tensor, Tensor]:
-    """Of contiguous float32 angles, with one range reduction for both."""
+    """Return the cos and sin of contiguous float32 angles, with one range reduction for both."""
     cos, sin = torch.empty_like(angles), torch.empty_like(angles)
     addresses = (ctypes.c_void_p(tensor.data_ptr()) for tensor in (angles, cos, sin))
     _function("cos_sin")(ctypes.c_int64(angles.numel()), threads_for(angles), *addresses)
@@ -28,11 +29,20 @@ def cos_sin(angles: Tensor) -> tuple[Tensor, Tensor]:
 def turn(
     xs: Tensors, cos: Tensor, sin: Tensor, outs: Tensors, ys: Tensors, grad_angles: Tensor | None
 ) -> None:
-    """As `complex_backend.turn`."""
+    """Rotate each of `xs` by the angles whose `cos` and `sin` are given, and write to `outs`.
+
+    If `ys`, the outputs of the forward pass, are given, this is the backward pass. `xs` are then
+    the gradients of `ys`, and the angles' gradient is also written to any `grad_angles`.
+    """
     rows, length, heads, width = xs[0].shape
     angle_rows, _, angle_heads, planes = cos.shape
-    triples = zip(xs, ys or outs, outs, strict=True)
-    operands = [{"x": x, "y": y, "out": out, "strides": x.stride()[:3]} for x, y, out in triples]
+    is_backward = bool(ys)
+    if not is_backward:
+        ys = outs  # a placeholder, which the forward pass does not read
+    operands = [
+        {"x": x, "y": y, "out": out, "strides": x.stride()[:3]}
+        for x, y, out in zip(xs, ys, outs, strict=True)
+    ]
     call = packed(
         rows=rows,
         length=length,
@@ -43,7 +53,7 @@ def turn(
         planes=planes,
         threads=threads_for(xs[0]),
         bfloat16=xs[0].dtype == torch.bfloat16,
-        backward=bool(ys),
+        backward=is_backward,
         operands=len(operands),
         cos=cos,
         sin=sin,

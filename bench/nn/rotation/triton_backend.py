@@ -1,4 +1,4 @@
-"""Rotation as a Triton kernel: one program per event, over all its heads."""
+"""The rotation back end in Triton. Each program rotates all the heads of one event."""
 
 from contextlib import nullcontext
 from itertools import zip_longest
@@ -18,6 +18,11 @@ def kernel(  # type: ignore[no-untyped-def]  # Triton reads annotations as its o
     HEADS: tl.constexpr, PLANES: tl.constexpr,
     PER_HEAD: tl.constexpr, BACKWARD: tl.constexpr, LEARNED: tl.constexpr,
 ):  # fmt: skip
+    """Rotate every head of one event of `x`, and store the result in `out`.
+
+    With `BACKWARD`, `x` is a gradient and is rotated by minus the angles. With `LEARNED`, the
+    angles' gradient is also added to `grad_angles`, which needs the forward pass's output `y`.
+    """
     token = tl.program_id(0).to(tl.int64)
     row, step = token // length, token % length
     head = tl.arange(0, HEADS)[:, None]
@@ -60,7 +65,11 @@ def kernel(  # type: ignore[no-untyped-def]  # Triton reads annotations as its o
 def turn(
     xs: Tensors, cos: Tensor, sin: Tensor, outs: Tensors, ys: Tensors, grad_angles: Tensor | None
 ) -> None:
-    """As `complex_backend.turn`."""
+    """Rotate each of `xs` by the angles whose `cos` and `sin` are given, and write to `outs`.
+
+    If `ys`, the outputs of the forward pass, are given, this is the backward pass. `xs` are then
+    the gradients of `ys`, and the angles' gradient is also written to any `grad_angles`.
+    """
     if grad_angles is not None:
         grad_angles.zero_()
     for x, out, y in zip_longest(xs, outs, ys):
@@ -70,6 +79,7 @@ def turn(
 def _launch(
     x: Tensor, cos: Tensor, sin: Tensor, out: Tensor, y: Tensor | None, grad_angles: Tensor | None
 ) -> None:
+    """Run the kernel on one tensor, as the backward pass if the forward output `y` is given."""
     rows, length, heads, width = x.shape
     with torch.cuda.device(x.device) if x.is_cuda else nullcontext():
         kernel[(rows * length,)](
