@@ -1,1 +1,1 @@
-"""What every kind of plug-in shares: registries, loading, identity a deadline, and the checker."""
+"""What all plug-ins share: registries, loading, identity, deadlines and the checker."""

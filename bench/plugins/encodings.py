@@ -1,4 +1,4 @@
-"""Encodings by name, with their options."""
+"""The registry of encodings, and functions that build one by name and list its options."""
 
 import inspect
 import re
@@ -14,17 +14,17 @@ ENCODINGS: Registry[type[Encoding]] = Registry("encoding", "encodings", ["bench.
 
 
 def register_encoding(name: str) -> Callable[[Class], Class]:
-    """Class decorator that offers an encoding under `name`."""
+    """Return a class decorator that registers an encoding under `name`."""
     return ENCODINGS.class_decorator(name, Encoding)
 
 
 def encoding_class(name: str) -> type[Encoding]:
-    """The class registered as `name`, for instance to derive a variant from."""
+    """Return the encoding class registered as `name`, for instance to derive a variant from."""
     return ENCODINGS.get(name)
 
 
 def create_encoding(name: str, dims: Dims, **options: Option) -> Encoding:
-    """Build the encoding registered as `name`."""
+    """Build the encoding registered as `name`. An unknown name or option raises `InputError`."""
     cls = ENCODINGS.get(name)
     for option in options:
         if option not in default_options(cls):
@@ -33,11 +33,12 @@ def create_encoding(name: str, dims: Dims, **options: Option) -> Encoding:
 
 
 def default_options(cls: type[Encoding]) -> dict[str, Any]:
+    """Return the default value of each of an encoding's options, by name."""
     return {name: parameter.default for name, parameter in _keywords(cls).items()}
 
 
 def option_types(cls: type[Encoding]) -> dict[str, Any]:
-    """Each option's type: from its annotation, or else from its default."""
+    """Return the type of each of an encoding's options, from its annotation or else its default."""
     types: dict[str, Any] = {}
     for name, parameter in _keywords(cls).items():
         words = re.findall(r"\w+", str(parameter.annotation))
@@ -47,12 +48,16 @@ def option_types(cls: type[Encoding]) -> dict[str, Any]:
 
 
 def _keywords(cls: type[Encoding]) -> dict[str, inspect.Parameter]:
-    """An encoding's keyword arguments, with those that `**options` hands to its parents."""
+    """Return the parameters of an encoding's `__init__` that have defaults, by name.
+
+    If `__init__` takes `**options`, the parameters of the parent classes are included too.
+    """
     keywords: dict[str, inspect.Parameter] = {}
     for ancestor in cls.__mro__:
         if "__init__" not in vars(ancestor):
             continue
-        parameters = list(inspect.signature(vars(ancestor)["__init__"]).parameters.values())[2:]
+        signature = inspect.signature(vars(ancestor)["__init__"])
+        parameters = list(signature.parameters.values())[2:]  # after `self` and `dims`
         for parameter in parameters:
             if parameter.default is not parameter.empty:
                 keywords.setdefault(parameter.name, parameter)

@@ -1,4 +1,4 @@
-"""Named plug-ins. They come from a built-in folder, an entry point, a file or the program."""
+"""Registries of named plug-ins, from built-in folders, entry points, files or the program."""
 
 import importlib
 import inspect
@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib.metadata import entry_points
-from types import CodeType
+from types import CodeType, FrameType
 from typing import Any, Generic, TypeVar, cast
 
 from bench.errors import InputError, unknown
@@ -20,24 +20,20 @@ Class = TypeVar("Class", bound=type)
 
 @dataclass(frozen=True)
 class Origin:
-    """Where a name was registered."""
+    """The place in the code where a plug-in's name was registered."""
 
     module: str
     at_import: bool
-    """Whether importing the module registers it, so that another process can do the same."""
+    """Whether importing the module registers the name, so that another process can do the same."""
     execution: CodeType
-    """The top-level code that was running. A reload, or a cell run again, has another."""
+    """The top-level code that was running. A reload, or a cell that is run again, has new code."""
     line: tuple[str, int]
+    """The file and the line number of the call that registered the name."""
 
     @classmethod
     def of_caller(cls) -> "Origin":
-        frames = []
-        frame = inspect.currentframe()
-        while frame:
-            is_harness = frame.f_globals.get("__name__", "").startswith("bench.")
-            if frame.f_code.co_name == "<module>" or not is_harness:
-                frames.append(frame)
-            frame = frame.f_back
+        """Return the origin of the registration that is in progress, read from the call stack."""
+        frames = _calling_frames()
         caller = frames[0]
         top = next((outer for outer in frames if outer.f_code.co_name == "<module>"), frames[-1])
         imported = top.f_globals.get("__name__", "__main__")
@@ -49,11 +45,33 @@ class Origin:
         return cls(module, at_import, top.f_code, (caller.f_code.co_filename, caller.f_lineno))
 
 
+def _calling_frames() -> list[FrameType]:
+    """Return the frames of the call stack, innermost first, without those of Clockwise's functions.
+
+    The top-level code of Clockwise's own modules is kept, since it registers built-in plug-ins.
+    """
+    frames = []
+    frame = inspect.currentframe()
+    while frame:
+        is_harness = frame.f_globals.get("__name__", "").startswith("bench.")
+        if frame.f_code.co_name == "<module>" or not is_harness:
+            frames.append(frame)
+        frame = frame.f_back
+    return frames
+
+
 class Registry(Generic[Entry]):
-    """Built-in files and entry points are imported at the first look-up."""
+    """The plug-ins of one kind, by name.
+
+    The built-in files and the entry points are imported at the first look-up.
+    """
 
     def __init__(self, kind: str, group: str, built_in: Sequence[str]) -> None:
-        """`built_in` names modules or packages, and `group` is that of its entry points."""
+        """Create an empty registry for plug-ins of one `kind`, such as "encoding".
+
+        `built_in` names the modules or packages that have the built-in plug-ins. Installed plug-ins
+        are found through the entry-point group `clockwise.<group>`.
+        """
         self.kind = kind
         self._group = group
         self._built_in = built_in
@@ -63,6 +81,7 @@ class Registry(Generic[Entry]):
         REGISTRIES.append(self)
 
     def add(self, name: str, entry: Entry) -> None:
+        """Register `entry` under `name`. Raise `InputError` if the name is invalid or taken."""
         if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z0-9][\w-]*", name, re.ASCII):
             raise InputError(f"{name!r} cannot name {self.kind}s: use letters, digits, - and _.")
         origin = Origin.of_caller()
@@ -73,7 +92,7 @@ class Registry(Generic[Entry]):
         self._origins[name] = origin
 
     def class_decorator(self, name: str, base: type) -> Callable[[Any], Any]:
-        """A decorator that adds a subclass of `base` under `name`, and returns it."""
+        """Return a decorator that registers a subclass of `base` under `name`."""
         kind = self.kind
         if not isinstance(name, str):
             raise InputError(f'register_{kind} needs a name: write @register_{kind}("my-name").')
@@ -87,7 +106,10 @@ class Registry(Generic[Entry]):
         return register
 
     def _refuse_if_taken(self, name: str, new: Origin) -> None:
-        """Running a file or a cell again may replace an entry, and so may a script's loop."""
+        """Raise `InputError` if another file, or another line, has already registered `name`.
+
+        Running a file or a notebook cell again may replace an entry, and so may a loop in a script.
+        """
         old = self._origins.get(name)
         if not old or (old.at_import and old.module not in sys.modules):  # it has been unloaded
             return
@@ -107,15 +129,18 @@ class Registry(Generic[Entry]):
         self._origins.pop(name, None)
 
     def get(self, name: str) -> Entry:
+        """Return the plug-in registered as `name`, or raise `InputError` if there is none."""
         if name not in self.names():
             raise unknown(self.kind, name, self.names())
         return self._entries[name]
 
     def origin(self, name: str) -> Origin:
+        """Return where `name` was registered, or raise `InputError` if it is unknown."""
         self.get(name)
         return self._origins[name]
 
     def names(self) -> list[str]:
+        """Return the names of all the plug-ins, sorted."""
         self.discover()
         return sorted(self._entries)
 
@@ -123,6 +148,7 @@ class Registry(Generic[Entry]):
         return [(name, self._entries[name]) for name in self.names()]
 
     def discover(self) -> None:
+        """Import the built-in plug-ins and those of entry points, unless that has been done."""
         if self._discovered:
             return
         self._discovered = True
@@ -138,5 +164,5 @@ REGISTRIES: list[Registry[Any]] = []
 
 
 def summary(plugin: object) -> str:
-    """The first line of a class's or a function's own docstring."""
+    """Return the first line of a class's or a function's own docstring, or "" if it has none."""
     return (plugin.__doc__ or "").strip().partition("\n")[0]

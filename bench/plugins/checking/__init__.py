@@ -1,1 +1,1 @@
-"""Proving plug-ins sound before they are measured."""
+"""The checks that a plug-in must pass before it is measured."""

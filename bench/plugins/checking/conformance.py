@@ -1,4 +1,4 @@
-"""`check`: is an encoding or a backbone sound, and what does an encoding measurably do?"""
+"""The `check` command: it tests encodings and backbones, and measures what an encoding does."""
 
 import inspect
 import logging
@@ -41,13 +41,17 @@ from bench.plugins.encodings import ENCODINGS
 
 @dataclass
 class CheckReport:
-    """True if nothing is broken, so `assert report, report` works in a test."""
+    """The result of checking one encoding.
+
+    A report is true if no property is broken, so `assert report, report` works in a test.
+    """
 
     encoding: str
     passed: list[str] = field(default_factory=list)
     broken: dict[str, str] = field(default_factory=dict)
-    """Each broken property, with how to mend it."""
+    """The name of each broken property, with the fault and how to fix it."""
     facts: dict[str, bool | int] = field(default_factory=dict)
+    """What the encoding was measured to do, such as whether it uses time."""
     warnings: list[str] = field(default_factory=list)
 
     def __bool__(self) -> bool:
@@ -63,25 +67,32 @@ class CheckReport:
 
 
 def show_fact(value: bool | int) -> str:
-    return ("yes" if value else "no") if isinstance(value, bool) else f"{value:,}"
+    """Return a fact as text: "yes" or "no" for a boolean, or a count with thousands separators."""
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return f"{value:,}"
 
 
 def check_encoding(
     encoding: str | type[Encoding], /, *, dims: Dims = DIMS, quick: bool = False, **options: Any
 ) -> CheckReport:
-    """Check an encoding, by name or class. `quick` checks only shapes, values and leaks.
+    """Check an encoding, given by name or as a class, and return a report of what is broken.
 
-    Raises `NotApplicable` if the encoding declines `dims`.
+    `quick` checks only shapes, values, leaks and the search space. `options` are passed to the
+    encoding. Raise `NotApplicable` if the encoding declines `dims`.
     """
     cls = ENCODINGS.get(encoding) if isinstance(encoding, str) else encoding
     report = CheckReport(encoding if isinstance(encoding, str) else cls.__name__)
-    report.warnings = _unused_class_warnings(cls)
+    report.warnings = _warnings_if_no_hook(cls)
     build_kernels()
     make = partial(cls, **options)
     files = files_of(cls)
+    checks = PREREQUISITES | QUICK
+    if not quick:
+        checks |= THOROUGH
     # On a busy machine, threads that wait for each other at every tiny step cost minutes.
     with torch_state(threads=1), torch.no_grad():
-        for name, check in (PREREQUISITES | QUICK | ({} if quick else THOROUGH)).items():
+        for name, check in checks.items():
             try:
                 with deadline(files=files):
                     check(make, dims)
@@ -92,9 +103,9 @@ def check_encoding(
                 report.broken[name] = str(fault)
             except (Exception, SystemExit) as error:
                 report.broken[name] = f"it raised {describe(error)}{_place(error, files)}."
-            if name in PREREQUISITES and not report:
+            if name in PREREQUISITES and report.broken:
                 break
-        if report and not quick:
+        if not report.broken and not quick:
             with deadline(SLOW, files):
                 _check_hidden_rows(report, make, dims)
                 report.facts = measure_facts(make, dims)
@@ -102,40 +113,51 @@ def check_encoding(
 
 
 def _check_hidden_rows(report: CheckReport, make: MakeEncoding, dims: Dims) -> None:
-    """Add a warning for an encoding that reads hidden rows. It is sound, on a slower path."""
+    """Add a warning to the report if the encoding reads events that attention hides.
+
+    Such an encoding is still sound, but it runs on a slower path.
+    """
     if hidden_rows.read_by_encoding(make, replace(dims, layers=dims.layers + 1, pooling=True)):
         report.warnings.append(f"hidden rows: {hidden_rows.ADVICE}")
     else:
         report.passed.append("hidden rows")
 
 
-def _unused_class_warnings(cls: type[Encoding]) -> list[str]:
+def _warnings_if_no_hook(cls: type[Encoding]) -> list[str]:
+    """Return a warning if the class overrides no hook, with any names that seem misspelt."""
     if any(getattr(cls, hook) is not getattr(Encoding, hook) for hook in HOOKS):
         return []
     warning = "it overrides no hook, so it tells the model nothing."
     for name, value in vars(cls).items():
-        if inspect.isfunction(value) and (near := get_close_matches(name, HOOKS, n=1)):
+        near = get_close_matches(name, HOOKS, n=1)
+        if inspect.isfunction(value) and near:
             warning += f" Is `{name}` meant to be `{near[0]}`?"
     return [warning]
 
 
 def files_of(cls: type[Encoding]) -> set[str]:
-    """Where its hooks are written."""
+    """Return the files that define an encoding's methods, except those of `Encoding` itself."""
     classes = [base for base in cls.__mro__ if base not in Encoding.__mro__]
     methods = (value for base in classes for value in vars(base).values())
     return {method.__code__.co_filename for method in methods if inspect.isfunction(method)}
 
 
 def _place(error: BaseException, files: set[str]) -> str:
-    frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename in files]
-    return f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
+    """Return " (file, line n)" for the error's innermost frame in `files`, or "" if it has none."""
+    stack = traceback.extract_tb(error.__traceback__)
+    frames = [frame for frame in stack if frame.filename in files]
+    if not frames:
+        return ""
+    return f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})"
 
 
 def measure_facts(make: MakeEncoding, dims: Dims) -> dict[str, bool | int]:
-    toy, sample = ToyModel(make, dims), ToyBatch.random(dims, min(12, dims.max_length))
+    """Return measured facts about an encoding by name, such as whether it uses order or time."""
+    toy = ToyModel(make, dims)
+    sample = ToyBatch.random(dims, min(12, dims.max_length))
     usual = toy.both_tasks(sample)
     other_times = ToyBatch.random(dims, sample.x.shape[1], seed=1).times
-    room = min(7, dims.max_length - sample.x.shape[1])
+    shift = min(7, dims.max_length - sample.x.shape[1])
 
     def unchanged(changed: ToyBatch) -> bool:
         return not differ(usual, toy.both_tasks(changed), 1e-4)
@@ -144,7 +166,7 @@ def measure_facts(make: MakeEncoding, dims: Dims) -> dict[str, bool | int]:
         "uses order": _uses_order(toy, sample),
         "uses time": not unchanged(replace(sample, times=other_times)),
         "uses features": not unchanged(replace(sample, features=-sample.features)),
-        "invariant to shifting order": unchanged(replace(sample, start=room)),
+        "invariant to shifting order": unchanged(replace(sample, start=shift)),
         "invariant to shifting time": unchanged(replace(sample, times=sample.times + 10_000_019)),
         "keeps fused attention": _keeps_fused_attention(toy, sample),
         "compiles without a graph break": _compiles(toy, sample),
@@ -153,7 +175,7 @@ def measure_facts(make: MakeEncoding, dims: Dims) -> dict[str, bool | int]:
 
 
 def _uses_order(toy: ToyModel, sample: ToyBatch) -> bool:
-    """Whether one layer's last output notices that earlier events, at one time, changed places."""
+    """Return whether reordering earlier events with equal times changes one layer's last output."""
     tied = sample.times[:, :1].expand_as(sample.times)
     sample = replace(sample, times=tied, fraction=0 * sample.fraction)
     length = sample.x.shape[1]
@@ -171,14 +193,16 @@ def _uses_order(toy: ToyModel, sample: ToyBatch) -> bool:
 
 
 def _keeps_fused_attention(toy: ToyModel, sample: ToyBatch) -> bool:
-    """Whether training runs with no mask, and with only the flash back end allowed."""
-    if not Attention(toy.encoding, *toy.tokens(sample, True), strict=False).fused:
+    """Return whether the model can train with no mask and with only the flash attention kernel."""
+    if not Attention(toy.encoding, *toy.tokens(sample, ahead=True), strict=False).fused:
         return False
     with torch.enable_grad(), sdpa_kernel(SDPBackend.FLASH_ATTENTION):
         return _succeeds(lambda: torch.autograd.backward(toy.both_tasks(sample).sum()))
 
 
 def _compiles(toy: ToyModel, sample: ToyBatch) -> bool:
+    """Return whether attention with the toy model's encoding compiles without a graph break."""
+
     def attended(x: Tensor, query: Tokens, key: Tokens) -> Tensor:
         x = toy.encoding.embed(x.clone(), query, key)
         attention = Attention(toy.encoding, query, key, strict=False)
@@ -196,6 +220,7 @@ def _compiles(toy: ToyModel, sample: ToyBatch) -> bool:
 
 
 def _succeeds(action: Callable[[], object]) -> bool:
+    """Run `action` with warnings silenced, and return whether it raised no exception."""
     try:
         with warnings.catch_warnings(action="ignore"):
             action()
@@ -204,15 +229,23 @@ def _succeeds(action: Callable[[], object]) -> bool:
     return True
 
 
-_LENGTH, _KEPT = 8, 4
+_LENGTH = 8
+"""The length of the windows on which a backbone is checked."""
+_KEPT = 4
+"""The number of events that are kept when the later ones are replaced."""
 
 
 def backbone_fault(cls: type[Backbone], shape: Architecture) -> str:
-    """The fault with its mend, or nothing."""
+    """Check a backbone, and return its first fault with how to fix it, or "" if it is sound.
+
+    The output must have the right shape and be finite. It must not depend on later events, or on
+    labels of the same timestamp.
+    """
     length = min(_LENGTH, shape.max_length)
     kept = min(_KEPT, length)
     dims = sized_as(shape)
-    sample, other = (ToyBatch.random(dims, length, seed) for seed in (0, 1))
+    sample = ToyBatch.random(dims, length, seed=0)
+    other = ToyBatch.random(dims, length, seed=1)
     tokens, visible = in_pages(sample, dims)
     backbone = cls(shape)
     shake(backbone)

@@ -1,4 +1,8 @@
-"""What must hold of every encoding. Each check raises `Broken` with the fault and its mend."""
+"""The properties that every encoding must have.
+
+Each check takes a function that makes the encoding, and the model's sizes. If the property fails,
+the check raises `Broken` with the fault and how to fix it.
+"""
 
 import copy
 import io
@@ -27,59 +31,80 @@ from bench.plugins.checking.toy_model import (
 from bench.plugins.encodings import default_options
 
 _LONG = 256
-"""A longer window is tried with one row, and at fewer places: its cost grows with its square."""
+"""The window length above which checks use one row and fewer places, as the cost is quadratic."""
 
 
 class Broken(Exception):
+    """An encoding has failed a check. The message gives the fault and how to fix it."""
+
     pass
 
 
 def shapes(make: MakeEncoding, dims: Dims) -> None:
+    """Raise `Broken` if a hook returns the wrong shape, or if `embed` ignores its input."""
     toy = ToyModel(make, dims)
     for length in (1, min(7, dims.max_length), dims.max_length):
-        sample = _of_length(dims, length)
-        count = len(sample.x)
-        rows, heads = (count, 1), (dims.heads, 1)
-        angles = [rows, (length,), heads, (dims.planes,)]
-        per_head: list[tuple[int, ...]] = [(count,), (length,), (dims.heads,), (dims.head,)]
-        allowed: dict[str, list[tuple[int, ...]]] = {
-            "embed": [(count,), (length,), (dims.model,)],
-            "angles": angles,
-            "query_angles": angles,
-            "bias": [rows, heads, (length,), (length,)],
-            "logits": [(count,), (dims.heads,), (length,), (length,)],
-            "values": [(count,), (dims.heads,), (length,), (dims.head,)],
-            "layer_qk[0]": [*per_head[:3], (dims.head, 2 * dims.head)],
-            "layer_qk[1]": [*per_head[:3], (dims.head, 2 * dims.head)],
-            "layer_logits": [(count,), (dims.heads,), (length,), (length,)],
-            "layer_values": per_head,
-        }
-        outputs = toy.hook_outputs(sample)
-        for hook, sizes in allowed.items():
-            out = outputs.get(hook)
-            is_required = hook in ("embed", "logits", "layer_logits")
-            if out is None and not (is_required and toy.encoding.overrides(hook)):
-                continue
-            found = tuple(out.shape) if isinstance(out, Tensor) else ()
-            if found not in product(*sizes):
-                wanted = ", ".join(" or ".join(map(str, dict.fromkeys(s))) for s in sizes)
-                raise Broken(
-                    f"for {count} rows of length {length}, `{hook}` returns "
-                    f"{list(found) or out!r}. Return a tensor of shape [{wanted}]."
-                )
-    sample = _usual(dims)
-    embedded = (toy.hook_outputs(replace(sample, x=x))["embed"] for x in (sample.x, -sample.x))
-    if torch.equal(*embedded):
+        _require_shapes(toy, _batch_of_length(dims, length))
+    sample = _usual_batch(dims)
+    embedded = toy.hook_outputs(sample)["embed"]
+    negated = toy.hook_outputs(replace(sample, x=-sample.x))["embed"]
+    if torch.equal(embedded, negated):
         raise Broken("`embed` ignores x, so the model would see no items. Return x plus your term.")
 
 
+def _require_shapes(toy: ToyModel, sample: ToyBatch) -> None:
+    """Raise `Broken` unless every hook's output for this batch has one of its allowed shapes."""
+    rows, length, _ = sample.x.shape
+    outputs = toy.hook_outputs(sample)
+    for hook, axes in _allowed_sizes(toy.dims, rows, length).items():
+        out = outputs.get(hook)
+        is_required = hook in ("embed", "logits", "layer_logits")
+        if out is None and not (is_required and toy.encoding.overrides(hook)):
+            continue
+        found = tuple(out.shape) if isinstance(out, Tensor) else ()
+        if found not in product(*axes):
+            returned = list(found) if found else out
+            wanted = ", ".join(_describe_sizes(sizes) for sizes in axes)
+            raise Broken(
+                f"for {rows} rows of length {length}, `{hook}` returns "
+                f"{returned!r}. Return a tensor of shape [{wanted}]."
+            )
+
+
+def _allowed_sizes(dims: Dims, rows: int, length: int) -> dict[str, list[list[int]]]:
+    """Return, for each hook, the sizes that each axis of its output may have."""
+    angles = [[rows, 1], [length], [dims.heads, 1], [dims.planes]]
+    logits = [[rows], [dims.heads], [length], [length]]
+    query_or_key = [[rows], [length], [dims.heads], [dims.head, 2 * dims.head]]
+    return {
+        "embed": [[rows], [length], [dims.model]],
+        "angles": angles,
+        "query_angles": angles,
+        "bias": [[rows, 1], [dims.heads, 1], [length], [length]],
+        "logits": logits,
+        "values": [[rows], [dims.heads], [length], [dims.head]],
+        "layer_qk[0]": query_or_key,
+        "layer_qk[1]": query_or_key,
+        "layer_logits": logits,
+        "layer_values": [[rows], [length], [dims.heads], [dims.head]],
+    }
+
+
+def _describe_sizes(sizes: list[int]) -> str:
+    """Return the distinct sizes as text, such as "3 or 1"."""
+    return " or ".join(str(size) for size in dict.fromkeys(sizes))
+
+
 def hook_forms(make: MakeEncoding, dims: Dims) -> None:
-    """A hook's short form is called by its long form, so an override of both must pass it on."""
+    """Raise `Broken` if the encoding overrides both forms of a hook, but the short one is unused.
+
+    The model calls only `layer_logits` and `layer_values`, which must call `logits` and `values`.
+    """
     toy = ToyModel(make, dims)
     for short in ("logits", "values"):
         if toy.encoding.overrides(short) and toy.encoding.overrides(f"layer_{short}"):
             with mock.patch.object(toy.encoding, short, wraps=getattr(toy.encoding, short)) as hook:
-                toy.both_tasks(_usual(dims))
+                toy.both_tasks(_usual_batch(dims))
             if not hook.called:
                 raise Broken(
                     f"`layer_{short}` takes the place of `{short}`, which is then never called. "
@@ -88,17 +113,19 @@ def hook_forms(make: MakeEncoding, dims: Dims) -> None:
 
 
 def dtypes(make: MakeEncoding, dims: Dims) -> None:
-    for hook, out in ToyModel(make, dims).hook_outputs(_usual(dims)).items():
+    """Raise `Broken` unless every hook returns float32. Angles may also be float64."""
+    for hook, out in ToyModel(make, dims).hook_outputs(_usual_batch(dims)).items():
         if out.dtype != torch.float32 and not (out.dtype == torch.float64 and "angles" in hook):
             raise Broken(f"`{hook}` returns {out.dtype}. End it with .float().")
 
 
 def finite_values(make: MakeEncoding, dims: Dims) -> None:
-    usual = _usual(dims)
+    """Raise `Broken` if the output is not finite at length 1, at full length or with tied times."""
+    usual = _usual_batch(dims)
     cases = {
         "at length 1": ToyBatch.random(dims, 1),
-        f"at length {dims.max_length}": _of_length(dims, dims.max_length),
-        "with all timestamps equal": _tied(usual),
+        f"at length {dims.max_length}": _batch_of_length(dims, dims.max_length),
+        "with all timestamps equal": _with_equal_times(usual),
     }
     for shaken in (False, True):
         toy = ToyModel(make, dims, shaken=shaken)
@@ -111,9 +138,14 @@ def finite_values(make: MakeEncoding, dims: Dims) -> None:
 
 
 def causality(make: MakeEncoding, dims: Dims) -> None:
-    """Also in training mode, where a batch norm would mix events; dropout is held by the seed."""
-    toy, length = ToyModel(make, dims), min(dims.max_length, _LONG)
-    places = {1, 2, 5, length // 2, length - 1} & {*range(1, length)}
+    """Raise `Broken` if an output depends on a later event, in either task.
+
+    Training mode is checked too, since a batch norm mixes events there. A fixed seed keeps dropout
+    the same.
+    """
+    toy = ToyModel(make, dims)
+    length = min(dims.max_length, _LONG)
+    places = {1, 2, 5, length // 2, length - 1} & set(range(1, length))
     for training, ahead in product((False, True), repeat=2):
         toy.encoding.train(training)
         _require_causal(toy, length, ahead, product(places, (1, 2)))
@@ -124,16 +156,22 @@ def causality(make: MakeEncoding, dims: Dims) -> None:
 def _require_causal(
     toy: ToyModel, length: int, ahead: bool, cuts: Iterable[tuple[int, int]]
 ) -> None:
-    """Each cut is how many events are kept, and the seed of those that replace the rest."""
-    sample = _of_length(toy.dims, length)
-    before = _seeded(toy, sample, ahead)
+    """Raise `Broken` if replacing the later events of a window changes the earlier outputs.
+
+    Each cut is a pair: the number of events to keep, and the seed of the events that replace the
+    rest. `ahead` selects the next-item task.
+    """
+    sample = _batch_of_length(toy.dims, length)
+    before = _seeded_output(toy, sample, ahead)
     for kept, seed in cuts:
-        other, known = _of_length(toy.dims, length, seed), kept + ahead
+        other = _batch_of_length(toy.dims, length, seed)
+        known = kept + 1 if ahead else kept  # at next-item, a query knows the next event's time
         stretch = 1 if seed % 2 else 30
-        later = stretch * (other.times[:, known:] - other.times[:, known - 1, None])
-        times = torch.cat([sample.times[:, :known], sample.times[:, known - 1, None] + later], 1)
+        offsets = stretch * (other.times[:, known:] - other.times[:, known - 1, None])
+        later_times = sample.times[:, known - 1, None] + offsets
+        times = torch.cat([sample.times[:, :known], later_times], dim=1)
         changed = replace(sample.continued_by(other, kept), times=times)
-        if differ(before[:, :kept], _seeded(toy, changed, ahead)[:, :kept]):
+        if differ(before[:, :kept], _seeded_output(toy, changed, ahead)[:, :kept]):
             raise Broken(
                 f"outputs up to step {kept} change when later events do. Do not use "
                 "a mean, a maximum or the last timestamp of the window: use the "
@@ -142,11 +180,16 @@ def _require_causal(
 
 
 def tied_labels(make: MakeEncoding, dims: Dims) -> None:
+    """Raise `Broken` if an event's output depends on the labels of events with its timestamp."""
     _require_hidden_ties(ToyModel(make, dims))
 
 
 def trained_without_leaks(encoding: Encoding, length: int) -> None:
-    """Of the very module that is to be tested: its options, sizes, weights and window."""
+    """Raise `Broken` if a trained encoding leaks later events, or labels of the same timestamp.
+
+    This checks the very module that will be scored, with its options, sizes and weights, on windows
+    of `length` events.
+    """
     toy = ToyModel.around(encoding)
     cuts = [(max(1, length - _LONG // 2), 1), (length // 2, 2), (length - 1, 1)]
     for ahead in (False, True):
@@ -155,8 +198,9 @@ def trained_without_leaks(encoding: Encoding, length: int) -> None:
 
 
 def _require_hidden_ties(toy: ToyModel) -> None:
-    dims, sample = toy.dims, _usual(toy.dims)
-    tokens, visible = in_pages(sample, dims)
+    """Raise `Broken` if the model's output at an event depends on labels of the same timestamp."""
+    sample = _usual_batch(toy.dims)
+    tokens, visible = in_pages(sample, toy.dims)
     backbone = Transformer(replace(toy.backbone.shape, has_actions=True))
 
     def states(actions: Tensor) -> Tensor:
@@ -174,7 +218,9 @@ def _require_hidden_ties(toy: ToyModel) -> None:
 
 
 def batch_independence(make: MakeEncoding, dims: Dims) -> None:
-    toy, sample = ToyModel(make, dims), _usual(dims)
+    """Raise `Broken` if a row's output depends on the other rows of its batch."""
+    toy = ToyModel(make, dims)
+    sample = _usual_batch(dims)
     together = toy.both_tasks(sample)
     for row in range(len(sample.x)):
         alone = toy.both_tasks(sample.cut(slice(row, row + 1), sample.x.shape[1]))
@@ -186,7 +232,9 @@ def batch_independence(make: MakeEncoding, dims: Dims) -> None:
 
 
 def padding_independence(make: MakeEncoding, dims: Dims) -> None:
-    toy, sample = ToyModel(make, dims), _usual(dims)
+    """Raise `Broken` if the outputs of real events depend on the padding that follows them."""
+    toy = ToyModel(make, dims)
+    sample = _usual_batch(dims)
     real = (sample.x.shape[1] + 1) // 2
     alone = toy.both_tasks(sample.cut(slice(None), real))
     for fill in (sample.times[:, real, None], torch.tensor(0)):
@@ -200,8 +248,9 @@ def padding_independence(make: MakeEncoding, dims: Dims) -> None:
 
 
 def gradients(make: MakeEncoding, dims: Dims) -> None:
-    usual = _usual(dims)
-    tied = _tied(usual)
+    """Raise `Broken` unless every trainable parameter of the encoding gets a finite gradient."""
+    usual = _usual_batch(dims)
+    tied = _with_equal_times(usual)
     for shaken, sample in ((False, usual), (True, usual), (False, tied)):
         toy = ToyModel(make, dims, shaken=shaken)
         with torch.enable_grad():
@@ -220,7 +269,8 @@ def gradients(make: MakeEncoding, dims: Dims) -> None:
 
 
 def determinism(make: MakeEncoding, dims: Dims) -> None:
-    sample = _usual(dims)
+    """Raise `Broken` if the same seed gives another output, or if earlier calls change it."""
+    sample = _usual_batch(dims)
     fresh, used = ToyModel(make, dims), ToyModel(make, dims)
     if differ(fresh.both_tasks(sample), ToyModel(make, dims).both_tasks(sample), 0):
         raise Broken(
@@ -236,11 +286,14 @@ def determinism(make: MakeEncoding, dims: Dims) -> None:
 
 
 def saved_state(make: MakeEncoding, dims: Dims) -> None:
-    saved, loaded, stream = ToyModel(make, dims), ToyModel(make, dims, seed=1), io.BytesIO()
+    """Raise `Broken` if the encoding gives another output after its state is saved and loaded."""
+    saved = ToyModel(make, dims)
+    loaded = ToyModel(make, dims, seed=1)
+    stream = io.BytesIO()
     torch.save(copy.deepcopy(saved.encoding.state_dict()), stream)
     stream.seek(0)
     loaded.encoding.load_state_dict(torch.load(stream, weights_only=True))
-    if differ(saved.both_tasks(_usual(dims)), loaded.both_tasks(_usual(dims)), 0):
+    if differ(saved.both_tasks(_usual_batch(dims)), loaded.both_tasks(_usual_batch(dims)), 0):
         raise Broken(
             "a saved state loads to another output. Keep every random or fitted value in an "
             "nn.Parameter or an nn.Buffer."
@@ -248,8 +301,13 @@ def saved_state(make: MakeEncoding, dims: Dims) -> None:
 
 
 def time_resolution(make: MakeEncoding, dims: Dims) -> None:
-    def resolved(origin: int) -> float:
-        """The share of one-second steps that change some hook's output."""
+    """Raise `Broken` if the encoding resolves single seconds in 1970, but much less so today.
+
+    That happens when timestamps pass through float32.
+    """
+
+    def resolved_share(origin: int) -> float:
+        """Return the share of one-second steps after `origin` that change a hook's output."""
         toy = ToyModel(make, replace(dims, time_origin=origin))
         sample = ToyBatch.random(dims, min(2, dims.max_length))
         outputs = []
@@ -260,7 +318,7 @@ def time_resolution(make: MakeEncoding, dims: Dims) -> None:
         steps = torch.stack(outputs).nan_to_num(neginf=0).diff(dim=0)
         return steps.ne(0).any(dim=1).double().mean().item()
 
-    if resolved(TODAY) < resolved(0) / 2:
+    if resolved_share(TODAY) < resolved_share(0) / 2:
         raise Broken(
             "it tells events a second apart in 1970, but not today, where float32 steps by "
             "128 s. Subtract timestamps, or take a remainder, before converting them to float."
@@ -268,15 +326,21 @@ def time_resolution(make: MakeEncoding, dims: Dims) -> None:
 
 
 def bfloat16(make: MakeEncoding, dims: Dims) -> None:
-    toy, sample = ToyModel(make, dims), _of_length(dims, dims.max_length)
+    """Raise `Broken` if a hook's output under bfloat16 autocast is far from its float32 output.
+
+    The model's output under autocast must also be finite.
+    """
+    toy = ToyModel(make, dims)
+    sample = _batch_of_length(dims, dims.max_length)
     exact = toy.hook_outputs(sample)
     with torch.autocast("cpu", torch.bfloat16):
         rough = toy.hook_outputs(sample)
-        whole = toy.both_tasks(sample)
+        model_output = toy.both_tasks(sample)
     for hook, out in exact.items():
-        seen = out.isfinite()
-        tolerance = 0.05 if "angles" in hook else 0.05 * max(1.0, out[seen].abs().max().item())
-        if differ(out[seen], rough[hook][seen], tolerance) or not whole.isfinite().all():
+        finite = out.isfinite()
+        tolerance = 0.05 if "angles" in hook else 0.05 * max(1.0, out[finite].abs().max().item())
+        strays = differ(out[finite], rough[hook][finite], tolerance)
+        if strays or not model_output.isfinite().all():
             raise Broken(
                 f"`{hook}` strays from float32 under bfloat16 autocast. Compute positions, times "
                 "and angles inside `with torch.autocast(device_type, enabled=False)`."
@@ -284,36 +348,45 @@ def bfloat16(make: MakeEncoding, dims: Dims) -> None:
 
 
 def search_space(make: MakeEncoding, dims: Dims) -> None:
+    """Raise `Broken` if `search_space` names an unknown option, or has an unusable range."""
     cls = type(make(dims))
     for name, values in cls.search_space.items():
         if name not in default_options(cls):
             raise Broken(f"`search_space` names {name!r}. Make it a keyword argument of __init__.")
-        is_range = isinstance(values, Range) and values.low <= values.high
-        if isinstance(values, Choice):
-            usable = bool(values.values)
-        else:
-            usable = is_range and (values.low > 0 or not values.log)
-        if not usable:
+        if not _is_searchable(values):
             raise Broken(
                 f"`search_space[{name!r}]` is {values!r}. Use bench.Choice(a, b, ...) or "
                 "bench.Range(low, high), with low above 0 on a log scale."
             )
 
 
-def _tied(sample: ToyBatch) -> ToyBatch:
+def _is_searchable(values: object) -> bool:
+    """Return whether this is a `Choice` or a `Range` from which a value can be drawn."""
+    if isinstance(values, Choice):
+        return bool(values.values)
+    if isinstance(values, Range):
+        return values.low <= values.high and (values.low > 0 or not values.log)
+    return False
+
+
+def _with_equal_times(sample: ToyBatch) -> ToyBatch:
+    """Return the batch with every event of a row at that row's first timestamp."""
     times = sample.times[:, :1].expand_as(sample.times)
     return replace(sample, times=times, fraction=0 * sample.fraction)
 
 
-def _of_length(dims: Dims, length: int, seed: int = 0) -> ToyBatch:
+def _batch_of_length(dims: Dims, length: int, seed: int = 0) -> ToyBatch:
+    """Return a random batch of this length, with three rows, or one row if it is long."""
     return ToyBatch.random(dims, length, seed, rows=1 if length > _LONG else 3)
 
 
-def _usual(dims: Dims) -> ToyBatch:
+def _usual_batch(dims: Dims) -> ToyBatch:
+    """Return the short random batch that most checks use."""
     return ToyBatch.random(dims, min(12, dims.max_length))
 
 
-def _seeded(toy: ToyModel, sample: ToyBatch, ahead: bool) -> Tensor:
+def _seeded_output(toy: ToyModel, sample: ToyBatch, ahead: bool) -> Tensor:
+    """Return the model's output under a fixed random seed, with NaN and infinity made finite."""
     torch.manual_seed(0)
     return toy.forward(sample.x, *toy.tokens(sample, ahead)).nan_to_num()
 
@@ -322,7 +395,10 @@ Check = Callable[[MakeEncoding, Dims], None]
 
 
 def _also_with_pooling(check: Check) -> Check:
-    """For an encoding that can tell one pass from another, and so may treat the last apart."""
+    """Return a check that runs `check`, and may run it again with a final pooling pass added.
+
+    The second run is for an encoding with per-layer hooks, which may treat that pass differently.
+    """
 
     def both(make: MakeEncoding, dims: Dims) -> None:
         check(make, dims)
@@ -338,7 +414,7 @@ PREREQUISITES: dict[str, Check] = {
     "finite values": finite_values,
     "hook forms": hook_forms,
 }
-"""If one of these is broken, the others cannot be told."""
+"""The checks that come first. If one of them fails, the other checks cannot be judged."""
 QUICK: dict[str, Check] = {
     "causality": _also_with_pooling(causality),
     "tied labels": _also_with_pooling(tied_labels),
