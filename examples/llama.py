@@ -3,8 +3,8 @@
     pip install "transformers>=5" && pip install --no-deps .
     python examples/llama.py fade-rope
 
-It learns a synthetic stream in which the hour decides the next token, and then decodes it step by
-step. Timestamps travel as a keyword of their own: `position_ids` would go through float32.
+The model learns a synthetic stream in which the hour decides the next token, and then decodes it
+step by step. Timestamps have their own keyword, because `position_ids` would go through float32.
 """
 
 import sys
@@ -15,11 +15,17 @@ from transformers.masking_utils import eager_mask
 
 import bench
 
-ORIGIN, LENGTH, HOUR = 1_700_000_000, 32, 3600
+ORIGIN = 1_700_000_000
+LENGTH = 32
+HOUR = 3600
 
 
 def timed_attention(module, q, k, v, mask, timed, **_):
-    """Llama has updated its cache by now, so `k` and `v` hold every step so far."""
+    """Return one Llama layer's attention output and weights, with the logits from `timed`.
+
+    `timed` is a `bench.Attention`. Llama has already updated its cache, so `k` and `v` hold every
+    step so far.
+    """
     k, v = (x.repeat_interleave(module.num_key_value_groups, dim=1) for x in (k, v))
     logits = timed.logits(module.layer_idx, q.transpose(1, 2), k.transpose(1, 2))
     weights = (logits if mask is None else logits + mask).softmax(-1)
@@ -31,25 +37,36 @@ AttentionMaskInterface.register("clockwise", eager_mask)  # or padding would be 
 
 
 class NoRotation(torch.nn.Module):
-    """Takes the place of Llama's RoPE, so that keys are cached as they are."""
+    """A stand-in for Llama's RoPE that rotates nothing, so that keys are cached unrotated."""
 
     def forward(self, x, position_ids):
         return x.new_ones(1, 1, 1), x.new_zeros(1, 1, 1)
 
 
 class TimedLlama(torch.nn.Module):
+    """A small Llama that uses the named Clockwise encoding in place of its own RoPE."""
+
     def __init__(self, name):
         super().__init__()
-        sizes = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2}
-        heads = {"num_attention_heads": 4, "num_key_value_heads": 2}
-        config = LlamaConfig(vocab_size=16, **sizes, **heads, attn_implementation="clockwise")
+        config = LlamaConfig(
+            vocab_size=16,
+            hidden_size=64,
+            intermediate_size=128,
+            num_hidden_layers=2,
+            num_attention_heads=4,
+            num_key_value_heads=2,
+            attn_implementation="clockwise",
+        )
         self.llama = LlamaForCausalLM(config)
         self.llama.model.rotary_emb = NoRotation()
         dims = bench.Dims(64, 4, layers=2, time_origin=ORIGIN, time_span=LENGTH * bench.DAY)
         self.encoding = bench.create_encoding(name, dims)
 
     def forward(self, tokens, times, **options):
-        """`times` has every event so far and then the next one; `tokens` are the uncached ones."""
+        """Return Llama's output for `tokens`, which are the steps that are not in the cache.
+
+        `times` has the timestamps of every event so far, and then that of the next event.
+        """
         key = bench.Tokens.from_times(times[:, :-1], self.encoding.dims)
         query = bench.Tokens.from_times(times[:, 1:], self.encoding.dims, one_ahead=True)
         timed = bench.Attention(self.encoding, query[:, -tokens.shape[1] :], key, strict=False)
@@ -58,15 +75,17 @@ class TimedLlama(torch.nn.Module):
 
 
 def stream(rows):
-    """Each row has one token for the morning, and another for the evening."""
+    """Return random tokens and their timestamps, each `[rows, LENGTH + 1]`, with one event a day.
+
+    Each row uses one token for its morning events, and another for its evening events.
+    """
     is_evening = torch.randint(2, (rows, LENGTH + 1))
     times = ORIGIN + bench.DAY * torch.arange(LENGTH + 1) + 12 * HOUR * is_evening
     return torch.randint(16, (rows, 2)).gather(1, is_evening), times
 
 
-def main(name="fade-rope"):
-    torch.manual_seed(0)
-    model = TimedLlama(name)
+def train(model):
+    """Train the model to predict the next token of the synthetic stream."""
     optimiser = torch.optim.AdamW(model.parameters(), lr=0.003)
     for _ in range(150):
         tokens, times = stream(32)
@@ -75,15 +94,31 @@ def main(name="fade-rope"):
         torch.nn.functional.cross_entropy(logits.mT, tokens[:, 1:]).backward()
         optimiser.step()
 
+
+def decode(model, tokens, times):
+    """Return the `[B, LENGTH, vocabulary]` logits, computed step by step with a key cache."""
+    steps = []
+    cache = None
+    for step in range(LENGTH):
+        out = model(tokens[:, [step]], times[:, : step + 2], past_key_values=cache)
+        steps.append(out.logits)
+        cache = out.past_key_values
+    return torch.cat(steps, dim=1)
+
+
+def main(name="fade-rope"):
+    """Train a Llama with the named encoding, and print its accuracy and its decoding error."""
+    torch.manual_seed(0)
+    model = TimedLlama(name)
+    train(model)
+    model.eval()
+
     tokens, times = stream(256)
     with torch.no_grad():
-        whole, steps, cache = model.eval()(tokens[:, :-1], times).logits, [], None
-        for step in range(LENGTH):
-            out = model(tokens[:, [step]], times[:, : step + 2], past_key_values=cache)
-            steps.append(out.logits)
-            cache = out.past_key_values
+        whole = model(tokens[:, :-1], times).logits
+        decoded = decode(model, tokens, times)
     accuracy = (whole.argmax(-1) == tokens[:, 1:]).float().mean()
-    difference = (torch.cat(steps, dim=1) - whole).abs().max()
+    difference = (decoded - whole).abs().max()
     print(f"{name}: accuracy {accuracy:.2f}; decoding differs from one pass by {difference:.0e}")
 
 
