@@ -1,4 +1,4 @@
-"""No encoding at all, and the two that add a position vector to the input."""
+"""The baseline with no encoding, and the two encodings that add a position vector to the input."""
 
 from typing import ClassVar
 
@@ -10,7 +10,7 @@ from bench import Dims, Encoding, NotApplicable, Range, SearchSpace, Tokens, reg
 
 @register_encoding("none")
 class NoEncoding(Encoding):
-    """Nothing but the causal mask."""
+    """No encoding: the causal mask is the model's only sign of order."""
 
     paper = "Haviv et al. 2022, arXiv:2203.16634"
     formula = "the causal mask alone"
@@ -20,7 +20,7 @@ class NoEncoding(Encoding):
 class Sinusoidal(Encoding):
     """Fixed sines and cosines of the position, added to the input.
 
-    `scale` is ours: item embeddings start small, and a full-size wave would drown them.
+    `scale` is our addition: item embeddings start small, and a full-size wave would drown them.
     """
 
     paper = "Vaswani et al. 2017, arXiv:1706.03762"

@@ -9,7 +9,10 @@ from bench import DAY, Dims, Encoding, Layer, Range, SearchSpace, Tokens, regist
 
 
 class Waves(NamedTuple):
-    """Φ(tᵢ − tⱼ) = Σ query[i] · key[j] over cos and sin, so no vector per pair is needed."""
+    """The cosines and sines of each query's and each key's time.
+
+    Φ(tᵢ − tⱼ) is the sum of query[i] · key[j] over cos and sin, so no vector per pair is needed.
+    """
 
     query: Tensor  # [B, S, 2, model]
     key: Tensor
@@ -17,9 +20,9 @@ class Waves(NamedTuple):
 
 @register_encoding("bochner")
 class Bochner(Encoding):
-    """Learned cosines of the gap, projected into each key and value.
+    """Learned cosines of the time gap, projected into each key and value.
 
-    Ours: TGAT's edge features are left out, so that it reads time alone.
+    We leave out TGAT's edge features, so that the encoding reads only time.
     """
 
     paper = "Xu et al. 2020 (TGAT), arXiv:2002.07962"

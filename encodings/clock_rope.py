@@ -1,4 +1,4 @@
-"""RoPE whose slowest planes follow a clock instead. Is SIREN-RoPE's network needed at all?"""
+"""RoPE whose slowest planes rotate with a clock. It tests if SIREN-RoPE's network is needed."""
 
 import math
 from typing import ClassVar
@@ -24,10 +24,11 @@ SHARE_SPACE: SearchSpace = {"share": Choice(0.25, 0.5, 0.75)}
 
 @register_encoding("clock-rope")
 class ClockRope(Encoding):
-    """RoPE whose slowest planes turn once a day and once a week; it has no parameters.
+    """RoPE whose slowest planes turn once a day and once a week, with no parameters.
 
-    ClockRoPE, known to us only second-hand, draws each plane's harmonic at random. Here a period's
-    planes take the first `harmonics` in turn, and more of them make a narrower peak.
+    ClockRoPE, which we know only second-hand, draws each plane's harmonic at random. Here the
+    planes of a period cycle through the first `harmonics` harmonics. More harmonics make the peak
+    of attention narrower.
     """
 
     paper = "after ClockRoPE 2026, arXiv:2607.26369 (second-hand)"
@@ -55,10 +56,10 @@ class ClockRope(Encoding):
 
 @register_encoding("spectral-rope")
 class SpectralRope(Encoding):
-    """`clock-rope` with its periods read from the training events.
+    """RoPE whose slowest planes turn with periods that are found in the training events.
 
-    They are the highest peaks of the users' summed periodograms. Planes for which no peak stands
-    `threshold` times above its surroundings keep rotating by order.
+    The periods are the highest peaks of the users' summed periodograms. If too few peaks stand
+    `threshold` times above their surroundings, the remaining planes rotate by position.
     """
 
     paper = "ours"
@@ -84,6 +85,7 @@ class SpectralRope(Encoding):
         self.periods = nn.Buffer(torch.zeros(dims.planes, dtype=torch.int64))  # 0: by order
 
     def fit(self, events: TrainingEvents) -> None:
+        """Give each of the spectrum's highest peaks a group of planes, from the slowest up."""
         self.periods.zero_()
         for rank, peak in enumerate(events.spectrum.peaks(self.threshold)[: self.peaks]):
             end = self.dims.planes - rank * self.each
@@ -101,6 +103,10 @@ class SpectralRope(Encoding):
 
 
 def planes_per_period(dims: Dims, share: float, periods: int) -> int:
+    """Return the number of planes for each period, when `periods` periods split `share` of a head.
+
+    Each period gets at least one plane. Raise `NotApplicable` if the head is too narrow for that.
+    """
     if not 0 < share <= 1 or periods < 1:
         raise ValueError("share must be above 0 and at most 1, with at least one period")
     if dims.planes < periods:

@@ -1,4 +1,4 @@
-"""Contextual positions: the query decides which keys count."""
+"""Contextual position encoding (CoPE): the query decides which keys count towards a distance."""
 
 from typing import ClassVar
 
@@ -10,9 +10,10 @@ from bench import Choice, Dims, Encoding, SearchSpace, register_encoding
 
 @register_encoding("cope")
 class Cope(Encoding):
-    """Distance counted in gated keys, with vectors interpolated between whole positions.
+    """Learned vectors for a distance that counts only the keys that the query gates in.
 
-    Ours: a table per layer, shared by the heads, that starts at zero.
+    The distance is fractional, so the vectors are interpolated between whole positions. We use one
+    table per layer, which the heads share and which starts at zero.
     """
 
     paper = "Golovneva et al. 2024, arXiv:2405.18719"

@@ -21,9 +21,9 @@ from bench import (
 
 @register_encoding("t5-bias")
 class T5Bias(DeclaredBias):
-    """A learned scalar per head and distance bucket, shared by the layers.
+    """A learned logit bias per head and distance bucket, shared by the layers.
 
-    Ours: `fit_window` ends the buckets at the training window's length, in place of
+    `fit_window` is our addition. It ends the buckets at the training window's length, in place of
     `max_distance`. Every bucket is then trained, which matters for tests on longer windows.
     """
 
@@ -61,7 +61,7 @@ class T5Bias(DeclaredBias):
 
 @register_encoding("alibi")
 class Alibi(Encoding):
-    """A fixed penalty per step of distance, with a different slope for each head."""
+    """A fixed logit penalty per step of distance, with a different slope for each head."""
 
     paper = "Press et al. 2022, arXiv:2108.12409"
     formula = "logit − mₕ · n, mₕ = 2^(−8h/H)"
@@ -80,9 +80,9 @@ class Alibi(Encoding):
 
 @register_encoding("fire")
 class Fire(Encoding):
-    """A small network of the distance, normalised by the query's position.
+    """A logit bias from a small network of the distance, normalised by the query's position.
 
-    Ours: one network for all layers, and a threshold T that starts at half the window.
+    We use one network for all layers, and the threshold T starts at half the window.
     """
 
     paper = "Li et al. 2023, arXiv:2310.04418"
@@ -102,7 +102,7 @@ class Fire(Encoding):
         return (self.c * x).abs().log1p()
 
     def of_pairs(self, position: Tensor, distance: Tensor) -> Tensor:
-        """Return `[heads, ...]` biases for queries at these positions, and keys so far back."""
+        """Return the `[heads, ...]` biases for queries at `position` and keys `distance` back."""
         reach = torch.maximum(position, self.threshold_share.abs() * self.dims.max_length)
         ratio = self.psi(distance) / (self.psi(reach) + 1e-6)
         bias: Tensor = self.network(ratio[..., None])

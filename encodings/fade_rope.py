@@ -1,6 +1,8 @@
-"""Ours. A rotation keeps lengths, so it carries rhythm well and forgetting badly; a decay does
-the opposite. This encoding has both. Its nearest prior art is FuXi-Linear's temporal channel
-(arXiv:2602.23671), which mixes values by a damped wave of the time gap.
+"""Our own encoding, which combines a rotation by time with a decay over time.
+
+A rotation keeps lengths, so it expresses rhythm well and forgetting badly. A decay does the
+opposite. The nearest prior work is FuXi-Linear's temporal channel (arXiv:2602.23671), which mixes
+values by a damped wave of the time gap.
 """
 
 import math
@@ -26,9 +28,12 @@ from bench import (
 
 CALENDAR = (DAY, 7 * DAY)
 FIRST_TIMESCALES = (20, 7200)
-"""Seconds, for the first head and for the last."""
+"""The initial τ of the first head and of the last head, in seconds."""
 PACE = 4
-"""γ and ln τ have further to travel than a weight has, so their steps are this much longer."""
+"""γ and ln τ are stored divided by this factor, so that optimiser steps move them further.
+
+They have further to travel than an ordinary weight has.
+"""
 
 
 @register_encoding("fade-rope")
@@ -59,7 +64,7 @@ class FadeRope(DeclaredBias):
         self.log_tau = nn.Parameter(log_tau.repeat(dims.layers, 1) / PACE)
 
     def fit(self, events: TrainingEvents) -> None:
-        """The spectrum's highest peaks take the calendar's places."""
+        """Use the spectrum's two highest peaks as periods. A day, then a week, fill any gap."""
         peaks = [on_calendar(peak.period) for peak in events.spectrum.peaks()]
         chosen = list(dict.fromkeys([*peaks, *CALENDAR]))[: len(CALENDAR)]
         self.periods.copy_(torch.tensor(chosen)[torch.arange(len(self.periods)) % len(chosen)])
@@ -80,5 +85,8 @@ class FadeRope(DeclaredBias):
 
 
 def on_calendar(period: float) -> int:
-    """A peak near a day or a week is taken as exactly that, or its phase would drift."""
+    """Return a period in whole seconds, snapped to a day or a week if it is within 2% of one.
+
+    The phase of a period that is slightly off would drift against the calendar.
+    """
     return next((known for known in CALENDAR if abs(period / known - 1) < 0.02), round(period))

@@ -10,9 +10,10 @@ from bench import Dims, Encoding, Layer, Range, SearchSpace, Tokens, register_en
 
 @register_encoding("fuxi-alpha")
 class FuxiAlpha(Encoding):
-    """A learned weight per logarithmic time gap mixes the values, beside attention.
+    """A sum of the values, weighted per logarithmic time gap, added to attention's output.
 
-    Ours: the channel is added to attention's output, where the authors join the two side by side.
+    The weights are learned. We add this channel to the output, whereas the authors concatenate the
+    two.
     """
 
     paper = "Ye et al. 2025, arXiv:2502.03036"
@@ -28,6 +29,7 @@ class FuxiAlpha(Encoding):
         self.by_time = nn.Parameter(0.02 * torch.randn(dims.layers, buckets + 1))
 
     def relations(self, query: Tokens, key: Tokens) -> Tensor:
+        """Return the `[B, S, S]` logarithmic bucket of the time gap of every query-key pair."""
         bucket = (query.elapsed(key).clamp(min=1).float().log() / self.bucket_width).long()
         return bucket.clamp(max=self.buckets)
 

@@ -10,7 +10,10 @@ from bench import Dims, Encoding, Range, SearchSpace, Tokens, register_encoding
 
 @register_encoding("fuxi-beta")
 class FuxiBeta(Encoding):
-    """A learned power law of the time gap in each layer, in place of a table of buckets."""
+    """A logit bias that is a learned power law of the time gap, in each layer.
+
+    The power law takes the place of a table of buckets.
+    """
 
     paper = "FuXi-β 2025, as in its group's code: USTC-StarTeam/fuxi-linear"
     formula = "logit + a · (1 + Δt)^−b"
@@ -22,6 +25,7 @@ class FuxiBeta(Encoding):
         self.b = nn.Parameter(initial_b + torch.empty(dims.layers).uniform_(-0.2, 0.2))
 
     def relations(self, query: Tokens, key: Tokens) -> Tensor:
+        """Return ln(1 + Δt) for every query-key pair, as `[B, 1, S, S]`."""
         return query.gap(key).log1p()[:, None]
 
     def logits(self, layer: int, logits: Tensor, q: Tensor, relations: Tensor) -> Tensor:

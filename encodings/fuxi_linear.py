@@ -10,6 +10,8 @@ from bench import Choice, Dims, Encoding, Layer, SearchSpace, Tokens, register_e
 
 
 class Turns(NamedTuple):
+    """The angle of every query-key time gap in each head, with its cosine and sine."""
+
     angle: Tensor  # [B, H, S, S]: 2πΔt/P
     cos: Tensor
     sin: Tensor
@@ -17,10 +19,10 @@ class Turns(NamedTuple):
 
 @register_encoding("fuxi-linear")
 class FuxiLinear(Encoding):
-    """Each head mixes its values by a damped wave of the time gap, which reads no content.
+    """A sum of the values, weighted by a damped wave of the time gap, added to the output.
 
-    Half of a head's values take the cosine, and half the sine. Ours: the channel is added to
-    attention's output, where the authors join the two side by side.
+    The weights read no content. Half of a head's values take the cosine, and half take the sine. We
+    add this channel to attention's output, whereas the authors concatenate the two.
     """
 
     paper = "FuXi-Linear 2026, arXiv:2602.23671"

@@ -10,7 +10,7 @@ from bench import BiasForm, DeclaredBias, Dims, Range, SearchSpace, register_enc
 
 @register_encoding("hstu-bias")
 class HstuBias(DeclaredBias):
-    """Learned scalars per distance and per logarithmic time gap, in each layer."""
+    """Learned logit biases per distance and per logarithmic time gap, in each layer."""
 
     paper = "Zhai et al. 2024, arXiv:2402.17152"
     formula = "logit + W_pos[n] + W_time[min(128, ⌊ln(max(1, Δt)) / 0.301⌋)]"

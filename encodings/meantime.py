@@ -1,4 +1,4 @@
-"""MEANTIME: each head gets another view of order or time."""
+"""MEANTIME: each head gets a different view of order or time."""
 
 from itertools import cycle, islice
 from typing import ClassVar
@@ -12,7 +12,10 @@ ABSOLUTE, RELATIVE = ("position", "day", "constant"), ("sine", "exp", "log")
 
 
 class AbsoluteHead(nn.Module):
-    """(q + Ae)·(k + Be), with e from a table."""
+    """A head whose logit is (q + Ae)·(k + Be), with e a learned vector per position or per day.
+
+    With the kind `constant`, every event has the same e.
+    """
 
     def __init__(self, dims: Dims, kind: str) -> None:
         super().__init__()
@@ -26,13 +29,14 @@ class AbsoluteHead(nn.Module):
         return self.embedding(query), self.embedding(key)
 
     def embedding(self, tokens: Tokens) -> Tensor:
+        """Return each event's vector e, as `[B, S, model]`. Indices are clamped to the table."""
         day = (tokens.time - self.dims.time_origin) // DAY
         row = day if self.kind == "day" else tokens.position
         return nn.functional.embedding(row.clamp(0, len(self.table) - 1), self.table)
 
 
 class RelativeHead(nn.Module):
-    """q·k + (q + u)·C r(Δt), with a fixed r."""
+    """A head whose logit is q·k + (q + u)·C r(Δt), with r a fixed function of the time gap."""
 
     def __init__(self, dims: Dims, kind: str) -> None:
         super().__init__()
@@ -42,7 +46,7 @@ class RelativeHead(nn.Module):
         self.c = nn.Parameter(0.02 * torch.randn(dims.layers, dims.head, dims.model))
 
     def forward(self, query: Tokens, key: Tokens) -> Tensor:
-        """r, `[B, S, S, model]`."""
+        """Return r(Δt) for every query-key pair, as `[B, S, S, model]`."""
         gap = query.gap(key)[..., None]
         if self.kind == "sine":
             angle = gap * self.g[::2]
@@ -54,8 +58,9 @@ class RelativeHead(nn.Module):
 class Meantime(Encoding):
     """A mixture of absolute and relative embeddings of time, one for each head.
 
-    The authors' four heads have position, day, sine and log. Ours: attention is causal; the heads
-    take `kinds` in turn, so that two get one of each family; days after training share its last.
+    The authors' four heads have the kinds position, day, sine and log. We make attention causal.
+    Our heads take `kinds` in turn, so that two heads get one absolute and one relative kind. Days
+    after the training period share the vector of its last day.
     """
 
     paper = "Cho, Park and Yoo 2020, arXiv:2008.08273"

@@ -1,4 +1,4 @@
-"""The control for rotations that learn: does a gain need the clock, or only disturbed angles?"""
+"""A control for learned rotations. It tests if a gain needs the clock, or only noisy angles."""
 
 from typing import ClassVar
 

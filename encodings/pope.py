@@ -12,9 +12,10 @@ from bench import Dims, Encoding, Layer, Range, SearchSpace, register_encoding
 
 @register_encoding("pope")
 class Pope(Encoding):
-    """Polar coordinates: each dimension is a plane, so queries and keys get twice as wide.
+    """Queries and keys in polar form: content sets the magnitude, and position the phase.
 
-    Known through its port in x-transformers, whose offsets start at 0.
+    Each dimension becomes a plane, so queries and keys get twice as wide. We know the method
+    through its port in x-transformers, whose offsets δ start at 0.
     """
 
     paper = "PoPE 2025, arXiv:2509.10534 (second-hand)"

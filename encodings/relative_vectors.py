@@ -1,7 +1,8 @@
 """Learned vectors for the relation between a query and a key, added to keys and values.
 
-Neither builds a `[B, S, S, d]` tensor: the query meets every vector once and the products are
-gathered, and attention weights are summed per relation before they meet the value vectors.
+Neither encoding builds a `[B, S, S, d]` tensor. Each query is multiplied by every key vector once,
+and the products are gathered. Attention weights are summed per relation before they multiply the
+value vectors.
 """
 
 from typing import ClassVar, NamedTuple
@@ -13,13 +14,18 @@ from bench import Choice, Dims, Encoding, NotApplicable, SearchSpace, Tokens, re
 
 
 class Relations(NamedTuple):
+    """The table row for every query-key pair, and the position of every key."""
+
     bucket: Tensor  # [B or 1, 1, S, S]
     position: Tensor  # [B or 1, 1, S]
 
 
 @register_encoding("shaw")
 class Shaw(Encoding):
-    """Key and value vectors per clipped distance; a table per layer, shared by the heads."""
+    """Learned vectors per clipped distance, added to keys and values.
+
+    Each layer has its own tables, which its heads share.
+    """
 
     paper = "Shaw et al. 2018, arXiv:1803.02155"
     formula = "logit qᵢ·(kⱼ + Aᴷ[r])/√d, output Σ aᵢⱼ(vⱼ + Aⱽ[r]); r = min(n, 16)"
@@ -32,6 +38,7 @@ class Shaw(Encoding):
         self.value_table = nn.Parameter(0.02 * torch.randn(dims.layers, clip + 1, dims.head))
 
     def relation(self, query: Tokens, key: Tokens) -> Tensor:
+        """Return the `[B or 1, S, S]` table row of every query-key pair, before clipping."""
         return query.distance(key)
 
     def relations(self, query: Tokens, key: Tokens) -> Relations:
@@ -50,10 +57,11 @@ class Shaw(Encoding):
 
 @register_encoding("tisasrec")
 class TiSASRec(Shaw):
-    """Shaw's form over time gaps in the user's own unit, plus absolute key and value positions.
+    """Learned key and value vectors per time gap, in the user's own unit, and per position.
 
-    The unit is the user's smallest non-zero gap. The original takes it over the whole history,
-    which reveals later events; ours is the smallest in the window up to the query.
+    This is Shaw's form, with the user's smallest non-zero gap as the unit. The original takes that
+    gap over the whole history, which reveals later events. We take the smallest gap in the window
+    up to the query.
     """
 
     paper = "Li, Wang and McAuley 2020, doi:10.1145/3336191.3371786"
@@ -67,7 +75,7 @@ class TiSASRec(Shaw):
         self.value_position = nn.Parameter(0.02 * torch.randn(shape))
 
     def unit(self, key: Tokens) -> Tensor:
-        """`[B, S, 1]`: the smallest non-zero gap up to each query, or 1 if there is none."""
+        """Return the `[B, S, 1]` smallest non-zero gap in seconds up to each query, or else 1."""
         never = torch.iinfo(torch.int64).max
         gap = key.since_previous()
         gap = torch.where(gap > 0, gap, never)

@@ -1,4 +1,4 @@
-"""Rotary position embedding, and the plainest way to give it time."""
+"""Rotary position embedding (RoPE), a partial variant, and RoPE with clock features as input."""
 
 import math
 from typing import ClassVar
@@ -24,7 +24,7 @@ class Rope(Encoding):
 
     `scaling` stretches the frequencies for windows `factor` times as long as `dims.max_length`:
     `linear` (Chen et al. 2023), `ntk`, or `yarn` (Peng et al. 2023). `gated` multiplies the angles
-    by a learned λ, as the control for SIREN-RoPE's.
+    by a learned λ, as a control for the gate λ of SIREN-RoPE.
     """
 
     paper = "Su et al. 2021, arXiv:2104.09864"
@@ -50,6 +50,7 @@ class Rope(Encoding):
         self.stretch(factor)
 
     def stretch(self, factor: float) -> None:
+        """Set the frequencies for windows `factor` times as long, by the method in `scaling`."""
         dims = self.dims
         theta = rope_frequencies(dims, self.base)
         if self.scaling == "linear":
@@ -64,7 +65,11 @@ class Rope(Encoding):
         self.theta.copy_(theta)
 
     def yarn_ramp(self) -> Tensor:
-        """From 0 at the plane that turns 32 times in a training window to 1 at that of one turn."""
+        """Return the share, from 0 to 1, by which YaRN interpolates each plane's frequency.
+
+        It rises from 0 at the plane that turns 32 times in a training window to 1 at the plane that
+        turns once.
+        """
         dims = self.dims
 
         def plane(turns: int) -> float:
@@ -83,9 +88,9 @@ class Rope(Encoding):
 
 @register_encoding("p-rope")
 class PartialRope(Encoding):
-    """RoPE whose slowest planes stand still, and so match by content alone.
+    """RoPE whose slowest planes do not rotate, and so match by content alone.
 
-    Known only second-hand. The default share is that of Gemma's global layers.
+    We know the method only second-hand. The default `share` is that of Gemma's global layers.
     """
 
     paper = "Barbero et al. 2024, arXiv:2410.06205 (second-hand)"
@@ -105,9 +110,9 @@ class PartialRope(Encoding):
 
 @register_encoding("time-features")
 class TimeFeatures(Rope):
-    """RoPE, with the five clock features projected into the input.
+    """RoPE, with the time of day, the time of week and a trend projected into the input.
 
-    Ours: the event's clock and the request's each get a projection.
+    We give the five clock features of the event, and those of the request, a projection each.
     """
 
     paper = "Cheng, Sun and Lu 2026, arXiv:2604.24717 (a baseline there)"

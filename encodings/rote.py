@@ -1,4 +1,4 @@
-"""RoTE: time in years, months and days, each with a rotation of its own."""
+"""RoTE: time in years, in months and in days, each with its own rotation."""
 
 from typing import ClassVar
 
@@ -13,9 +13,10 @@ BASES = (1e6, 1e4, 1e2)
 
 @register_encoding("rote")
 class Rote(Encoding):
-    """A weighted sum of three rotations, as in its authors' SASRec variant.
+    """A weighted sum of three rotations, by the time in years, in months and in days.
 
-    It has no positions, and a query turns by its own event's time, not by the request's.
+    This follows the authors' SASRec variant. It uses no positions, and a query rotates by its own
+    event's time, not by the time of the request.
     """
 
     paper = "RoTE 2026, arXiv:2604.13389"
@@ -40,7 +41,7 @@ class Rote(Encoding):
         )
 
     def relations(self, query: Tokens, key: Tokens) -> Tensor:
-        """`[B, S, 3, planes]` angles."""
+        """Return each event's `[B, S, 3, planes]` angles, for years, months and days."""
         return key.if_timed(key.days_since(0))[..., None, None] * self.per_day
 
     def layer_qk(self, layer: Layer) -> tuple[Tensor, Tensor]:

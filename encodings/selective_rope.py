@@ -1,4 +1,4 @@
-"""Selective RoPE: each event decides how far the rotation moves on."""
+"""Selective RoPE: each event decides how far the rotation advances."""
 
 from typing import ClassVar
 
@@ -23,7 +23,7 @@ KERNEL = 4
 
 
 class Steps(nn.Module):
-    """One layer's φ, `[B, S, heads, planes]`."""
+    """The network that computes one layer's φ: how far each event advances each plane."""
 
     def __init__(self, dims: Dims, rank: int, phase_bias: bool, phase_gate: bool) -> None:
         super().__init__()
@@ -36,6 +36,7 @@ class Steps(nn.Module):
         self.gate = nn.Linear(dims.model, dims.heads) if phase_gate else None
 
     def forward(self, x: Tensor, tokens: Tokens) -> Tensor:
+        """Return φ as `[B, S, heads, planes]`, from the layer's `[B, S, model]` input `x`."""
         x = normalize(x.unflatten(-1, (self.heads, -1)), dim=-1).flatten(2)
         projected = self.up(self.down(x))
         # The causal convolution is written out, so that it reads only the events that each sees.
@@ -51,7 +52,7 @@ class Steps(nn.Module):
 
 @register_encoding("selective-rope")
 class SelectiveRope(Encoding):
-    """RoPE whose steps are read from the layer's input, in place of one step per event."""
+    """RoPE whose step per event is computed from the layer's input, instead of being 1."""
 
     paper = "Movahedi et al. 2025, arXiv:2511.17388"
     formula = "angle = θₖ · Σ φₗₖ over l ≤ i, φ = conv(W₂W₁x)"

@@ -47,6 +47,7 @@ class SineBranch(nn.Module):
 
 
 def relu_branch(inputs: int, width: int, outputs: int) -> nn.Module:
+    """Return a network with two hidden ReLU layers and a linear output."""
     return nn.Sequential(
         nn.Linear(inputs, width),
         nn.ReLU(inplace=True),
@@ -58,7 +59,7 @@ def relu_branch(inputs: int, width: int, outputs: int) -> nn.Module:
 
 @register_encoding("siren-rope")
 class SirenRope(Encoding):
-    """A sine and a ReLU network of the clock, added to RoPE's angles under a learned gate λ."""
+    """RoPE with a learned gate λ, plus angles from a sine and a ReLU network of the clock."""
 
     paper = "Cheng, Sun and Lu 2026, arXiv:2604.24717"
     formula = "angle = f(clock)ₖ · ωₖ + λ · p · θₖ, f = sine branch + ReLU branch"
@@ -93,28 +94,34 @@ class SirenRope(Encoding):
         self.theta = nn.Buffer(rope_frequencies(dims, base), persistent=False)
 
     def features(self, tokens: Tokens) -> Tensor:
+        """Return the `[B, S, inputs]` input of the networks. Ablations override this."""
         return self.limited(tokens.clock)
 
     def limited(self, clock: Tensor) -> Tensor:
-        """With `clamp`, the long-range time stays within the range that training has seen."""
+        """Return the clock features, with the long-range time clamped to 0…1 if `clamp` is set.
+
+        That is the range which training has seen.
+        """
         if not self.clamp:
             return clock
         return torch.cat([clock[..., :4], clock[..., 4:].clamp(0, 1)], dim=-1)
 
     def time_term(self, features: Tensor) -> Tensor:
-        """f · ω, `[B, S, heads or 1, planes]`."""
+        """Return the learned angles f(features) · ω, as `[B, S, heads or 1, planes]`."""
         with torch.autocast(features.device.type, enabled=False):
             flat = features.to(self.omega.dtype).flatten(0, 1)
             f = torch.stack([branch(flat) for branch in self.branches]).sum(0)
         return f.view(*features.shape[:2], *self.omega.shape) * self.omega
 
     def order_term(self, tokens: Tokens) -> Tensor:
+        """Return RoPE's angles times the gate, λ · p · θ, as `[B or 1, S, 1, planes]`."""
         return self.gate * tokens.order[..., None, None] * self.theta
 
     def angles(self, tokens: Tokens) -> Tensor:
         return tokens.if_timed(self.time_term(self.features(tokens))) + self.order_term(tokens)
 
     def both_angles(self, query: Tokens, key: Tokens) -> tuple[Tensor | None, Tensor | None]:
+        """Return the queries' and the keys' angles, from one pass of the networks if possible."""
         as_written = type(self).angles is SirenRope.angles and not self.overrides("query_angles")
         if not (query.one_ahead and as_written and type(self).features is SirenRope.features):
             return super().both_angles(query, key)
@@ -163,7 +170,10 @@ class ReluTrend(Trend, ReluOnly):
 
 @register_encoding("siren-rope-raw")
 class Raw(SirenRope):
-    """SIREN-RoPE on time in days alone: can the sine branch find a day without being told?"""
+    """SIREN-RoPE with the time in days as its only input.
+
+    It tests whether the sine branch can find the daily cycle without being told.
+    """
 
     formula = "siren-rope with f(days since the training span began)"
     inputs = 1
@@ -174,7 +184,7 @@ class Raw(SirenRope):
 
 @register_encoding("siren-rope-no-order")
 class NoOrder(SirenRope):
-    """SIREN-RoPE with λ fixed at 0."""
+    """SIREN-RoPE without positions: the gate λ is fixed at 0."""
 
     formula = "angle = f(clock)ₖ · ωₖ"
     search_space: ClassVar[SearchSpace] = {
@@ -190,7 +200,7 @@ class NoOrder(SirenRope):
 class Category(SirenRope):
     """SIREN-RoPE on the event's category instead of its clock.
 
-    The paper used one binary attribute; ours is the category, one-hot.
+    The paper used one binary attribute. We use the category, as a one-hot vector.
     """
 
     formula = "siren-rope with f(one-hot category)"
@@ -225,7 +235,7 @@ class Features(SirenRope):
 
 @register_encoding("siren-rope-heads")
 class PerHead(SirenRope):
-    """SIREN-RoPE with angles of its own for each head."""
+    """SIREN-RoPE with separate angles for each head."""
 
     formula = "siren-rope with f and ω per head"
     per_head = True
@@ -235,7 +245,8 @@ class PerHead(SirenRope):
 class Asymmetric(SirenRope):
     """SIREN-RoPE with separate networks for queries and keys: the paper's future work.
 
-    Ours: the two start equal, so that equal times begin unrotated, and they share λ.
+    We start the two networks equal, so that a query and a key at the same time begin with no
+    rotation between them. They share λ.
     """
 
     formula = "siren-rope with one f · ω for queries and another for keys"

@@ -25,7 +25,7 @@ INPUTS, HIDDEN_LAYERS = 6, 3
 
 
 class Branches(nn.Module):
-    """f: a sine network plus a ReLU network."""
+    """The function f: the sum of a sine network and a ReLU network."""
 
     def __init__(self, width: int, outputs: int, omega0: float) -> None:
         super().__init__()
@@ -48,10 +48,11 @@ class Branches(nn.Module):
 
 @register_encoding("siren-rope-authors")
 class SirenRopeAuthors(Encoding):
-    """Narrower networks that also read the reversed order, and a second pair for the pooling pass.
+    """SIREN-RoPE as in its authors' code, with narrower networks that also read the position.
 
-    Ours: the order counts back from the end of a full window, so that no angle tells how many
-    events follow; and the year counts from the start of training, where theirs counts from 2025.
+    Positions count backwards, and the pooling pass has a second pair of networks. We count back
+    from the end of a full window, so that no angle tells how many events follow. We also count the
+    year from the start of training, whereas the authors count it from 2025.
     """
 
     paper = "Cheng, Sun and Lu 2026, in their code: hailingc/siren_rope@8bdbd83"
@@ -75,6 +76,7 @@ class SirenRopeAuthors(Encoding):
         self.theta = nn.Buffer(rope_frequencies(dims, base))
 
     def angles_by(self, network: nn.Module, tokens: Tokens) -> Tensor:
+        """Return the `[B, S, 1, planes]` angles of the tokens, with `network` as the function f."""
         length = self.dims.max_length
         reverse = length - 1 - tokens.position
         year = (tokens.time - self.dims.time_origin) / (365 * DAY)
@@ -84,7 +86,7 @@ class SirenRopeAuthors(Encoding):
         return (f * self.omega + self.gate * reverse[..., None] * self.theta)[:, :, None]
 
     def relations(self, query: Tokens, key: Tokens) -> list[list[Tensor]]:
-        """For each network: the angles of the keys, and of the queries if they differ."""
+        """Return, for each network, the keys' angles, and then the queries' if they differ."""
         sides = [key] if query is key else [key, query]
         return [[self.angles_by(network, side) for side in sides] for network in self.networks]
 

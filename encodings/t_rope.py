@@ -1,4 +1,4 @@
-"""T-RoPE: queries and keys turn with the date, each at speeds of their own."""
+"""T-RoPE: queries and keys rotate with the date, at separately learned speeds."""
 
 from typing import ClassVar
 
@@ -22,9 +22,10 @@ from bench import (
 class TRope(Encoding):
     """Rotation by Unix time, with a learned speed per layer and plane for queries and for keys.
 
-    Known only second-hand, and without its initial values. Ours: a starts at 1 and b at −1, so
-    that scores begin as a function of the gap. Both are learned as radians by the end of training:
-    learned directly, one optimiser step would turn the fastest plane by 10⁵ radians.
+    We know the method only second-hand, and without its initial values. We start a at 1 and b at
+    −1, so that scores begin as a function of the time gap. Each is learned as an offset, in radians
+    at the end of the training period. If they were learned directly, one optimiser step would turn
+    the fastest plane by 10⁵ radians.
     """
 
     paper = "T-RoPE 2026, arXiv:2609.30576 (second-hand)"
@@ -39,6 +40,10 @@ class TRope(Encoding):
         self.b_offset = nn.Parameter(torch.zeros(dims.layers, dims.planes))
 
     def turn(self, tokens: Tokens, initial: float, offset: Tensor) -> Tensor:
+        """Return the `[B, S, 1, planes]` angles `initial` · t / β, plus a learned part.
+
+        That part is proportional to Unix time t, and is `offset` at the end of the training period.
+        """
         t = tokens.if_timed(DAY * tokens.days_since(0))[..., None, None]
         return initial * t / self.beta + offset * t / (self.dims.time_origin + self.dims.time_span)
 

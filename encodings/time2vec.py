@@ -11,12 +11,14 @@ from bench import DAY, Choice, Dims, Encoding, Range, SearchSpace, Tokens, regis
 
 @register_encoding("time2vec")
 class Time2Vec(Encoding):
-    """One linear term and learned sines of τ, the days since the training span began.
+    """Learned sines and one linear term of the time, added to the input.
 
-    Ours: periods start spread from 6 hours to 180 days. Each frequency is learned per training
-    span, as an offset from its start: learned per day, one optimiser step would turn a late
-    event's phase by several radians. The event's time and the request's each get a projection.
-    So a period cannot travel far, and `calendar` starts the nearest two at a day and a week.
+    The time τ is in days since the training period began. We project the event's time and the
+    request's time separately, and start the periods spread from 6 hours to 180 days.
+
+    Each frequency is learned as an offset from its start, in radians per training period. In
+    radians per day, one optimiser step would turn a late event's phase by several radians. A period
+    therefore cannot move far, so `calendar` starts the nearest two at a day and a week.
     """
 
     paper = "Kazemi et al. 2019, arXiv:1907.05321"
@@ -41,6 +43,7 @@ class Time2Vec(Encoding):
         self.project = nn.Linear(2 * (sines + 1), dims.model, bias=False)
 
     def features(self, tokens: Tokens) -> Tensor:
+        """Return each event's `[B, S, 1 + sines]` vector: the linear term, and then the sines."""
         days = tokens.days_since(self.dims.time_origin)[..., None]
         spans = days * (DAY / self.dims.time_span)
         z = days * self.initial_frequency + spans * self.frequency_per_span + self.phase

@@ -1,4 +1,4 @@
-"""Rotations by a fixed function of time: alone, or sharing the head with order."""
+"""Rotations by a fixed function of time, either alone or together with rotation by position."""
 
 import math
 from typing import ClassVar
@@ -22,7 +22,7 @@ TO_ROPE = "Time-and-order RoPE 2025, arXiv:2510.20455"
 
 
 def spread_periods(count: int, shortest_days: float, longest_days: float) -> Tensor:
-    """Whole seconds, spaced evenly on a logarithmic scale."""
+    """Return `count` periods in whole seconds, spaced evenly on a logarithmic scale."""
     if not 1 <= shortest_days * DAY <= longest_days * DAY:
         raise ValueError("shortest_days must lie between one second and longest_days")
     ends = math.log10(shortest_days * DAY), math.log10(longest_days * DAY)
@@ -30,13 +30,19 @@ def spread_periods(count: int, shortest_days: float, longest_days: float) -> Ten
 
 
 def phases(tokens: Tokens, periods: Tensor) -> Tensor:
-    """`[B, S, 1, periods]`. The remainder is taken in integers, so every second counts."""
+    """Return each event's angle 2π · t / P for each period P, as `[B, S, 1, periods]`.
+
+    The remainder of t is taken in integers, so that no second is lost to rounding.
+    """
     return tokens.time[..., None, None] % periods * (math.tau / periods)
 
 
 @register_encoding("time-rope")
 class TimeRope(Encoding):
-    """RoPE on the timestamp instead of the position. Ours: periods from 10 minutes to 4 years."""
+    """RoPE on the timestamp instead of the position.
+
+    The default periods, from 10 minutes to 4 years, are our choice.
+    """
 
     paper = "Gao and Dai 2024 (RoTHP), arXiv:2405.06985"
     formula = "angle = 2π · t / Pₖ"
@@ -59,7 +65,10 @@ class TimeRope(Encoding):
 
 @register_encoding("to-rope")
 class ToRope(Encoding):
-    """Time and order fused in every angle, with the fixed weight of SIREN-RoPE's baseline."""
+    """RoPE on the position plus a fixed multiple of the time in days.
+
+    The default multiple is that of the baseline in the SIREN-RoPE paper.
+    """
 
     paper = TO_ROPE
     formula = "angle = (p + 0.01 · days) · θₖ"
@@ -77,9 +86,9 @@ class ToRope(Encoding):
 
 @register_encoding("to-rope-dims")
 class ToRopeDims(Encoding):
-    """Some planes rotate by time and the rest by order.
+    """RoPE in which some planes rotate by time and the rest by position.
 
-    Ours: time takes the slowest planes, with `time-rope`'s range of periods.
+    We give time the slowest planes, with the same range of periods as in `time-rope`.
     """
 
     paper = TO_ROPE
@@ -107,6 +116,7 @@ class ToRopeDims(Encoding):
         self.periods = nn.Buffer(periods.to(device))
 
     def choose(self, share: float) -> Tensor:
+        """Return a `[heads or 1, planes]` mask of the planes that rotate by time."""
         return last(share, self.dims.planes, "planes")[None]
 
     def angles(self, tokens: Tokens) -> Tensor:
@@ -117,7 +127,7 @@ class ToRopeDims(Encoding):
 
 @register_encoding("to-rope-heads")
 class ToRopeHeads(ToRopeDims):
-    """Some heads rotate by time and the rest by order."""
+    """RoPE in which some heads rotate by time and the rest by position."""
 
     formula = "40% of the heads as time-rope, the rest as rope"
 
@@ -126,7 +136,11 @@ class ToRopeHeads(ToRopeDims):
 
 
 def last(share: float, count: int, what: str) -> Tensor:
-    """A mask of the last `share` of `count` things that leaves at least one on each side."""
+    """Return a mask that is True for the last `share` of `count` entries.
+
+    At least one entry is True and one is False. If `count` is too small for that, raise
+    `NotApplicable`, whose message calls the entries `what`.
+    """
     if count < 2:
         raise NotApplicable(f"it needs at least 2 {what} to split")
     return torch.arange(count) >= count - min(count - 1, max(1, round(share * count)))

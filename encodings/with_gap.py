@@ -1,6 +1,6 @@
-"""The usual trick of practice, and the cheapest use of a clock: add the gap to the input.
+"""Encodings that add the time gap to the input, which is cheap and is common in practice.
 
-Files load in the order of their names, so this one comes after those of its two parents.
+Files load in the order of their names, so this file comes after those of its two parent classes.
 """
 
 import math
@@ -16,14 +16,21 @@ LONGEST = math.log1p(365 * DAY)
 
 
 class GapTerm(nn.Module):
-    """W · h(ln(1 + gap)), where h is linear between knots from 0 to a year. W starts at 0."""
+    """A learned vector for a time gap: W · h(ln(1 + gap)), where W starts at 0.
+
+    h interpolates linearly between knots that run from 0 to a year.
+    """
 
     def __init__(self, dims: Dims) -> None:
         super().__init__()
         self.weight = nn.Parameter(torch.zeros(KNOTS, dims.model))
 
     def forward(self, query: Tokens, key: Tokens) -> Tensor:
-        """The gap runs to the request where the query has its time, else from the event before."""
+        """Return the `[B, S, model]` vector for each event's time gap.
+
+        If the queries carry the time of the request, the gap runs from the event to that request.
+        Otherwise it runs from the previous event to this one.
+        """
         if query.one_ahead:
             gap = query.if_timed(key.if_timed(query.time - key.time))
         else:
@@ -36,7 +43,7 @@ class GapTerm(nn.Module):
 
 @register_encoding("gap-embedding")
 class GapEmbedding(encoding_class("rope")):  # type: ignore[misc]
-    """RoPE, and a learned vector for the time since the last event."""
+    """RoPE, plus a learned input vector for the time since the last event."""
 
     paper = "common practice"
     formula = "RoPE; x + W · h(ln(1 + gap)), with h linear between 12 knots up to a year"
@@ -51,7 +58,7 @@ class GapEmbedding(encoding_class("rope")):  # type: ignore[misc]
 
 @register_encoding("fade-rope-gap")
 class FadeRopeGap(encoding_class("fade-rope")):  # type: ignore[misc]
-    """`fade-rope`, and a learned vector for the time since the last event."""
+    """`fade-rope`, plus a learned input vector for the time since the last event."""
 
     formula = "fade-rope; x + W · h(ln(1 + gap)), as in gap-embedding"
 
