@@ -40,7 +40,7 @@ class Bochner(Encoding):
     def relations(self, query: Tokens, key: Tokens) -> Waves:
         def waves(tokens: Tokens, phase: Tensor | int) -> Tensor:
             origin = self.dims.time_origin
-            # From the window's first event, which keeps the gradient of ω exact in float32.
+            # Counting from the window's first event keeps the gradient of ω exact in float32.
             days = tokens.if_timed(tokens.days_since(origin) - key.days_since(origin)[:, :1])
             angle = (DAY * days + tokens.fraction)[..., None] * self.omega + phase
             return torch.stack([angle.cos(), angle.sin()], dim=2).float()
@@ -51,8 +51,8 @@ class Bochner(Encoding):
         return layer.q + self.query[layer.index] @ self.phase.cos(), layer.k
 
     def layer_logits(self, layer: Layer, logits: Tensor) -> Tensor:
-        asked = torch.einsum("bihd,hdm->bhim", layer.q, self.key[layer.index])
-        left = (asked[..., None, :] * layer.relations.query[:, None]).flatten(3)
+        projected = torch.einsum("bihd,hdm->bhim", layer.q, self.key[layer.index])
+        left = (projected[..., None, :] * layer.relations.query[:, None]).flatten(3)
         right = layer.relations.key.flatten(2).transpose(1, 2)[:, None]
         term: Tensor = left @ right * self.dims.head**-0.5
         return logits + term

@@ -42,15 +42,15 @@ class ClockRope(Encoding):
         if harmonics < 1:
             raise ValueError("harmonics must be 1 or more")
         self.theta = nn.Buffer(rope_frequencies(dims, base), persistent=False)
-        self.each = planes_per_period(dims, share, periods=2)
-        multiple = 1 + torch.arange(self.each) % harmonics
+        self.planes_per_period = planes_per_period(dims, share, periods=2)
+        multiple = 1 + torch.arange(self.planes_per_period) % harmonics
         self.multiple = nn.Buffer(multiple.float(), persistent=False)
 
     def angles(self, tokens: Tokens) -> Tensor:
         by_order = (tokens.position[..., None] * self.theta)[:, :, None]
         day_and_week = torch.atan2(tokens.clock[..., 1:4:2], tokens.clock[..., 0:4:2])
         by_clock = (day_and_week[..., None] * self.multiple).flatten(2)[:, :, None]
-        mixed = torch.cat([by_order[..., : -2 * self.each], by_clock], dim=-1)
+        mixed = torch.cat([by_order[..., : -2 * self.planes_per_period], by_clock], dim=-1)
         return tokens.if_timed(mixed, by_order)
 
 
@@ -80,7 +80,7 @@ class SpectralRope(Encoding):
         super().__init__(dims)
         self.peaks = peaks
         self.threshold = threshold
-        self.each = planes_per_period(dims, share, peaks)
+        self.planes_per_period = planes_per_period(dims, share, peaks)
         self.theta = nn.Buffer(rope_frequencies(dims, base), persistent=False)
         self.periods = nn.Buffer(torch.zeros(dims.planes, dtype=torch.int64))  # 0: by order
 
@@ -88,8 +88,8 @@ class SpectralRope(Encoding):
         """Give each of the spectrum's highest peaks a group of planes, from the slowest up."""
         self.periods.zero_()
         for rank, peak in enumerate(events.spectrum.peaks(self.threshold)[: self.peaks]):
-            end = self.dims.planes - rank * self.each
-            self.periods[end - self.each : end] = round(peak.period)
+            end = self.dims.planes - rank * self.planes_per_period
+            self.periods[end - self.planes_per_period : end] = round(peak.period)
 
     def angles(self, tokens: Tokens) -> Tensor:
         by_order = tokens.order[..., None, None] * self.theta
@@ -98,8 +98,12 @@ class SpectralRope(Encoding):
         return tokens.if_timed(torch.where(self.periods > 0, by_time, by_order), by_order)
 
     def scalars(self) -> dict[str, float]:
-        periods = self.periods.flip(0)[:: self.each][: self.peaks].tolist()
-        return {f"period_{rank + 1}_hours": p / 3600 for rank, p in enumerate(periods) if p}
+        periods = self.periods.flip(0)[:: self.planes_per_period][: self.peaks].tolist()
+        return {
+            f"period_{rank}_hours": period / 3600
+            for rank, period in enumerate(periods, start=1)
+            if period != 0
+        }
 
 
 def planes_per_period(dims: Dims, share: float, periods: int) -> int:

@@ -101,7 +101,7 @@ class Fire(Encoding):
     def psi(self, x: Tensor) -> Tensor:
         return (self.c * x).abs().log1p()
 
-    def of_pairs(self, position: Tensor, distance: Tensor) -> Tensor:
+    def pair_bias(self, position: Tensor, distance: Tensor) -> Tensor:
         """Return the `[heads, ...]` biases for queries at `position` and keys `distance` back."""
         reach = torch.maximum(position, self.threshold_share.abs() * self.dims.max_length)
         ratio = self.psi(distance) / (self.psi(reach) + 1e-6)
@@ -109,12 +109,14 @@ class Fire(Encoding):
         return bias.movedim(-1, 0)
 
     def bias(self, query: Tokens, key: Tokens) -> Tensor:
-        position, distance = query.order[:, :, None], query.distance(key)
+        position = query.order[:, :, None]
+        distance = query.distance(key)
         if len(distance) == 1 or torch.compiler.is_compiling():
-            return self.of_pairs(position, distance).transpose(0, 1)
+            return self.pair_bias(position, distance).transpose(0, 1)
         # Where rows differ in their positions, the network is run once for each distinct pair.
-        first, width = int(position.min()), int(distance.max()) + 1
+        first = int(position.min())
+        width = int(distance.max()) + 1
         positions = torch.arange(first, int(position.max()) + 1, device=position.device)
-        table = self.of_pairs(positions[:, None], torch.arange(width, device=position.device))
+        table = self.pair_bias(positions[:, None], torch.arange(width, device=position.device))
         index = ((position - first) * width + distance).flatten().expand(len(table), -1)
         return table.flatten(1).gather(1, index).view(-1, *distance.shape).transpose(0, 1)

@@ -27,7 +27,7 @@ from bench import (
 )
 
 CALENDAR = (DAY, 7 * DAY)
-FIRST_TIMESCALES = (20, 7200)
+INITIAL_TIMESCALES = (20, 7200)
 """The initial τ of the first head and of the last head, in seconds."""
 PACE = 4
 """γ and ln τ are stored divided by this factor, so that optimiser steps move them further.
@@ -55,10 +55,10 @@ class FadeRope(DeclaredBias):
             raise ValueError("share must be above 0 and at most 1")
         if dims.planes < len(CALENDAR):
             raise NotApplicable(f"it needs heads at least {2 * len(CALENDAR)} wide")
-        by_time = max(len(CALENDAR), int(share * dims.planes))
-        self.theta = nn.Buffer(rope_frequencies(dims, base)[: dims.planes - by_time].clone())
-        self.periods = nn.Buffer(torch.tensor(CALENDAR)[torch.arange(by_time) % len(CALENDAR)])
-        first, last = map(math.log, FIRST_TIMESCALES)
+        time_planes = max(len(CALENDAR), int(share * dims.planes))
+        self.theta = nn.Buffer(rope_frequencies(dims, base)[: dims.planes - time_planes].clone())
+        self.periods = nn.Buffer(torch.tensor(CALENDAR)[torch.arange(time_planes) % len(CALENDAR)])
+        first, last = map(math.log, INITIAL_TIMESCALES)
         log_tau = torch.linspace(first, last, dims.heads)
         self.gamma = nn.Parameter(torch.full((dims.layers, dims.heads), initial_decay / PACE))
         self.log_tau = nn.Parameter(log_tau.repeat(dims.layers, 1) / PACE)
@@ -75,7 +75,8 @@ class FadeRope(DeclaredBias):
         return torch.cat([by_order, tokens.if_timed(by_time)], dim=-1)[:, :, None]
 
     def bias_form(self, layer: int) -> BiasForm:
-        gamma, log_tau = PACE * self.gamma[layer], PACE * self.log_tau[layer]
+        gamma = PACE * self.gamma[layer]
+        log_tau = PACE * self.log_tau[layer]
         return BiasForm(decay=gamma, timescale=log_tau.exp())
 
     def scalars(self) -> dict[str, float]:
@@ -89,4 +90,7 @@ def on_calendar(period: float) -> int:
 
     The phase of a period that is slightly off would drift against the calendar.
     """
-    return next((known for known in CALENDAR if abs(period / known - 1) < 0.02), round(period))
+    for known in CALENDAR:
+        if abs(period / known - 1) < 0.02:
+            return known
+    return round(period)

@@ -37,16 +37,17 @@ class FuxiLinear(Encoding):
         self.alpha = nn.Parameter(0.02 * torch.randn(dims.layers, 2, dims.heads, 1, 1))
 
     def relations(self, query: Tokens, key: Tokens) -> Turns:
-        elapsed, per_second = query.elapsed(key)[:, None], math.tau / self.period
+        elapsed = query.elapsed(key)[:, None]
+        per_second = math.tau / self.period
         phase = elapsed % self.period * per_second
         return Turns(elapsed * per_second, phase.cos(), phase.sin())
 
     def layer_values(self, layer: Layer, weights: Tensor) -> Tensor:
-        angle, *waves = layer.relations
+        angle, cos, sin = layer.relations
         log_gamma = nn.functional.logsigmoid(self.gamma_logit[layer.index])
         decay = (log_gamma * angle).exp() * layer.visible
-        halves = layer.v.transpose(1, 2).tensor_split(2, dim=-1)
-        terms = zip(self.alpha[layer.index], waves, halves, strict=True)
-        return torch.cat([alpha * (decay * wave @ v) for alpha, wave, v in terms], -1).transpose(
-            1, 2
-        )
+        alpha_cos, alpha_sin = self.alpha[layer.index]
+        v_cos, v_sin = layer.v.transpose(1, 2).tensor_split(2, dim=-1)
+        by_cos = alpha_cos * ((decay * cos) @ v_cos)
+        by_sin = alpha_sin * ((decay * sin) @ v_sin)
+        return torch.cat([by_cos, by_sin], dim=-1).transpose(1, 2)

@@ -8,7 +8,8 @@ from torch import Tensor, nn
 
 from bench import DAY, Choice, Dims, Encoding, Layer, SearchSpace, Tokens, register_encoding
 
-ABSOLUTE, RELATIVE = ("position", "day", "constant"), ("sine", "exp", "log")
+ABSOLUTE = ("position", "day", "constant")
+RELATIVE = ("sine", "exp", "log")
 
 
 class AbsoluteHead(nn.Module):
@@ -19,7 +20,8 @@ class AbsoluteHead(nn.Module):
 
     def __init__(self, dims: Dims, kind: str) -> None:
         super().__init__()
-        self.dims, self.kind = dims, kind
+        self.dims = dims
+        self.kind = kind
         rows = {"position": dims.max_length, "day": dims.time_span // DAY + 1, "constant": 1}[kind]
         self.table = nn.Parameter(0.02 * torch.randn(rows, dims.model))
         self.a = nn.Parameter(0.02 * torch.randn(dims.layers, dims.model, dims.head))
@@ -51,7 +53,9 @@ class RelativeHead(nn.Module):
         if self.kind == "sine":
             angle = gap * self.g[::2]
             return torch.stack([angle.sin(), angle.cos()], dim=-1).flatten(3)[..., : len(self.g)]
-        return (-gap * self.g).exp() if self.kind == "exp" else (gap * self.g).log1p()
+        if self.kind == "exp":
+            return (-gap * self.g).exp()
+        return (gap * self.g).log1p()
 
 
 @register_encoding("meantime")
@@ -94,7 +98,7 @@ class Meantime(Encoding):
         per_head = list(logits.unbind(1))
         for h, head in enumerate(self.heads):
             if isinstance(head, RelativeHead):
-                asked = (layer.q[:, :, h] + head.u[layer.index]) @ head.c[layer.index]
-                term = torch.einsum("bim,bijm->bij", asked, layer.relations[h])
+                projected = (layer.q[:, :, h] + head.u[layer.index]) @ head.c[layer.index]
+                term = torch.einsum("bim,bijm->bij", projected, layer.relations[h])
                 per_head[h] = per_head[h] + term * self.dims.head**-0.5
         return torch.stack(per_head, dim=1)

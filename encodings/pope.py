@@ -32,7 +32,6 @@ class Pope(Encoding):
             return torch.cat([softplus(x) * phase.cos(), softplus(x) * phase.sin()], dim=-1)
 
         delta = self.delta[layer.index].clamp(-math.tau, 0)
-        of_query, of_key = (
-            side.order[..., None, None] * self.theta for side in (layer.query, layer.key)
-        )
-        return cartesian(layer.q, of_query), cartesian(layer.k, of_key + delta)
+        query_phase = layer.query.order[..., None, None] * self.theta
+        key_phase = layer.key.order[..., None, None] * self.theta
+        return cartesian(layer.q, query_phase), cartesian(layer.k, key_phase + delta)

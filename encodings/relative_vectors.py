@@ -76,16 +76,17 @@ class TiSASRec(Shaw):
 
     def unit(self, key: Tokens) -> Tensor:
         """Return the `[B, S, 1]` smallest non-zero gap in seconds up to each query, or else 1."""
-        never = torch.iinfo(torch.int64).max
+        no_gap = torch.iinfo(torch.int64).max
         gap = key.since_previous()
-        gap = torch.where(gap > 0, gap, never)
+        gap = torch.where(gap > 0, gap, no_gap)
         earlier = key.previous(gap.cummin(dim=1).values)
         smallest = torch.where(earlier > 0, earlier.minimum(gap), gap)[..., None]
-        return torch.where(smallest == never, 1, smallest)
+        return torch.where(smallest == no_gap, 1, smallest)
 
     def relation(self, query: Tokens, key: Tokens) -> Tensor:
-        if key.time.shape[1] > self.dims.max_length <= key.position.max():
-            raise NotApplicable(f"its table has {self.dims.max_length} positions")
+        max_length = self.dims.max_length
+        if key.time.shape[1] > max_length and key.position.max() >= max_length:
+            raise NotApplicable(f"its table has {max_length} positions")
         return query.elapsed(key) // self.unit(key)
 
     def logits(self, layer: int, logits: Tensor, q: Tensor, relations: Relations) -> Tensor:

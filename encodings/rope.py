@@ -44,7 +44,8 @@ class Rope(Encoding):
             raise ValueError("base must be above 0, and factor at least 1")
         if scaling not in ("none", "linear", "ntk", "yarn"):
             raise ValueError(f"scaling is {scaling!r}, but must be none, linear, ntk or yarn")
-        self.base, self.scaling = base, scaling
+        self.base = base
+        self.scaling = scaling
         self.gate = nn.Parameter(torch.ones(())) if gated else None
         self.theta = nn.Buffer(torch.empty(dims.planes), persistent=False)
         self.stretch(factor)
@@ -56,9 +57,8 @@ class Rope(Encoding):
         if self.scaling == "linear":
             theta = theta / factor
         elif self.scaling == "ntk":
-            theta = rope_frequencies(
-                dims, self.base * factor ** (dims.planes / max(1, dims.planes - 1))
-            )
+            exponent = dims.planes / max(1, dims.planes - 1)
+            theta = rope_frequencies(dims, self.base * factor**exponent)
         elif self.scaling == "yarn":
             theta = torch.lerp(theta, theta / factor, self.yarn_ramp())
             self.logit_scale = (1 + 0.1 * math.log(factor)) ** 2  # once each for query and key
@@ -75,8 +75,10 @@ class Rope(Encoding):
         def plane(turns: int) -> float:
             return dims.planes * math.log(dims.max_length / (math.tau * turns), self.base)
 
-        low, high = max(math.floor(plane(32)), 0), min(math.ceil(plane(1)), dims.head - 1)
-        return ((torch.arange(dims.planes) - low) / (high - low or 0.001)).clamp(0, 1)
+        low = max(math.floor(plane(32)), 0)
+        high = min(math.ceil(plane(1)), dims.head - 1)
+        width = high - low if high != low else 0.001
+        return ((torch.arange(dims.planes) - low) / width).clamp(0, 1)
 
     def angles(self, tokens: Tokens) -> Tensor:
         theta = self.theta if self.gate is None else self.gate * self.theta
@@ -101,8 +103,8 @@ class PartialRope(Encoding):
         super().__init__(dims)
         if not 0 <= share <= 1 or base <= 0:
             raise ValueError("share must lie between 0 and 1, and base above 0")
-        turns = torch.arange(dims.planes) < int(share * dims.head / 2)
-        self.theta = nn.Buffer(rope_frequencies(dims, base) * turns)
+        rotates = torch.arange(dims.planes) < int(share * dims.head / 2)
+        self.theta = nn.Buffer(rope_frequencies(dims, base) * rotates)
 
     def angles(self, tokens: Tokens) -> Tensor:
         return tokens.order[..., None, None] * self.theta
@@ -128,6 +130,6 @@ class TimeFeatures(Rope):
         self.project = nn.Linear(2 * 5, dims.model, bias=False)
 
     def embed(self, x: Tensor, query: Tokens, key: Tokens) -> Tensor:
-        clocks = torch.cat([each.if_timed(each.clock) for each in (query, key)], dim=-1)
+        clocks = torch.cat([query.if_timed(query.clock), key.if_timed(key.clock)], dim=-1)
         term: Tensor = self.project(clocks.to(self.project.weight.dtype))
         return x + self.scale * term

@@ -19,7 +19,7 @@ from bench import (
     rotate,
 )
 
-KERNEL = 4
+KERNEL_SIZE = 4
 
 
 class Steps(nn.Module):
@@ -31,7 +31,7 @@ class Steps(nn.Module):
         width = dims.heads * dims.planes
         self.down = nn.Linear(dims.model, rank, bias=False)
         self.up = nn.Linear(rank, width, bias=False)
-        self.convolution = nn.Conv1d(width, width, KERNEL, groups=width, bias=False)
+        self.convolution = nn.Conv1d(width, width, KERNEL_SIZE, groups=width, bias=False)
         self.log_bias = nn.Parameter(torch.zeros(dims.heads, dims.planes)) if phase_bias else None
         self.gate = nn.Linear(dims.model, dims.heads) if phase_gate else None
 
@@ -42,7 +42,7 @@ class Steps(nn.Module):
         # The causal convolution is written out, so that it reads only the events that each sees.
         taps = self.convolution.weight[:, 0].flip(1).unbind(1)
         phi: Tensor = taps[0] * projected
-        for back in range(1, KERNEL):
+        for back in range(1, KERNEL_SIZE):
             phi = phi + taps[back] * tokens.previous(projected, back)
         phi = phi.unflatten(-1, (self.heads, -1))
         if self.log_bias is not None:

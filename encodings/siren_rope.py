@@ -33,10 +33,9 @@ class SineBranch(nn.Module):
         self.omega0 = omega0
         self.hidden = nn.ModuleList([nn.Linear(inputs, width), nn.Linear(width, width)])
         self.output = nn.Linear(width, outputs)
-        later = math.sqrt(6 / width) / omega0
-        for layer, bound in zip(
-            [*self.hidden, self.output], [1 / inputs, later, later], strict=True
-        ):
+        later_bound = math.sqrt(6 / width) / omega0
+        bounds = [1 / inputs, later_bound, later_bound]
+        for layer, bound in zip([*self.hidden, self.output], bounds, strict=True):
             nn.init.uniform_(layer.get_parameter("weight"), -bound, bound)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -122,8 +121,9 @@ class SirenRope(Encoding):
 
     def both_angles(self, query: Tokens, key: Tokens) -> tuple[Tensor | None, Tensor | None]:
         """Return the queries' and the keys' angles, from one pass of the networks if possible."""
-        as_written = type(self).angles is SirenRope.angles and not self.overrides("query_angles")
-        if not (query.one_ahead and as_written and type(self).features is SirenRope.features):
+        keeps_angles = type(self).angles is SirenRope.angles and not self.overrides("query_angles")
+        keeps_features = type(self).features is SirenRope.features
+        if not (query.one_ahead and keeps_angles and keeps_features):
             return super().both_angles(query, key)
         # Each request's clock is the next event's, so one pass over S + 1 clocks serves both.
         term = self.time_term(self.limited(torch.cat([key.clock[:, :1], query.clock], dim=1)))

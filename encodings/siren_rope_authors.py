@@ -21,7 +21,9 @@ from bench import (
     rotate,
 )
 
-INPUTS, HIDDEN_LAYERS = 6, 3
+INPUTS = 6
+HIDDEN_LAYERS = 3
+WEEK = 7 * DAY
 
 
 class Branches(nn.Module):
@@ -30,11 +32,12 @@ class Branches(nn.Module):
     def __init__(self, width: int, outputs: int, omega0: float) -> None:
         super().__init__()
         self.omega0 = omega0
-        sizes = list(pairwise([INPUTS, *[width] * HIDDEN_LAYERS, outputs]))
+        hidden = [width] * HIDDEN_LAYERS
+        sizes = list(pairwise([INPUTS, *hidden, outputs]))
         self.sine = nn.ModuleList(nn.Linear(*size) for size in sizes)
         self.relu = nn.ModuleList(nn.Linear(*size) for size in sizes)
         for index, layer in enumerate(self.sine):
-            bound = math.sqrt(6 / width) / omega0 if index else 1 / INPUTS
+            bound = 1 / INPUTS if index == 0 else math.sqrt(6 / width) / omega0
             nn.init.uniform_(layer.get_parameter("weight"), -bound, bound)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -69,7 +72,7 @@ class SirenRopeAuthors(Encoding):
         super().__init__(dims)
         if min(omega0, width, base) <= 0:
             raise ValueError("omega0, width and base must be above 0")
-        pairs = 1 + dims.pooling
+        pairs = 2 if dims.pooling else 1
         self.networks = nn.ModuleList(Branches(width, dims.planes, omega0) for _ in range(pairs))
         self.omega = nn.Parameter(torch.full((dims.planes,), math.pi))
         self.gate = nn.Parameter(torch.ones(()))
@@ -80,7 +83,8 @@ class SirenRopeAuthors(Encoding):
         length = self.dims.max_length
         reverse = length - 1 - tokens.position
         year = (tokens.time - self.dims.time_origin) / (365 * DAY)
-        day, week = (tokens.time % period * (math.tau / period) for period in (DAY, 7 * DAY))
+        day = tokens.time % DAY * (math.tau / DAY)
+        week = tokens.time % WEEK * (math.tau / WEEK)
         inputs = [reverse / length, year, day.sin(), day.cos(), week.sin(), week.cos()]
         f = tokens.if_timed(network(torch.stack(inputs, dim=-1).to(self.omega.dtype)))
         return (f * self.omega + self.gate * reverse[..., None] * self.theta)[:, :, None]
@@ -91,9 +95,12 @@ class SirenRopeAuthors(Encoding):
         return [[self.angles_by(network, side) for side in sides] for network in self.networks]
 
     def layer_qk(self, layer: Layer) -> tuple[Tensor, Tensor]:
-        angles = layer.relations[-1 if layer.index == self.dims.layers - 1 else 0]
+        is_last_pass = layer.index == self.dims.layers - 1
+        angles = layer.relations[-1] if is_last_pass else layer.relations[0]
         q, k = rotate(layer.q, layer.k, angles[0])
-        return (q if len(angles) == 1 else rotate(layer.q, layer.q, angles[1])[0]), k
+        if len(angles) > 1:  # the queries have their own angles
+            q, _ = rotate(layer.q, layer.q, angles[1])
+        return q, k
 
     def scalars(self) -> dict[str, float]:
         return {"lambda": self.gate.item()}

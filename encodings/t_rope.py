@@ -50,4 +50,6 @@ class TRope(Encoding):
     def layer_qk(self, layer: Layer) -> tuple[Tensor, Tensor]:
         for_queries = self.turn(layer.query, 1.0, self.a_offset[layer.index])
         for_keys = -self.turn(layer.key, self.initial_b, self.b_offset[layer.index])
-        return rotate(layer.q, layer.q, for_queries)[0], rotate(layer.k, layer.k, for_keys)[0]
+        q, _ = rotate(layer.q, layer.q, for_queries)
+        k, _ = rotate(layer.k, layer.k, for_keys)
+        return q, k

@@ -35,8 +35,10 @@ class Time2Vec(Encoding):
         super().__init__(dims)
         self.scale = scale
         periods = torch.logspace(math.log10(0.25), math.log10(180), sines)
-        for days in (1, 7) if calendar else ():
-            periods[(periods / days).log().abs().argmin()] = days
+        if calendar:
+            for days in (1, 7):
+                nearest = (periods / days).log().abs().argmin()
+                periods[nearest] = days
         self.initial_frequency = nn.Buffer(torch.cat([torch.zeros(1), math.tau / periods]))
         self.frequency_per_span = nn.Parameter(torch.cat([torch.ones(1), torch.zeros(sines)]))
         self.phase = nn.Parameter(torch.cat([torch.zeros(1), math.tau * torch.rand(sines)]))

@@ -25,8 +25,9 @@ def spread_periods(count: int, shortest_days: float, longest_days: float) -> Ten
     """Return `count` periods in whole seconds, spaced evenly on a logarithmic scale."""
     if not 1 <= shortest_days * DAY <= longest_days * DAY:
         raise ValueError("shortest_days must lie between one second and longest_days")
-    ends = math.log10(shortest_days * DAY), math.log10(longest_days * DAY)
-    return torch.logspace(*ends, count, dtype=torch.float64).round().long()
+    low = math.log10(shortest_days * DAY)
+    high = math.log10(longest_days * DAY)
+    return torch.logspace(low, high, count, dtype=torch.float64).round().long()
 
 
 def phases(tokens: Tokens, periods: Tensor) -> Tensor:
@@ -117,7 +118,7 @@ class ToRopeDims(Encoding):
 
     def choose(self, share: float) -> Tensor:
         """Return a `[heads or 1, planes]` mask of the planes that rotate by time."""
-        return last(share, self.dims.planes, "planes")[None]
+        return mask_of_last(share, self.dims.planes, "planes")[None]
 
     def angles(self, tokens: Tokens) -> Tensor:
         by_order = tokens.order[..., None, None] * self.theta
@@ -132,10 +133,10 @@ class ToRopeHeads(ToRopeDims):
     formula = "40% of the heads as time-rope, the rest as rope"
 
     def choose(self, share: float) -> Tensor:
-        return last(share, self.dims.heads, "heads")[:, None].repeat(1, self.dims.planes)
+        return mask_of_last(share, self.dims.heads, "heads")[:, None].repeat(1, self.dims.planes)
 
 
-def last(share: float, count: int, what: str) -> Tensor:
+def mask_of_last(share: float, count: int, what: str) -> Tensor:
     """Return a mask that is True for the last `share` of `count` entries.
 
     At least one entry is True and one is False. If `count` is too small for that, raise
@@ -143,4 +144,5 @@ def last(share: float, count: int, what: str) -> Tensor:
     """
     if count < 2:
         raise NotApplicable(f"it needs at least 2 {what} to split")
-    return torch.arange(count) >= count - min(count - 1, max(1, round(share * count)))
+    chosen = min(count - 1, max(1, round(share * count)))
+    return torch.arange(count) >= count - chosen

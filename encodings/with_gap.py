@@ -12,7 +12,8 @@ from torch import Tensor, nn
 from bench import DAY, Dims, Tokens, encoding_class, register_encoding
 
 KNOTS = 12
-LONGEST = math.log1p(365 * DAY)
+LAST_KNOT = math.log1p(365 * DAY)
+"""The value of ln(1 + gap) at the last knot, which is a gap of one year."""
 
 
 class GapTerm(nn.Module):
@@ -35,7 +36,7 @@ class GapTerm(nn.Module):
             gap = query.if_timed(key.if_timed(query.time - key.time))
         else:
             gap = key.since_previous()
-        place = (gap.clamp(min=0).float().log1p() / LONGEST).clamp(max=1) * (KNOTS - 1)
+        place = (gap.clamp(min=0).float().log1p() / LAST_KNOT).clamp(max=1) * (KNOTS - 1)
         knots = torch.arange(KNOTS, device=place.device)
         hats = (1 - (place[..., None] - knots).abs()).clamp(min=0)  # [B, S, KNOTS]
         return hats @ self.weight
