@@ -49,7 +49,9 @@ class Attention:
         self.encoding = encoding
         self.strict = strict
         self.item = item
-        self.scale = (scale or encoding.dims.head**-0.5) * encoding.logit_scale
+        if not scale:
+            scale = encoding.dims.head**-0.5
+        self.scale = scale * encoding.logit_scale
         self._note_overridden_hooks()
 
         self._lengths = (query.time.shape[1], key.time.shape[1])

@@ -108,6 +108,7 @@ class Encoding(nn.Module):
     """A factor on every query-key product, as YaRN needs."""
 
     def __new__(cls, /, *arguments: Any, **options: Any) -> Self:
+        """Create the encoding. On the meta device, also keep its arguments for a later rebuild."""
         encoding = super().__new__(cls)
         # A state dict lacks the non-persistent buffers. So an encoding that is built on the meta
         # device keeps its arguments, and `_restore_constants` later makes those buffers again.
@@ -326,6 +327,7 @@ class DeclaredBias(Encoding):
     def logits(
         self, layer: int, logits: Tensor, q: Tensor, relations: tuple[Tensor, Tensor]
     ) -> Tensor:
+        """Return the `[B, H, S, S]` logits with the layer's declared bias added."""
         form = self.bias_form(layer)
         distance, gap = relations
         if form.by_distance is not None:

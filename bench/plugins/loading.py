@@ -41,6 +41,7 @@ class Module:
 
     @property
     def package(self) -> str:
+        """Return the name of the package from which this module's relative imports start."""
         return self.name if self.is_package else self.name.rpartition(".")[0]
 
     @property

@@ -45,6 +45,7 @@ def attend(
     position = key.position.contiguous()
 
     def with_terms(logit: Tensor, b: Tensor, h: Tensor, i: Tensor, j: Tensor) -> Tensor:
+        """Return the logit of query i and key j, in row b and head h, with every bias added."""
         seconds = (query.time[b, i] - key.time[b, j]).float()
         if by_distance is not None:
             distance = position[b, i] - position[b, j]

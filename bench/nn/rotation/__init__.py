@@ -50,6 +50,7 @@ class Rotation:
         return q, k
 
     def _turn(self, xs: list[Tensor]) -> list[Tensor]:
+        """Return `xs` rotated, after checking that their shapes fit the angles."""
         for x in xs:
             _check_shapes(x, self.angles)
         dtype = torch.promote_types(xs[0].dtype, torch.float32)
@@ -177,6 +178,7 @@ def _empty_gradients(
 
 
 def _cos_sin(angles: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the cos and sin of `angles`, from the C kernel where it applies."""
     angles = angles.contiguous()
     if angles.dtype == torch.float32 and _backend(angles) is c_backend:
         return c_backend.cos_sin(angles)
