@@ -1,4 +1,4 @@
-"""RoPE whose slowest planes follow a clock instead. Is SIREN-RoPE's network needed at all?"""
+"""RoPE whose slowest planes rotate with a clock. It tests if SIREN-RoPE's network is needed."""
 
 import math
 from typing import ClassVar
@@ -24,10 +24,11 @@ SHARE_SPACE: SearchSpace = {"share": Choice(0.25, 0.5, 0.75)}
 
 @register_encoding("clock-rope")
 class ClockRope(Encoding):
-    """RoPE whose slowest planes turn once a day and once a week; it has no parameters.
+    """RoPE whose slowest planes turn once a day and once a week, with no parameters.
 
-    ClockRoPE, known to us only second-hand, draws each plane's harmonic at random. Here a period's
-    planes take the first `harmonics` in turn, and more of them make a narrower peak.
+    ClockRoPE, which we know only second-hand, draws each plane's harmonic at random. Here the
+    planes of a period cycle through the first `harmonics` harmonics. More harmonics make the peak
+    of attention narrower.
     """
 
     paper = "after ClockRoPE 2026, arXiv:2607.26369 (second-hand)"
@@ -41,24 +42,24 @@ class ClockRope(Encoding):
         if harmonics < 1:
             raise ValueError("harmonics must be 1 or more")
         self.theta = nn.Buffer(rope_frequencies(dims, base), persistent=False)
-        self.each = planes_per_period(dims, share, periods=2)
-        multiple = 1 + torch.arange(self.each) % harmonics
+        self.planes_per_period = planes_per_period(dims, share, periods=2)
+        multiple = 1 + torch.arange(self.planes_per_period) % harmonics
         self.multiple = nn.Buffer(multiple.float(), persistent=False)
 
     def angles(self, tokens: Tokens) -> Tensor:
         by_order = (tokens.position[..., None] * self.theta)[:, :, None]
         day_and_week = torch.atan2(tokens.clock[..., 1:4:2], tokens.clock[..., 0:4:2])
         by_clock = (day_and_week[..., None] * self.multiple).flatten(2)[:, :, None]
-        mixed = torch.cat([by_order[..., : -2 * self.each], by_clock], dim=-1)
+        mixed = torch.cat([by_order[..., : -2 * self.planes_per_period], by_clock], dim=-1)
         return tokens.if_timed(mixed, by_order)
 
 
 @register_encoding("spectral-rope")
 class SpectralRope(Encoding):
-    """`clock-rope` with its periods read from the training events.
+    """RoPE whose slowest planes turn with periods that are found in the training events.
 
-    They are the highest peaks of the users' summed periodograms. Planes for which no peak stands
-    `threshold` times above its surroundings keep rotating by order.
+    The periods are the highest peaks of the users' summed periodograms. If too few peaks stand
+    `threshold` times above their surroundings, the remaining planes rotate by position.
     """
 
     paper = "ours"
@@ -79,15 +80,16 @@ class SpectralRope(Encoding):
         super().__init__(dims)
         self.peaks = peaks
         self.threshold = threshold
-        self.each = planes_per_period(dims, share, peaks)
+        self.planes_per_period = planes_per_period(dims, share, peaks)
         self.theta = nn.Buffer(rope_frequencies(dims, base), persistent=False)
         self.periods = nn.Buffer(torch.zeros(dims.planes, dtype=torch.int64))  # 0: by order
 
     def fit(self, events: TrainingEvents) -> None:
+        """Give each of the spectrum's highest peaks a group of planes, from the slowest up."""
         self.periods.zero_()
         for rank, peak in enumerate(events.spectrum.peaks(self.threshold)[: self.peaks]):
-            end = self.dims.planes - rank * self.each
-            self.periods[end - self.each : end] = round(peak.period)
+            end = self.dims.planes - rank * self.planes_per_period
+            self.periods[end - self.planes_per_period : end] = round(peak.period)
 
     def angles(self, tokens: Tokens) -> Tensor:
         by_order = tokens.order[..., None, None] * self.theta
@@ -96,11 +98,19 @@ class SpectralRope(Encoding):
         return tokens.if_timed(torch.where(self.periods > 0, by_time, by_order), by_order)
 
     def scalars(self) -> dict[str, float]:
-        periods = self.periods.flip(0)[:: self.each][: self.peaks].tolist()
-        return {f"period_{rank + 1}_hours": p / 3600 for rank, p in enumerate(periods) if p}
+        periods = self.periods.flip(0)[:: self.planes_per_period][: self.peaks].tolist()
+        return {
+            f"period_{rank}_hours": period / 3600
+            for rank, period in enumerate(periods, start=1)
+            if period != 0
+        }
 
 
 def planes_per_period(dims: Dims, share: float, periods: int) -> int:
+    """Return the number of planes for each period, when `periods` periods split `share` of a head.
+
+    Each period gets at least one plane. Raise `NotApplicable` if the head is too narrow for that.
+    """
     if not 0 < share <= 1 or periods < 1:
         raise ValueError("share must be above 0 and at most 1, with at least one period")
     if dims.planes < periods:

@@ -21,9 +21,9 @@ from bench import (
 
 @register_encoding("t5-bias")
 class T5Bias(DeclaredBias):
-    """A learned scalar per head and distance bucket, shared by the layers.
+    """A learned logit bias per head and distance bucket, shared by the layers.
 
-    Ours: `fit_window` ends the buckets at the training window's length, in place of
+    `fit_window` is our addition. It ends the buckets at the training window's length, in place of
     `max_distance`. Every bucket is then trained, which matters for tests on longer windows.
     """
 
@@ -61,7 +61,7 @@ class T5Bias(DeclaredBias):
 
 @register_encoding("alibi")
 class Alibi(Encoding):
-    """A fixed penalty per step of distance, with a different slope for each head."""
+    """A fixed logit penalty per step of distance, with a different slope for each head."""
 
     paper = "Press et al. 2022, arXiv:2108.12409"
     formula = "logit − mₕ · n, mₕ = 2^(−8h/H)"
@@ -80,9 +80,9 @@ class Alibi(Encoding):
 
 @register_encoding("fire")
 class Fire(Encoding):
-    """A small network of the distance, normalised by the query's position.
+    """A logit bias from a small network of the distance, normalised by the query's position.
 
-    Ours: one network for all layers, and a threshold T that starts at half the window.
+    We use one network for all layers, and the threshold T starts at half the window.
     """
 
     paper = "Li et al. 2023, arXiv:2310.04418"
@@ -101,20 +101,22 @@ class Fire(Encoding):
     def psi(self, x: Tensor) -> Tensor:
         return (self.c * x).abs().log1p()
 
-    def of_pairs(self, position: Tensor, distance: Tensor) -> Tensor:
-        """Return `[heads, ...]` biases for queries at these positions, and keys so far back."""
+    def pair_bias(self, position: Tensor, distance: Tensor) -> Tensor:
+        """Return the `[heads, ...]` biases for queries at `position` and keys `distance` back."""
         reach = torch.maximum(position, self.threshold_share.abs() * self.dims.max_length)
         ratio = self.psi(distance) / (self.psi(reach) + 1e-6)
         bias: Tensor = self.network(ratio[..., None])
         return bias.movedim(-1, 0)
 
     def bias(self, query: Tokens, key: Tokens) -> Tensor:
-        position, distance = query.order[:, :, None], query.distance(key)
+        position = query.order[:, :, None]
+        distance = query.distance(key)
         if len(distance) == 1 or torch.compiler.is_compiling():
-            return self.of_pairs(position, distance).transpose(0, 1)
+            return self.pair_bias(position, distance).transpose(0, 1)
         # Where rows differ in their positions, the network is run once for each distinct pair.
-        first, width = int(position.min()), int(distance.max()) + 1
+        first = int(position.min())
+        width = int(distance.max()) + 1
         positions = torch.arange(first, int(position.max()) + 1, device=position.device)
-        table = self.of_pairs(positions[:, None], torch.arange(width, device=position.device))
+        table = self.pair_bias(positions[:, None], torch.arange(width, device=position.device))
         index = ((position - first) * width + distance).flatten().expand(len(table), -1)
         return table.flatten(1).gather(1, index).view(-1, *distance.shape).transpose(0, 1)

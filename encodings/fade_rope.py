@@ -1,6 +1,8 @@
-"""Ours. A rotation keeps lengths, so it carries rhythm well and forgetting badly; a decay does
-the opposite. This encoding has both. Its nearest prior art is FuXi-Linear's temporal channel
-(arXiv:2602.23671), which mixes values by a damped wave of the time gap.
+"""Our own encoding, which combines a rotation by time with a decay over time.
+
+A rotation keeps lengths, so it expresses rhythm well and forgetting badly. A decay does the
+opposite. The nearest prior work is FuXi-Linear's temporal channel (arXiv:2602.23671), which mixes
+values by a damped wave of the time gap.
 """
 
 import math
@@ -25,10 +27,13 @@ from bench import (
 )
 
 CALENDAR = (DAY, 7 * DAY)
-FIRST_TIMESCALES = (20, 7200)
-"""Seconds, for the first head and for the last."""
+INITIAL_TIMESCALES = (20, 7200)
+"""The initial τ of the first head and of the last head, in seconds."""
 PACE = 4
-"""γ and ln τ have further to travel than a weight has, so their steps are this much longer."""
+"""γ and ln τ are stored divided by this factor, so that optimiser steps move them further.
+
+They have further to travel than an ordinary weight has.
+"""
 
 
 @register_encoding("fade-rope")
@@ -50,16 +55,16 @@ class FadeRope(DeclaredBias):
             raise ValueError("share must be above 0 and at most 1")
         if dims.planes < len(CALENDAR):
             raise NotApplicable(f"it needs heads at least {2 * len(CALENDAR)} wide")
-        by_time = max(len(CALENDAR), int(share * dims.planes))
-        self.theta = nn.Buffer(rope_frequencies(dims, base)[: dims.planes - by_time].clone())
-        self.periods = nn.Buffer(torch.tensor(CALENDAR)[torch.arange(by_time) % len(CALENDAR)])
-        first, last = map(math.log, FIRST_TIMESCALES)
+        time_planes = max(len(CALENDAR), int(share * dims.planes))
+        self.theta = nn.Buffer(rope_frequencies(dims, base)[: dims.planes - time_planes].clone())
+        self.periods = nn.Buffer(torch.tensor(CALENDAR)[torch.arange(time_planes) % len(CALENDAR)])
+        first, last = map(math.log, INITIAL_TIMESCALES)
         log_tau = torch.linspace(first, last, dims.heads)
         self.gamma = nn.Parameter(torch.full((dims.layers, dims.heads), initial_decay / PACE))
         self.log_tau = nn.Parameter(log_tau.repeat(dims.layers, 1) / PACE)
 
     def fit(self, events: TrainingEvents) -> None:
-        """The spectrum's highest peaks take the calendar's places."""
+        """Use the spectrum's two highest peaks as periods. A day, then a week, fill any gap."""
         peaks = [on_calendar(peak.period) for peak in events.spectrum.peaks()]
         chosen = list(dict.fromkeys([*peaks, *CALENDAR]))[: len(CALENDAR)]
         self.periods.copy_(torch.tensor(chosen)[torch.arange(len(self.periods)) % len(chosen)])
@@ -70,7 +75,8 @@ class FadeRope(DeclaredBias):
         return torch.cat([by_order, tokens.if_timed(by_time)], dim=-1)[:, :, None]
 
     def bias_form(self, layer: int) -> BiasForm:
-        gamma, log_tau = PACE * self.gamma[layer], PACE * self.log_tau[layer]
+        gamma = PACE * self.gamma[layer]
+        log_tau = PACE * self.log_tau[layer]
         return BiasForm(decay=gamma, timescale=log_tau.exp())
 
     def scalars(self) -> dict[str, float]:
@@ -80,5 +86,11 @@ class FadeRope(DeclaredBias):
 
 
 def on_calendar(period: float) -> int:
-    """A peak near a day or a week is taken as exactly that, or its phase would drift."""
-    return next((known for known in CALENDAR if abs(period / known - 1) < 0.02), round(period))
+    """Return a period in whole seconds, snapped to a day or a week if it is within 2% of one.
+
+    The phase of a period that is slightly off would drift against the calendar.
+    """
+    for known in CALENDAR:
+        if abs(period / known - 1) < 0.02:
+            return known
+    return round(period)

@@ -1,4 +1,4 @@
-"""MEANTIME: each head gets another view of order or time."""
+"""MEANTIME: each head gets a different view of order or time."""
 
 from itertools import cycle, islice
 from typing import ClassVar
@@ -8,15 +8,20 @@ from torch import Tensor, nn
 
 from bench import DAY, Choice, Dims, Encoding, Layer, SearchSpace, Tokens, register_encoding
 
-ABSOLUTE, RELATIVE = ("position", "day", "constant"), ("sine", "exp", "log")
+ABSOLUTE = ("position", "day", "constant")
+RELATIVE = ("sine", "exp", "log")
 
 
 class AbsoluteHead(nn.Module):
-    """(q + Ae)·(k + Be), with e from a table."""
+    """A head whose logit is (q + Ae)·(k + Be), with e a learned vector per position or per day.
+
+    With the kind `constant`, every event has the same e.
+    """
 
     def __init__(self, dims: Dims, kind: str) -> None:
         super().__init__()
-        self.dims, self.kind = dims, kind
+        self.dims = dims
+        self.kind = kind
         rows = {"position": dims.max_length, "day": dims.time_span // DAY + 1, "constant": 1}[kind]
         self.table = nn.Parameter(0.02 * torch.randn(rows, dims.model))
         self.a = nn.Parameter(0.02 * torch.randn(dims.layers, dims.model, dims.head))
@@ -26,13 +31,14 @@ class AbsoluteHead(nn.Module):
         return self.embedding(query), self.embedding(key)
 
     def embedding(self, tokens: Tokens) -> Tensor:
+        """Return each event's vector e, as `[B, S, model]`. Indices are clamped to the table."""
         day = (tokens.time - self.dims.time_origin) // DAY
         row = day if self.kind == "day" else tokens.position
         return nn.functional.embedding(row.clamp(0, len(self.table) - 1), self.table)
 
 
 class RelativeHead(nn.Module):
-    """q·k + (q + u)·C r(Δt), with a fixed r."""
+    """A head whose logit is q·k + (q + u)·C r(Δt), with r a fixed function of the time gap."""
 
     def __init__(self, dims: Dims, kind: str) -> None:
         super().__init__()
@@ -42,20 +48,23 @@ class RelativeHead(nn.Module):
         self.c = nn.Parameter(0.02 * torch.randn(dims.layers, dims.head, dims.model))
 
     def forward(self, query: Tokens, key: Tokens) -> Tensor:
-        """r, `[B, S, S, model]`."""
+        """Return r(Δt) for every query-key pair, as `[B, S, S, model]`."""
         gap = query.gap(key)[..., None]
         if self.kind == "sine":
             angle = gap * self.g[::2]
             return torch.stack([angle.sin(), angle.cos()], dim=-1).flatten(3)[..., : len(self.g)]
-        return (-gap * self.g).exp() if self.kind == "exp" else (gap * self.g).log1p()
+        if self.kind == "exp":
+            return (-gap * self.g).exp()
+        return (gap * self.g).log1p()
 
 
 @register_encoding("meantime")
 class Meantime(Encoding):
     """A mixture of absolute and relative embeddings of time, one for each head.
 
-    The authors' four heads have position, day, sine and log. Ours: attention is causal; the heads
-    take `kinds` in turn, so that two get one of each family; days after training share its last.
+    The authors' four heads have the kinds position, day, sine and log. We make attention causal.
+    Our heads take `kinds` in turn, so that two heads get one absolute and one relative kind. Days
+    after the training period share the vector of its last day.
     """
 
     paper = "Cho, Park and Yoo 2020, arXiv:2008.08273"
@@ -89,7 +98,7 @@ class Meantime(Encoding):
         per_head = list(logits.unbind(1))
         for h, head in enumerate(self.heads):
             if isinstance(head, RelativeHead):
-                asked = (layer.q[:, :, h] + head.u[layer.index]) @ head.c[layer.index]
-                term = torch.einsum("bim,bijm->bij", asked, layer.relations[h])
+                projected = (layer.q[:, :, h] + head.u[layer.index]) @ head.c[layer.index]
+                term = torch.einsum("bim,bijm->bij", projected, layer.relations[h])
                 per_head[h] = per_head[h] + term * self.dims.head**-0.5
         return torch.stack(per_head, dim=1)

@@ -12,9 +12,10 @@ from bench import Dims, Encoding, Layer, Range, SearchSpace, register_encoding
 
 @register_encoding("pope")
 class Pope(Encoding):
-    """Polar coordinates: each dimension is a plane, so queries and keys get twice as wide.
+    """Queries and keys in polar form: content sets the magnitude, and position the phase.
 
-    Known through its port in x-transformers, whose offsets start at 0.
+    Each dimension becomes a plane, so queries and keys get twice as wide. We know the method
+    through its port in x-transformers, whose offsets δ start at 0.
     """
 
     paper = "PoPE 2025, arXiv:2509.10534 (second-hand)"
@@ -31,7 +32,6 @@ class Pope(Encoding):
             return torch.cat([softplus(x) * phase.cos(), softplus(x) * phase.sin()], dim=-1)
 
         delta = self.delta[layer.index].clamp(-math.tau, 0)
-        of_query, of_key = (
-            side.order[..., None, None] * self.theta for side in (layer.query, layer.key)
-        )
-        return cartesian(layer.q, of_query), cartesian(layer.k, of_key + delta)
+        query_phase = layer.query.order[..., None, None] * self.theta
+        key_phase = layer.key.order[..., None, None] * self.theta
+        return cartesian(layer.q, query_phase), cartesian(layer.k, key_phase + delta)

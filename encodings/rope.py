@@ -1,4 +1,4 @@
-"""Rotary position embedding, and the plainest way to give it time."""
+"""Rotary position embedding (RoPE), a partial variant, and RoPE with clock features as input."""
 
 import math
 from typing import ClassVar
@@ -24,7 +24,7 @@ class Rope(Encoding):
 
     `scaling` stretches the frequencies for windows `factor` times as long as `dims.max_length`:
     `linear` (Chen et al. 2023), `ntk`, or `yarn` (Peng et al. 2023). `gated` multiplies the angles
-    by a learned λ, as the control for SIREN-RoPE's.
+    by a learned λ, as a control for the gate λ of SIREN-RoPE.
     """
 
     paper = "Su et al. 2021, arXiv:2104.09864"
@@ -44,34 +44,41 @@ class Rope(Encoding):
             raise ValueError("base must be above 0, and factor at least 1")
         if scaling not in ("none", "linear", "ntk", "yarn"):
             raise ValueError(f"scaling is {scaling!r}, but must be none, linear, ntk or yarn")
-        self.base, self.scaling = base, scaling
+        self.base = base
+        self.scaling = scaling
         self.gate = nn.Parameter(torch.ones(())) if gated else None
         self.theta = nn.Buffer(torch.empty(dims.planes), persistent=False)
         self.stretch(factor)
 
     def stretch(self, factor: float) -> None:
+        """Set the frequencies for windows `factor` times as long, by the method in `scaling`."""
         dims = self.dims
         theta = rope_frequencies(dims, self.base)
         if self.scaling == "linear":
             theta = theta / factor
         elif self.scaling == "ntk":
-            theta = rope_frequencies(
-                dims, self.base * factor ** (dims.planes / max(1, dims.planes - 1))
-            )
+            exponent = dims.planes / max(1, dims.planes - 1)
+            theta = rope_frequencies(dims, self.base * factor**exponent)
         elif self.scaling == "yarn":
             theta = torch.lerp(theta, theta / factor, self.yarn_ramp())
             self.logit_scale = (1 + 0.1 * math.log(factor)) ** 2  # once each for query and key
         self.theta.copy_(theta)
 
     def yarn_ramp(self) -> Tensor:
-        """From 0 at the plane that turns 32 times in a training window to 1 at that of one turn."""
+        """Return the share, from 0 to 1, by which YaRN interpolates each plane's frequency.
+
+        It rises from 0 at the plane that turns 32 times in a training window to 1 at the plane that
+        turns once.
+        """
         dims = self.dims
 
         def plane(turns: int) -> float:
             return dims.planes * math.log(dims.max_length / (math.tau * turns), self.base)
 
-        low, high = max(math.floor(plane(32)), 0), min(math.ceil(plane(1)), dims.head - 1)
-        return ((torch.arange(dims.planes) - low) / (high - low or 0.001)).clamp(0, 1)
+        low = max(math.floor(plane(32)), 0)
+        high = min(math.ceil(plane(1)), dims.head - 1)
+        width = high - low if high != low else 0.001
+        return ((torch.arange(dims.planes) - low) / width).clamp(0, 1)
 
     def angles(self, tokens: Tokens) -> Tensor:
         theta = self.theta if self.gate is None else self.gate * self.theta
@@ -83,9 +90,9 @@ class Rope(Encoding):
 
 @register_encoding("p-rope")
 class PartialRope(Encoding):
-    """RoPE whose slowest planes stand still, and so match by content alone.
+    """RoPE whose slowest planes do not rotate, and so match by content alone.
 
-    Known only second-hand. The default share is that of Gemma's global layers.
+    We know the method only second-hand. The default `share` is that of Gemma's global layers.
     """
 
     paper = "Barbero et al. 2024, arXiv:2410.06205 (second-hand)"
@@ -96,8 +103,8 @@ class PartialRope(Encoding):
         super().__init__(dims)
         if not 0 <= share <= 1 or base <= 0:
             raise ValueError("share must lie between 0 and 1, and base above 0")
-        turns = torch.arange(dims.planes) < int(share * dims.head / 2)
-        self.theta = nn.Buffer(rope_frequencies(dims, base) * turns)
+        rotates = torch.arange(dims.planes) < int(share * dims.head / 2)
+        self.theta = nn.Buffer(rope_frequencies(dims, base) * rotates)
 
     def angles(self, tokens: Tokens) -> Tensor:
         return tokens.order[..., None, None] * self.theta
@@ -105,9 +112,9 @@ class PartialRope(Encoding):
 
 @register_encoding("time-features")
 class TimeFeatures(Rope):
-    """RoPE, with the five clock features projected into the input.
+    """RoPE, with the time of day, the time of week and a trend projected into the input.
 
-    Ours: the event's clock and the request's each get a projection.
+    We give the five clock features of the event, and those of the request, a projection each.
     """
 
     paper = "Cheng, Sun and Lu 2026, arXiv:2604.24717 (a baseline there)"
@@ -123,6 +130,6 @@ class TimeFeatures(Rope):
         self.project = nn.Linear(2 * 5, dims.model, bias=False)
 
     def embed(self, x: Tensor, query: Tokens, key: Tokens) -> Tensor:
-        clocks = torch.cat([each.if_timed(each.clock) for each in (query, key)], dim=-1)
+        clocks = torch.cat([query.if_timed(query.clock), key.if_timed(key.clock)], dim=-1)
         term: Tensor = self.project(clocks.to(self.project.weight.dtype))
         return x + self.scale * term
