@@ -127,7 +127,8 @@ class SirenRope(Encoding):
             return super().both_angles(query, key)
         # Each request's clock is the next event's, so one pass over S + 1 clocks serves both.
         term = self.time_term(self.limited(torch.cat([key.clock[:, :1], query.clock], dim=1)))
-        return term[:, 1:] + self.order_term(query), term[:, :-1] + self.order_term(key)
+        query_angles = query.if_timed(term[:, 1:]) + self.order_term(query)
+        return query_angles, key.if_timed(term[:, :-1]) + self.order_term(key)
 
     def scalars(self) -> dict[str, float]:
         return {"lambda": self.gate.item()}

@@ -1,4 +1,6 @@
+import io
 import os
+from contextlib import redirect_stderr
 from dataclasses import dataclass
 from functools import cache
 
@@ -8,12 +10,14 @@ from hypothesis import settings
 
 from bench.cli.main import main
 from bench.plugins.registry import REGISTRIES
+from bench.records.store import Store
+from bench.results.tables import Tables
 from bench.sweep.executors import Worker
 from bench.training.job import Job
 from bench.views import publisher
 from bench.views.tracking import store as tracking
 from bench.views.tracking.store import BackgroundTracker
-from tests.logs import event_frame
+from tests.logs import ROOT, event_frame
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
@@ -93,3 +97,12 @@ def log_file(tmp_path):
     path = tmp_path / "log.csv"
     event_frame().to_csv(path, index=False)
     return path
+
+
+@pytest.fixture(scope="session")
+def reference_tables():
+    """The tables of the committed reference results, which take seconds to compute."""
+    with redirect_stderr(io.StringIO()) as notices:
+        tables = Tables(Store(ROOT / "results/reference"))
+    assert not notices.getvalue()  # each would name a record that cannot be read
+    return tables

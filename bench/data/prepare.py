@@ -217,9 +217,9 @@ def _sort_by_user_and_time(raw: RawEvents) -> _SortedEvents:
 def _remove_duplicates(raw: RawEvents, events: _SortedEvents, notes: list[str]) -> None:
     """Merge the rows with the same user, item and time into one event, and add notes about it.
 
-    So that the order of the rows does not matter, the event gets their largest label and UTC
-    offset, and the category and features that come last as text. `events` and `raw` are changed in
-    place.
+    So that the order of the rows does not matter, the event gets their largest label, UTC offset
+    and numeric feature, and the category that comes last as text. `events` and `raw` are changed
+    in place.
     """
     tied = events.ties()
     events.order_ties(tied, events.item[tied])

@@ -15,18 +15,19 @@ from bench.nn.encoding import HOOKS, DeclaredBias, Encoding
 def torch_state(threads: int) -> Iterator[None]:
     """Run a block on `threads` threads, with gradients on and denormal numbers flushed to zero.
 
-    Afterwards the flushing is turned off, and the thread count, the default dtype, the gradient
-    mode and the CPU's random state are restored, even if a plug-in has changed them.
+    Afterwards the flushing, the thread count, the default dtype, the gradient mode and the CPU's
+    random state are restored, even if a plug-in has changed them.
     """
     threads_before = torch.get_num_threads()
     dtype_before = torch.get_default_dtype()
+    flushed_before = bool(torch.tensor(1e-30, dtype=torch.float32) * 1e-10 == 0)
     torch.set_num_threads(threads)
     torch.set_flush_denormal(True)  # tiny probabilities would take the CPU's slow path
     try:
         with torch.random.fork_rng(devices=[]), torch.enable_grad():
             yield
     finally:
-        torch.set_flush_denormal(False)
+        torch.set_flush_denormal(flushed_before)
         torch.set_num_threads(threads_before)
         torch.set_default_dtype(dtype_before)
 

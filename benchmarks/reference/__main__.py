@@ -6,6 +6,8 @@ from pathlib import Path
 import click
 
 from bench.errors import InputError
+from bench.records.store import Store
+from bench.results.tables import Tables
 from benchmarks.reference import REFERENCE, ROOT
 from benchmarks.reference.plan import PIECES
 
@@ -50,7 +52,7 @@ def docs() -> None:
     from benchmarks.reference.overview import overview
     from benchmarks.reference.pages import refreshed_pages
 
-    evidence = Evidence(REFERENCE)
+    evidence = Evidence(Tables(Store(REFERENCE)))
     overview(evidence).saved(ROOT / "docs")
     for path, text in refreshed_pages(evidence).items():
         if path.read_text(encoding="utf-8") != text:

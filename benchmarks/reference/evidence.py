@@ -4,11 +4,9 @@ import json
 import re
 from collections.abc import Hashable, Mapping
 from functools import cached_property
-from pathlib import Path
 from typing import Any, TypeVar
 
 from bench.errors import InputError
-from bench.records.store import Store
 from bench.results.advice import Advice, all_advice
 from bench.results.comparison import Comparison, Row, compare, judge
 from bench.results.leaderboard import Leaderboard, headrooms
@@ -26,9 +24,9 @@ RIVAL_COLUMN = "strongest rival"
 
 
 class Evidence:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self.tables = Tables(Store(folder))
+    def __init__(self, tables: Tables) -> None:
+        self.tables = tables
+        self.folder = tables.store.folder.parent
         self.protocol = max(board.setup.protocol for board in self.tables.leaderboards)
         """The latest protocol that the folder has. Only its results are quoted."""
 

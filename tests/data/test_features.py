@@ -158,3 +158,9 @@ def test_shuffled_gaps_keep_their_fractions():
     split = Split.of(rapid_log())
     true, fake = (np.diff(each.log.micros[:12]) for each in (split, with_placebo(split, "gaps")))
     assert set(fake) <= set(true) and (true != fake).any()
+
+
+@pytest.mark.parametrize("prices", [["9", "10"], ["10", "9"], ["10", ""], ["-20", "10"]])
+def test_the_copies_of_an_event_give_it_their_largest_feature(prices):
+    frame = pd.DataFrame({"user": "u", "item": "i", "time": START, "price": prices})
+    assert read(frame, "feature=price").features.tolist() == [[10.0]]

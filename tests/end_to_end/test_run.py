@@ -64,9 +64,8 @@ def test_the_readmes_encoding_runs_once_and_the_same_on_any_number_of_jobs(
 
 @pytest.mark.page
 def test_all_skips_what_cannot_be_had(cli, in_process, log_file, tmp_path, monkeypatch):
-    monkeypatch.setattr(
-        "bench.tools.driver._Driver.time_kernels", lambda *_: None
-    )  # the wheel's test has them
+    # The wheel's test takes these timings.
+    monkeypatch.setattr("bench.tools.kernels.measure.take_timings", lambda _, empty: empty)
     event_frame().drop(columns="rating").to_csv(log_file, index=False)
     ended = cli("run", "--all", "--datasets", f"ml-1m,{log_file}", "--encodings", "rope", *SMALL)
     assert ended.status == 0, ended.err

@@ -205,3 +205,14 @@ def test_the_documented_layer_gives_the_same_output_with_a_key_cache():
     names = {}
     exec(readme_example("In your own model", "docs/api.md"), names)
     torch.testing.assert_close(names["stepwise"], names["whole"], atol=1e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["siren-rope", "siren-rope-heads", "siren-rope-sine"])
+def test_one_pass_for_queries_and_keys_gives_an_untimed_event_no_time_term(name):
+    dims, times = Dims(32, 2), START + torch.arange(5)[None] * 5000
+    missing = torch.tensor([[False, True, False, False, False]])
+    key = Tokens.from_times(times[:, :-1], dims, missing=missing[:, :-1])
+    query = Tokens.from_times(times[:, 1:], dims, missing=missing[:, 1:], one_ahead=True)
+    encoding = create_encoding(name, dims)
+    wanted = encoding.angles(query), encoding.angles(key)
+    torch.testing.assert_close(encoding.both_angles(query, key), wanted)

@@ -11,7 +11,8 @@ from bench.defaults import PROFILES
 from bench.errors import InputError
 from bench.records.store import Store
 from bench.results.statistics import ALPHA
-from benchmarks.reference import REFERENCE, ROOT
+from bench.results.tables import Tables
+from benchmarks.reference import ROOT
 from benchmarks.reference.cases import SEALED
 from benchmarks.reference.declaration import SEEDS
 from benchmarks.reference.declared import results
@@ -42,7 +43,7 @@ def planted(folder, seeds):
 
 
 def test_the_fifteen_tests_are_corrected_together(tmp_path):
-    values, found = planted(tmp_path, SEEDS), results(Evidence(tmp_path))
+    values, found = planted(tmp_path, SEEDS), results(Evidence(Tables(Store(tmp_path))))
     raw = {
         t: ttest_rel(values[t.dataset, t.encoding], values[t.dataset, t.baseline]).pvalue
         for t in found
@@ -56,10 +57,10 @@ def test_the_fifteen_tests_are_corrected_together(tmp_path):
 def test_no_test_is_read_on_other_seeds_than_the_declared_ones(tmp_path, seeds):
     planted(tmp_path, seeds)
     with pytest.raises(InputError, match=f"has {seeds} seeds"):
-        results(Evidence(tmp_path))
+        results(Evidence(Tables(Store(tmp_path))))
 
 
-def test_the_declaration_is_of_the_records_protocol_level_and_sealed_logs():
+def test_the_declaration_is_of_the_records_protocol_level_and_sealed_logs(reference_tables):
     declared = tomllib.loads((ROOT / "benchmarks/reference/sealed.toml").read_text("utf-8"))
-    assert (declared["protocol"], declared["level"]) == (Evidence(REFERENCE).protocol, ALPHA)
+    assert (declared["protocol"], declared["level"]) == (Evidence(reference_tables).protocol, ALPHA)
     assert list(declared["tables"]) == PROFILES["suite"].sealed

@@ -1,9 +1,7 @@
 """What the README, the docs and results/reference say is what the committed records say."""
 
-import io
 import re
 import shutil
-from contextlib import redirect_stderr
 from dataclasses import replace
 
 import pandas as pd
@@ -27,11 +25,8 @@ NOT_MEASURED = {
 
 
 @pytest.fixture(scope="module")
-def evidence():
-    with redirect_stderr(io.StringIO()) as notices:
-        opened = Evidence(REFERENCE)
-    assert not notices.getvalue()  # each would name a record that cannot be read
-    return opened
+def evidence(reference_tables):
+    return Evidence(reference_tables)
 
 
 def test_every_table_in_the_docs_is_what_the_records_give(evidence):

@@ -5,7 +5,9 @@ import subprocess
 
 import pytest
 
+from bench.views.files import write_tables
 from bench.views.latex import latex
+from bench.views.publisher import chapters_of
 from bench.views.table import Table
 from benchmarks.reference import REFERENCE
 
@@ -31,9 +33,10 @@ def test_cells_give_no_commands():
     assert r"{[}a\_b] 5\% $\backslash$input\{x\} & 0.5 \\" in text
 
 
-def test_every_published_table_and_odd_text_compile_and_fit_the_page(tmp_path):
+def test_every_published_table_and_odd_text_compile_and_fit_the_page(tmp_path, reference_tables):
     odd = Table(ODD[0], ODD, [[text] * len(ODD) for text in ODD * 20])
-    published = [path.read_text(encoding="utf-8") for path in REFERENCE.glob("*.tex")]
+    write_tables(reference_tables, chapters_of(reference_tables), tmp_path)
+    published = [path.read_text(encoding="utf-8") for path in tmp_path.glob("*.tex")]
     assert len(published) >= 4
     assert "Overfull" not in compiled(tmp_path, "\n".join([latex(odd), *published]))
 

@@ -21,7 +21,10 @@ class FeatureColumn:
 
     feature: Feature
     table: np.ndarray
-    """The numbers of each distinct value, of shape `[distinct values, width]`."""
+    """The numbers of each distinct value, of shape `[distinct values, width]`.
+
+    A numeric feature's values ascend, with a missing one first, so a larger code is a larger value.
+    """
     codes: np.ndarray
     """Each row's index into `table`."""
 
@@ -62,4 +65,5 @@ def read_feature(rows: Rows, name: str, as_category: bool, width: int = 0) -> Fe
     )
     table += 0  # −0 and 0 are one value, and must give one fingerprint
     feature = Feature(name, "vector" if width > 1 else "number", width)
-    return FeatureColumn(feature, table, coded.codes)
+    order = np.lexsort(np.nan_to_num(table, nan=-np.inf).T[::-1])
+    return FeatureColumn(feature, table[order], coded.where(order.argsort().astype(np.int32)))
