@@ -12,15 +12,16 @@ __version__ = "0.1.0"
 
 _STUB = ast.parse(Path(__file__).with_suffix(".pyi").read_text(encoding="utf-8"))
 _IMPORTS = [line for line in _STUB.body if isinstance(line, ast.ImportFrom)]
-_HOMES = {alias.name: str(line.module) for line in _IMPORTS for alias in line.names}
+_MODULE_OF_NAME = {alias.name: str(line.module) for line in _IMPORTS for alias in line.names}
 
-__all__ = sorted(_HOMES)
+__all__ = sorted(_MODULE_OF_NAME)
 
 
 def __getattr__(name: str) -> object:
-    if name not in _HOMES:
+    """Import a public name from the module that defines it, and return its value."""
+    if name not in _MODULE_OF_NAME:
         raise AttributeError(f"module 'bench' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    return getattr(import_module(_MODULE_OF_NAME[name]), name)
 
 
 def __dir__() -> list[str]:

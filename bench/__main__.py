@@ -1,3 +1,5 @@
+"""The entry point of `python -m bench`, which sets up the process and runs the command line."""
+
 import gc
 import os
 import sys
@@ -6,8 +8,8 @@ from bench.cli.main import INTERRUPTED, main, reserve_stdout
 from bench.plugins.deadline import enforce_deadlines, exit_with
 
 if __name__ == "__main__":
-    # PyTorch and MLflow make a million lasting objects. Sweeping them again and again, and once
-    # more on the way out, would add seconds to every command.
+    # PyTorch and MLflow make a million long-lived objects. If the garbage collector scanned them
+    # again and again, and once more at exit, every command would take seconds longer.
     gc.set_threshold(50_000)
     enforce_deadlines(exit_with)
     reserve_stdout()
@@ -23,5 +25,6 @@ if __name__ == "__main__":
     finally:
         sys.stdout.flush()
         sys.stdout = sys.stderr  # for what a plug-in prints at exit
-        if "triton" not in sys.modules:  # which would print whatever it finds unswept, as leaks
+        # Freezing skips the last collection, but Triton would report what is left as leaks.
+        if "triton" not in sys.modules:
             gc.freeze()

@@ -1,7 +1,7 @@
 """Every command, as a function. The command line only parses their arguments, and prints.
 
-Each takes the options of `Keywords`, and raises `InputError` for bad input. One that trains or
-measures raises `RunsFailed` if a part of its work has failed.
+Each function takes the options of `Keywords`, and raises `InputError` for bad input. A function
+that trains or measures raises `RunsFailed` if a part of its work has failed.
 """
 
 import json
@@ -58,11 +58,11 @@ from bench.views.tracking.server import Ui, viewing
 Names = str | Sequence[str]
 Source = str | Path | pd.DataFrame
 Datasets = Source | Sequence[Source] | Mapping[str, Source]
-"""A mapping gives each data set the name to show."""
+"""One or more names, paths or DataFrames. A mapping also gives each data set a name to show."""
 
 
 class Keywords(TypedDict, total=False):
-    """The command line's options, as docs/commands.md has them."""
+    """The options that the commands share. docs/commands.md describes them."""
 
     out: str | Path
     profile: str
@@ -81,22 +81,26 @@ class Keywords(TypedDict, total=False):
     all: bool
     against: str | Path
     dry_run: bool
-    """For a command that sweeps: train nothing, and return the titles of the runs that are left."""
+    """Whether to train nothing, and return the titles of the runs that are still to do.
+
+    This applies to `run`, `tune`, `ablate` and `advise`.
+    """
     show: Show
-    """Is given each piece of text that the command would print."""
+    """A function that is given each piece of text that the command would print."""
 
 
 def run(
     datasets: Datasets = (), encodings: Names = (), tasks: Names = (), **keywords: Unpack[Keywords]
 ) -> pd.DataFrame:
-    """Train and test. Returns the rows of `leaderboard.csv` that it touched."""
+    """Train and test the encodings, and return the rows of `leaderboard.csv` for their tables."""
     dry_run = keywords.pop("dry_run", False)
-    options, show = _parsed(keywords, datasets=datasets, encodings=encodings, tasks=tasks)
+    options, show = _parse_arguments(keywords, datasets=datasets, encodings=encodings, tasks=tasks)
     if options.against:
         published = Published(options.against, options)
         if not dry_run:
-            return _finished(sweeps.run_against(published, show), options.out)
-        requests, store = published.requests(), Store(options.out, writes=False)
+            return _finish(sweeps.run_against(published, show), options.out)
+        requests = published.requests()
+        store = Store(options.out, writes=False)
         published.copy_into(store)
         return sweeps.dry_run(requests, store, show)
     request = resolve(options)
@@ -104,22 +108,22 @@ def run(
         seeds = CONFIRMATION_SEEDS if options.all else 0
         return sweeps.dry_run([request], Store(options.out), show, seeds)
     if request.study:
-        return _finished(sweeps.ablate(request, show), options.out)
+        return _finish(sweeps.ablate(request, show), options.out)
     if options.all:
-        return _finished(sweeps.run_all(request, show), options.out)
-    return _finished(sweeps.run(request, show), options.out)
+        return _finish(sweeps.run_all(request, show), options.out)
+    return _finish(sweeps.run(request, show), options.out)
 
 
 def tune(
     datasets: Datasets = (), encodings: Names = (), tasks: Names = (), **keywords: Unpack[Keywords]
 ) -> pd.DataFrame:
-    """Tune on validation data. Returns a row per search, with its winner's parameters."""
+    """Tune each encoding on validation data, and return a row per search with its best parameters."""
     dry_run = keywords.pop("dry_run", False)
-    options, show = _parsed(keywords, datasets=datasets, encodings=encodings, tasks=tasks)
+    options, show = _parse_arguments(keywords, datasets=datasets, encodings=encodings, tasks=tasks)
     request = resolve(replace(options, study=None), only_tuning=True)
     if dry_run:
         return sweeps.dry_run([request], Store(options.out), show)
-    return _finished(sweeps.tune(request, show), options.out)
+    return _finish(sweeps.tune(request, show), options.out)
 
 
 def ablate(
@@ -129,16 +133,20 @@ def ablate(
     tasks: Names = (),
     **keywords: Unpack[Keywords],
 ) -> pd.DataFrame:
-    """Run a study, by name, path or keys. Returns the rows of `ablations.csv` that it touched."""
+    """Run an ablation study, and return its rows of `ablations.csv`.
+
+    `study` is a built-in study's name, a TOML file's path, or a mapping with such a file's keys.
+    """
     dry_run = keywords.pop("dry_run", False)
-    choices = {"datasets": datasets, "encodings": encodings, "tasks": tasks}
-    options, show = _parsed(keywords, study=study, **choices)
+    options, show = _parse_arguments(
+        keywords, study=study, datasets=datasets, encodings=encodings, tasks=tasks
+    )
     if not options.study:
         raise InputError("Name a study, as in `ablate placebo`, or a recipe with --config.")
     request = resolve(replace(options, all=False))
     if dry_run:
         return sweeps.dry_run([request], Store(options.out), show)
-    return _finished(sweeps.ablate(request, show), options.out)
+    return _finish(sweeps.ablate(request, show), options.out)
 
 
 def advise(
@@ -149,18 +157,23 @@ def advise(
     minutes: float | None = None,
     **keywords: Unpack[Keywords],
 ) -> pd.DataFrame:
-    """Choose an encoding. Returns a row per data set and task, with the keys of `advice.json`."""
+    """Choose an encoding for each data set and task, and return a row of advice for each.
+
+    The columns are the keys of `advice.json`. With `minutes`, the work stops after that time, and
+    the same call resumes it.
+    """
     dry_run = keywords.pop("dry_run", False)
-    options, show = _parsed(keywords, datasets=datasets, encodings=encodings, tasks=tasks)
+    options, show = _parse_arguments(keywords, datasets=datasets, encodings=encodings, tasks=tasks)
     if not options.datasets:
         raise InputError("Name a data set or a file, as in `advise events.csv`.")
     minutes = validated(Positive | None, minutes, "minutes")
-    stop_at = time.monotonic() + 60 * minutes if minutes else math.inf  # reading counts too
+    # The time limit starts now, so that it includes reading the data.
+    stop_at = time.monotonic() + 60 * minutes if minutes else math.inf
     screening, seeds = screening_options(options)
     request = replace(resolve(screening), deadline=stop_at)
     if dry_run:
         return sweeps.dry_run([request], Store(options.out), show, seeds)
-    return _finished(sweeps.advise(request, seeds, show), options.out)
+    return _finish(sweeps.advise(request, seeds, show), options.out)
 
 
 def export(
@@ -172,8 +185,11 @@ def export(
     onnx: bool = False,
     **keywords: Unpack[Keywords],
 ) -> Path:
-    """Measure one model, train it on the whole log, and return its new folder `to`."""
-    options, show = _parsed(keywords, datasets=datasets, encodings=encodings, tasks=tasks)
+    """Measure one model, train it on the whole log, and write it to the new folder `to`.
+
+    Return that folder's path. With `onnx`, the folder also gets `model.onnx`.
+    """
+    options, show = _parse_arguments(keywords, datasets=datasets, encodings=encodings, tasks=tasks)
     folder = Path(to).expanduser()
     show(export_model(options, folder, onnx))
     say(f"Load it with bench.load_model({str(to)!r}).")
@@ -181,8 +197,11 @@ def export(
 
 
 def refresh(model: str | Path, datasets: Datasets = (), **keywords: Unpack[Keywords]) -> Observed:
-    """Bring an exported model's live counts up to a log's end. Returns what it has counted."""
-    options, show = _parsed(keywords, datasets=datasets)
+    """Update an exported model's live counts with a log's new events, without training.
+
+    Return how many events were counted, were skipped, or still wait for their labels.
+    """
+    options, show = _parse_arguments(keywords, datasets=datasets)
     load_code(options)
     observed, until = refresh_counts(Path(model).expanduser(), options)
     waiting = f" {observed.waiting:,} wait for their labels." if observed.waiting else ""
@@ -202,8 +221,12 @@ def recommend(
     at: Moment | None = None,
     **keywords: Unpack[Keywords],
 ) -> pd.DataFrame:
-    """Write every user's list to a CSV or Parquet file. Returns the lists."""
-    options, show = _parsed(keywords, datasets=datasets)
+    """Write each user's top `k` items from an exported model to the CSV or Parquet file `to`.
+
+    Return the same lists. They are made for the time `at`, which is by default a second after the
+    log's last event.
+    """
+    options, show = _parse_arguments(keywords, datasets=datasets)
     load_code(options)
     lists = write_lists(Path(model).expanduser(), options, Path(to).expanduser(), k, at)
     show(f"Wrote the lists of {lists['user'].nunique():,} users to {to}.")
@@ -213,8 +236,11 @@ def recommend(
 def verify(
     folder: str | Path, encodings: Names = (), *, runs: int = 3, **keywords: Unpack[Keywords]
 ) -> pd.DataFrame:
-    """Repeat a sample of an entry's runs. Returns a row for each, or raises `RunsFailed`."""
-    options, show = _parsed(keywords, encodings=encodings)
+    """Train a random sample of the runs in an entry's `folder` again, and return a row for each.
+
+    Raise `RunsFailed` if a stored result is not reproduced, or if a run breaks its table's rules.
+    """
+    options, show = _parse_arguments(keywords, encodings=encodings)
     lines = verify_entry(Path(folder).expanduser(), options, validated(PositiveInt, runs, "runs"))
     show(verify_table(folder, lines).text())
     wrong = sum(line["outcome"] not in ("same", "within noise") for line in lines)
@@ -225,8 +251,11 @@ def verify(
 def probe(
     datasets: Names = (), encodings: Names = (), tasks: Names = (), **keywords: Unpack[Keywords]
 ) -> list[dict[str, Any]]:
-    """Probe an output folder's trained encodings. Returns the numbers behind each picture."""
-    options, show = _parsed(keywords, datasets=datasets, encodings=encodings, tasks=tasks)
+    """Measure how the trained encodings of an output folder change attention as time passes.
+
+    Draw a picture for each probed run, and return the numbers behind the pictures.
+    """
+    options, show = _parse_arguments(keywords, datasets=datasets, encodings=encodings, tasks=tasks)
     require_records(options.out)
     load_code(options)
     with publishing(options.out) as publisher:
@@ -239,8 +268,11 @@ def probe(
 
 
 def capacity(encodings: Names = (), **keywords: Unpack[Keywords]) -> pd.DataFrame:
-    """Fit each encoding to the shapes of time. Returns their rows of `capacity.csv`."""
-    options, show = _parsed(keywords, encodings=encodings)
+    """Fit each encoding's attention score to known functions of time, such as a daily cycle.
+
+    Return the encodings' rows of `capacity.csv`.
+    """
+    options, show = _parse_arguments(keywords, encodings=encodings)
     load_code(options)
     require_trainable("cpu")
     methods = encodings_for(options)
@@ -260,8 +292,12 @@ def kernels(
     rounds: int | None = None,
     **keywords: Unpack[Keywords],
 ) -> pd.DataFrame:
-    """Time the rotation, attention and a step. Returns the new rows of `kernels.csv`."""
-    options, show = _parsed(keywords, encodings=encodings, tasks=tasks)
+    """Time the rotation, an attention layer and a whole step, and return rows of `kernels.csv`.
+
+    `only` chooses among the tables `rotation`, `attention` and `step`. `short` takes only the quick
+    timings, and `rounds` is the least number of rounds of each timing.
+    """
+    options, show = _parse_arguments(keywords, encodings=encodings, tasks=tasks)
     load_code(options)
     request = timing_request(
         encodings=encodings_for(options),
@@ -278,20 +314,24 @@ def kernels(
         rows = kernel_rows([finding])
         for table in kernel_tables(rows):
             show(table.text())
-    _say_where(options.out)
+    _say_where_results_are(options.out)
     return _unless_failed(data_frame(KERNEL_COLUMNS, rows), finding.failures)
 
 
 def check(
     encodings: Names = (), *, markdown: bool = False, **keywords: Unpack[Keywords]
 ) -> list[CheckReport]:
-    """Check encodings at the profile's size. Returns a report for each that applies there."""
-    options, show = _parsed(keywords, encodings=encodings)
+    """Run the conformance checks on the encodings, at the profile's model size.
+
+    Return a report for each encoding that is applicable at that size.
+    """
+    options, show = _parse_arguments(keywords, encodings=encodings)
     if not options.encodings and not options.all:
         raise InputError("Name an encoding, as in `check NAME`, or pass --all.")
     load_code(options)
     require_trainable("cpu")
-    dims, reports = made_up_dims(options.run_settings), []
+    dims = made_up_dims(options.run_settings)
+    reports = []
     for method in encodings_for(options):
         try:
             reports.append(check_encoding(method.name, dims=dims, **method.options))
@@ -306,8 +346,11 @@ def check(
 
 
 def audit(source: Source, *, as_json: bool = False, **keywords: Unpack[Keywords]) -> dict[str, Any]:
-    """The command `data`: read a data set, and return what its clock can show."""
-    options, show = _parsed(keywords)
+    """Read a data set, and return an audit of the temporal signals that its timestamps can show.
+
+    This is the command `data`.
+    """
+    options, show = _parse_arguments(keywords)
     load_code(options)
     data = load(source, options.read_options)
     found = audit_of(data, options.run_settings.splits_of(data.log)[-1])
@@ -318,8 +361,11 @@ def audit(source: Source, *, as_json: bool = False, **keywords: Unpack[Keywords]
 
 
 def on_offer(*, as_json: bool = False, **keywords: Unpack[Keywords]) -> dict[str, list[Any]]:
-    """The command `list`: returns, by kind, all that can be asked for by name."""
-    options, show = _parsed(keywords)
+    """Return the encodings, data sets and all else that can be asked for by name, by kind.
+
+    This is the command `list`.
+    """
+    options, show = _parse_arguments(keywords)
     load_code(options)
     listing = everything_on_offer()
     show(json.dumps(listing, indent=1, default=repr) if as_json else listing_text(listing))
@@ -334,13 +380,17 @@ def report(
     pack: bool = False,
     **keywords: Unpack[Keywords],
 ) -> pd.DataFrame:
-    """Merge in other folders, and rebuild all from the records. Returns `leaderboard.csv`."""
-    options, show = _parsed(keywords)
+    """Merge the folders `others` into the output folder, and rebuild every view from the records.
+
+    Return the rows of `leaderboard.csv`. `compare` names two versions of a data set to show side by
+    side, `wait` waits until MLflow has every result, and `pack` compresses the records.
+    """
+    options, show = _parse_arguments(keywords)
     versions = split_names(compare)
     if compare and len(versions) != 2:
         raise InputError("--compare takes two names, as in events.csv@2024-03-16,events.csv.")
     folders = [Path(other) for other in others]
-    return _finished(rebuild(options, folders, versions, wait, pack, show), options.out)
+    return _finish(rebuild(options, folders, versions, wait, pack, show), options.out)
 
 
 def paper(
@@ -354,8 +404,11 @@ def paper(
     figures: str = "pdf",
     **keywords: Unpack[Keywords],
 ) -> list[Path]:
-    """Write the overall ranking, leaderboards and studies as LaTeX. Returns the files."""
-    options, show = _parsed(keywords, datasets=datasets, encodings=encodings, tasks=tasks)
+    """Write the overall ranking, leaderboards and studies as LaTeX tables and figures into `to`.
+
+    Return the paths of the files.
+    """
+    options, show = _parse_arguments(keywords, datasets=datasets, encodings=encodings, tasks=tasks)
     form = validated(Literal["pdf", "svg"], figures, "figures")
     files = list(write_for_paper(options, setup, split_names(headings), form, Path(to)))
     show("\n".join(map(str, files)))
@@ -363,30 +416,44 @@ def paper(
 
 
 def ui(port: int = 5000, **keywords: Unpack[Keywords]) -> AbstractContextManager[Ui]:
-    """MLflow's UI, which serves for as long as the `with` block lasts."""
-    return viewing(_parsed(keywords)[0].out, port)
+    """Return a context manager that serves MLflow's UI for as long as its `with` block lasts."""
+    options, _ = _parse_arguments(keywords)
+    return viewing(options.out, port)
 
 
-def _parsed(keywords: Mapping[str, Any], **choices: object) -> tuple[Options, Show]:
-    """An empty choice is left to the configuration file, or else to the profile."""
-    chosen = {k: v for k, v in choices.items() if not isinstance(v, Sequence) or v}
-    given = {**keywords, **chosen}
-    show = given.pop("show", None) or (lambda text: None)
+def _parse_arguments(keywords: Mapping[str, Any], **choices: object) -> tuple[Options, Show]:
+    """Return the `Options` for a command's arguments, and the function that shows its output.
+
+    A choice that is an empty sequence counts as not given, so the configuration file or else the
+    profile decides it.
+    """
+    given = dict(keywords)
+    for name, choice in choices.items():
+        is_empty = isinstance(choice, Sequence) and not choice
+        if not is_empty:
+            given[name] = choice
+    show = given.pop("show", None) or _show_nothing
     return options_from(given), show
 
 
-def _finished(outcome: Outcome, out: Path) -> pd.DataFrame:
+def _show_nothing(text: str) -> None:
+    pass
+
+
+def _finish(outcome: Outcome, out: Path) -> pd.DataFrame:
     """Say where the results are, and return the outcome's rows unless a part has failed."""
-    _say_where(out)
+    _say_where_results_are(out)
     return _unless_failed(outcome.rows, outcome.failures)
 
 
 def _unless_failed(rows: pd.DataFrame, failures: list[str]) -> pd.DataFrame:
+    """Return the rows, or raise `RunsFailed` with them if there are any failures."""
     if failures:
         raise RunsFailed("\n".join(failures), rows)
     return rows
 
 
-def _say_where(out: Path) -> None:
+def _say_where_results_are(out: Path) -> None:
+    """Print the path of the HTML report, and the command that opens MLflow's UI."""
     option = "" if out.as_posix() == DEFAULT_OUT else f" --out {shlex.quote(str(out))}"
     say(f"The report is {out / 'report.html'}. For MLflow: python -m bench ui{option}")

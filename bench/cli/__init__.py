@@ -1,1 +1,4 @@
-"""The command line, which only parses and prints. The API is imported late, so help is quick."""
+"""The command line, which only parses and prints.
+
+It imports the API only when a command runs, so that `--help` is quick.
+"""

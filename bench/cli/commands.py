@@ -34,7 +34,7 @@ _SHARED = {  # each option's metavar and help
     "set": ("KEY=VALUE", "As in epochs=5 or ENCODING.OPTION=30."),
     "config": ("FILE.toml", "These options, saved, or a recipe. The command line wins."),
 }
-_COUNTS = {"seeds": click.IntRange(1), "trials": click.IntRange(0), "jobs": click.IntRange(1)}
+_COUNT_TYPES = {"seeds": click.IntRange(1), "trials": click.IntRange(0), "jobs": click.IntRange(1)}
 _REPEATABLE = ("datasets", "encodings", "rivals", "tasks", "plugin", "columns", "set")
 _READING = ("plugin", "columns", "query", "set")
 _RUNNING = ("out", "profile", "seeds", "jobs", "device", "scheduler")
@@ -45,26 +45,38 @@ _json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 def shared_options(*shown: str) -> Callable[[Function], Function]:
-    """Adds these options. The rest of `_EVERY_COMMAND` is accepted too, so that a script can pass
-    one set of options to every command, but is left out of the help."""
+    """Return a decorator that adds the named options, and `--config`, to a click command.
+
+    The command also accepts the other options of `_EVERY_COMMAND`, so that a script can pass one
+    set of options to every command. Those are hidden from the help.
+    """
 
     def decorate(function: Function) -> Function:
         for name, (metavar, text) in reversed(_SHARED.items()):
-            if name in (*shown, *_EVERY_COMMAND):
-                value: dict[str, Any] = {"type": _COUNTS.get(name), "multiple": name in _REPEATABLE}
-                value |= {"metavar": metavar, "hidden": name not in (*shown, "config")}
-                function = click.option(f"--{name}", help=text, **value)(function)
+            if name in shown or name in _EVERY_COMMAND:
+                add_option = click.option(
+                    f"--{name}",
+                    help=text,
+                    type=_COUNT_TYPES.get(name),
+                    multiple=name in _REPEATABLE,
+                    metavar=metavar,
+                    hidden=name not in shown and name != "config",
+                )
+                function = add_option(function)
         return function
 
     return decorate
 
 
 class _Command(click.Command):
-    """Standard output holds a command's results, and nothing that a plug-in prints."""
+    """A command that is called with only the options that were given, and with `show`.
+
+    `show` prints the results on stdout. All other output, such as a plug-in's, goes to stderr.
+    """
 
     def invoke(self, ctx: click.Context) -> Any:
         given = {name: value for name, value in ctx.params.items() if value not in (None, ())}
-        if not given.get("all"):  # a flag that is left out leaves it to the configuration file
+        if not given.get("all"):  # without --all, the configuration file decides
             given.pop("all", None)
         ctx.params = given | {"show": partial(click.echo, file=sys.stdout)}
         with redirect_stdout(sys.stderr):
@@ -206,7 +218,8 @@ def kernels(**given: Any) -> None:
 @shared_options("profile", "plugin", "set")
 def check(**given: Any) -> int:
     """Prove an encoding sound, or name what is broken and how to mend it."""
-    return int(not all(bench.check(**given)))
+    reports = bench.check(**given)
+    return 0 if all(reports) else 1  # a report is true if its encoding passed
 
 
 @commands.command()
@@ -262,12 +275,15 @@ def paper(**given: Any) -> None:
 @shared_options("out")
 def ui(**given: Any) -> int:
     """Serve MLflow's UI on loopback, with a link to each leaderboard."""
-    has_screen = sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys()
+    has_screen = (
+        sys.platform != "linux" or "DISPLAY" in os.environ or "WAYLAND_DISPLAY" in os.environ
+    )
     with bench.ui(**given) as served:
         for title, link in served.links:
             given["show"](f"{title}\n  {link}")
         if served.links and sys.stderr.isatty() and has_screen:
-            webbrowser.open(served.links[0][1])
+            _, first_link = served.links[0]
+            webbrowser.open(first_link)
         with suppress(KeyboardInterrupt):
             return served.stay()
     return 0

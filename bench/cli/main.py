@@ -1,4 +1,4 @@
-"""`python -m bench`: the commands, and how they end."""
+"""Running a command of `python -m bench`, and turning its errors into messages and exit statuses."""
 
 import errno
 import io
@@ -13,10 +13,15 @@ from bench.cli.commands import commands
 from bench.errors import InputError, RunsFailed
 
 INTERRUPTED = 130
+"""The exit status after Ctrl-C."""
 
 
 def main(arguments: list[str] | None = None) -> NoReturn:
-    """Exit status: 0 done, 1 a run or a check failed, 2 bad usage or input."""
+    """Run the command that the arguments name, print any error, and exit.
+
+    The exit status is 0 for success, 1 if a run or a check failed, 2 for bad usage or input, and
+    130 after Ctrl-C.
+    """
     try:
         status = commands(arguments, "python -m bench", standalone_mode=False)
     except click.ClickException as error:
@@ -42,14 +47,18 @@ def main(arguments: list[str] | None = None) -> NoReturn:
 
 
 def _fail(message: str, status: int) -> int:
+    """Print the message on stderr, and return the exit status."""
     click.echo(message, err=True)
     return status
 
 
 def reserve_stdout() -> None:
-    """For a whole process: what C code and subprocesses write goes to stderr too."""
+    """Keep the process's standard output for what is written to `sys.stdout`.
+
+    Whatever C code and subprocesses write to file descriptor 1 then goes to stderr.
+    """
     if isinstance(sys.stdout, io.TextIOWrapper):
         encoding = sys.stdout.encoding
-        # "replace" is for a terminal that lacks a table's signs.
+        # "replace" is for a terminal whose encoding lacks the symbols in a table.
         sys.stdout = os.fdopen(os.dup(1), "w", encoding=encoding, errors="replace")
         os.dup2(2, 1)

@@ -212,7 +212,7 @@ class KernelTiming:
     dtype: str
     device: str
     passes: str
-    """Either `forward` or `forward+backward`."""
+    """The passes that were timed: `forward` or `forward+backward`."""
     median_ms: float
     iqr_ms: float
     tokens_per_s: float
@@ -222,9 +222,9 @@ class KernelTiming:
     set_up_s: float
     gb_per_s: float | None = None
     reference: str | None = None
-    """The implementation that took turns with this one."""
+    """The implementation that was timed in alternating rounds with this one, for comparison."""
     ratio: float | None = None
-    """The median, over those turns, of this implementation's time divided by the reference's."""
+    """The median, over those rounds, of this implementation's time divided by the reference's."""
     backend: str | None = None
     peak_mb: float | None = None
     fused_attention: bool | None = None
@@ -251,16 +251,19 @@ class StepCost(Finding):
     kind = "cost"
 
     run_id: str
-    """A run with the encoding and the settings that were timed."""
+    """The id of a run with the encoding and the settings that were timed."""
     reference_run_id: str
-    """The same for the baseline."""
+    """The id of a run with the baseline and the settings that were timed."""
     training: float
     environment: Environment
 
 
 @dataclass(frozen=True, kw_only=True)
 class Confirmation(Finding):
-    """What `advise` planned for one table. It is stored first, so that its seeds stay fixed."""
+    """The plan of `advise` for testing one table's best encoding against the baseline.
+
+    The plan is stored before its runs start, so that its seeds stay fixed.
+    """
 
     kind = "advice"
 
@@ -280,7 +283,7 @@ class Confirmation(Finding):
     left_out: list[str] = field(default_factory=list)
     """The encodings that were asked for, but have another tuning budget than the baseline."""
     looks: list[str] = field(default_factory=list)
-    """The `test` of each plan that this table has had, in order."""
+    """The `test` hash of each comparison on test data that this table has had, in order."""
 
     @property
     def test(self) -> str:
@@ -289,7 +292,10 @@ class Confirmation(Finding):
 
     @property
     def look(self) -> int:
-        """The number of this test among the table's, from 1. A repeated test keeps its number."""
+        """The number of this comparison among the table's comparisons on test data, from 1.
+
+        A repeated comparison keeps its number.
+        """
         return 1 + [*self.looks, self.test].index(self.test)
 
 

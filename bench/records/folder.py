@@ -14,7 +14,7 @@ from bench.records.files import has_record_files
 from bench.records.store import Store
 from bench.storage import PARTIAL, write_text
 
-_STATE = "folder.json"
+_STATE_FILE = "folder.json"
 
 
 class BusyError(InputError):
@@ -24,14 +24,14 @@ class BusyError(InputError):
 class OutputFolder:
     """The records and the saved choices of an output folder.
 
-    Making one only reads the folder. A command that writes gets one from `open_folder`.
+    The constructor only reads the folder. A command that writes must use `open_folder`.
     """
 
     def __init__(self, path: Path, baseline: str | None = None) -> None:
         self.path = path
         self.store = Store(path)
         try:
-            saved = json.loads((path / _STATE).read_text())
+            saved = json.loads((path / _STATE_FILE).read_text())
         except (OSError, ValueError):
             saved = {}
         self.id: str = saved.get("id") or uuid.uuid4().hex
@@ -48,7 +48,7 @@ class OutputFolder:
     def save_state(self) -> None:
         """Write the folder's id, its baseline and what was skipped to `folder.json`."""
         state = {"id": self.id, "baseline": self.baseline, "skipped": self.skipped}
-        write_text(self.path / _STATE, json.dumps(state, indent=1) + "\n")
+        write_text(self.path / _STATE_FILE, json.dumps(state, indent=1) + "\n")
 
 
 @contextmanager
@@ -67,8 +67,8 @@ def open_folder(path: Path, baseline: str | None = None) -> Iterator[OutputFolde
         message = f"{path} cannot be the output folder ({error.strerror}). Choose another --out."
         raise InputError(message) from error
     with lock:
-        for place in ("", "runs", "checkpoints", "plots", "recipes"):
-            for leftover in (path / place).glob(f".*{PARTIAL}"):
+        for subfolder in ("", "runs", "checkpoints", "plots", "recipes"):
+            for leftover in (path / subfolder).glob(f".*{PARTIAL}"):
                 leftover.unlink()
         yield OutputFolder(path, baseline)
 

@@ -1,4 +1,4 @@
-"""A record as JSON, in today's format."""
+"""Converting records to and from JSON, in the current format."""
 
 import base64
 import json
@@ -42,8 +42,10 @@ def to_json(record: Record) -> str:
     if isinstance(record, RunRecord):
         kind = "trial" if record.spec.trial else "run"
         body = {"run_id": body.pop("id"), **body}
+    elif isinstance(record, RequestRecord):
+        kind = "request"
     else:
-        kind = "request" if isinstance(record, RequestRecord) else record.kind
+        kind = record.kind
     body = {"format_version": FORMAT_VERSION, "kind": kind, **body}
     return json.dumps(body, allow_nan=False, default=_as_object) + "\n"
 
@@ -54,7 +56,11 @@ def from_json(text: str) -> Record:
 
 
 def from_body(body: Body) -> Record:
-    """Return the record that this parsed JSON describes. It raises what `build` raises."""
+    """Return the record that this parsed JSON describes.
+
+    Raise `NotUnderstood` for a kind of record, a task or a field that this release does not know,
+    and `ValueError` for an invalid value.
+    """
     values = {key: value for key, value in body.items() if key not in ("format_version", "kind")}
     if body["kind"] not in _CLASSES:
         raise NotUnderstood(f"the kind {body['kind']!r}")
@@ -69,7 +75,7 @@ def from_body(body: Body) -> Record:
 def build(cls: type[Built], values: Body) -> Built:
     """Return an instance of a dataclass, made from values whose types are checked.
 
-    It raises `NotUnderstood` for a field or a choice that a later release may have added, and
+    Raise `NotUnderstood` for a field or a choice that a later release may have added, and
     `ValueError` for any other fault.
     """
     try:

@@ -13,7 +13,7 @@ from bench.terminal import say
 
 
 def read_records(files: Iterable[RecordFile]) -> tuple[list[Record], list[Record]]:
-    """Return the records that each have a file, and those made from the files of format 1.
+    """Return two lists: the records of format 2 or later, and those migrated from format 1.
 
     A file that cannot be read is named in a notice, and left out.
     """
@@ -27,9 +27,12 @@ def read_records(files: Iterable[RecordFile]) -> tuple[list[Record], list[Record
                 )
             parsed.append((file, body))
     # An earlier format's findings refer to its runs and requests, so those are read first.
+    # Only such findings have the key "content".
     parsed.sort(key=lambda pair: "content" in pair[1])
 
-    records, of_format_1, reader_3 = [], [], format_3.Reader()
+    records = []
+    of_format_1 = []
+    reader_3 = format_3.Reader()
     for file, body in parsed:
         with _left_out_if_unreadable(file):
             if body["format_version"] == FORMAT_VERSION:
@@ -45,13 +48,16 @@ def read_records(files: Iterable[RecordFile]) -> tuple[list[Record], list[Record
 
 @contextmanager
 def _left_out_if_unreadable(file: RecordFile) -> Iterator[None]:
-    """Turn any fault in reading this file into a notice."""
+    """Print a notice and leave the `with` block if the file is damaged or is not understood.
+
+    An `InputError` is still raised.
+    """
     try:
         yield
-    except NotUnderstood as what:
+    except NotUnderstood as unknown_part:
         say(
-            f"{file.place} has {what}, which this Clockwise does not know. It is kept, but left "
-            "out of the tables. Upgrade Clockwise to see it."
+            f"{file.place} has {unknown_part}, which this Clockwise does not know. It is kept, "
+            "but left out of the tables. Upgrade Clockwise to see it."
         )
     except InputError:
         raise

@@ -17,12 +17,13 @@ from bench.storage import digest
 from bench.tasks.metric import as_loss, primary_metric
 
 
-def _unpacked(stored: dict[str, Any]) -> np.ndarray:
+def _decode_array(stored: dict[str, Any]) -> np.ndarray:
+    """Return the array that a record stores as a dtype, a shape and compressed base64 bytes."""
     data = zlib.decompress(base64.b64decode(stored["zlib_base64"]))
     return np.frombuffer(data, stored["dtype"]).reshape(stored["shape"])
 
 
-Array = Annotated[np.ndarray, PlainValidator(_unpacked)]
+Array = Annotated[np.ndarray, PlainValidator(_decode_array)]
 
 
 Environment = dict[str, Any]
@@ -55,36 +56,43 @@ class RunRecord:
     """The words that tell a user why the run failed, or why it is not applicable."""
     traceback: str = ""
     metrics: dict[str, int | float | None] = field(default_factory=dict)
-    """Test metrics and costs; None where undefined."""
+    """The test metrics and the costs, by name. A value is None if it is undefined."""
     lower_is_better: dict[str, bool] = field(default_factory=dict)
-    """For each of those that can get a verdict."""
+    """Whether a lower value is better, for each metric that can get a verdict."""
     validation: float | None = None
-    """The primary metric at the best epoch."""
+    """The primary metric on validation data, at the best epoch."""
     curves: dict[str, list[float | None]] = field(default_factory=dict)
     best_epoch: int = 0
     undertrained: bool = False
-    """It met the epoch limit while still improving."""
+    """Whether the run reached the epoch limit while it was still improving."""
     is_control: bool = False
-    """Its encoding knows nothing that the baseline does not, so a winner should be ahead of it."""
+    """Whether the encoding is a control, which has no more information than the baseline.
+
+    A winning encoding should also be ahead of a control.
+    """
     clockless: str = ""
-    """For a rival that reads the clock, the same one without."""
+    """For a rival that uses timestamps, the name of the same rival without timestamps."""
     slices: dict[str, float] = field(default_factory=dict)
     slice_targets: dict[str, int] = field(default_factory=dict)
     influence: Mapping[str, Array] = field(default_factory=dict)
-    """Per metric and slice, the targets' influences summed per bucket of users."""
+    """For each metric and slice, the test targets' influences, summed per bucket of users."""
     encoding_state: Mapping[str, Array] = field(default_factory=dict)
     options: dict[str, Any] = field(default_factory=dict)
-    """The encoding's options in effect, its defaults among them."""
+    """The options that the encoding ran with, including its defaults."""
     dims: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     environment: Environment = field(default_factory=dict)
     seconds: float = 0.0
     created: float = field(default_factory=time.time)
     id: str = ""
-    """A stored record keeps the one that it was stored under. A new one gets its spec's."""
+    """The record's key in the store.
+
+    A new record gets `spec.run_id`, and a stored record keeps the key that it was stored under.
+    """
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "id", self.id or self.spec.run_id)
+        if not self.id:
+            object.__setattr__(self, "id", self.spec.run_id)
 
     @property
     def is_settled(self) -> bool:
@@ -103,31 +111,39 @@ class RunRecord:
 
 
 def best_trial(trials: Sequence[RunRecord]) -> RunRecord | None:
-    """The best on validation data; of equals, the earliest. None if all have failed."""
+    """Return the trial with the best validation score, or None if no trial has a score.
+
+    The earliest trial wins a tie.
+    """
 
     def loss(trial: RunRecord) -> float:
-        return as_loss(trial.validation or 0.0, primary_metric(trial.spec.task).lower_is_better)
+        assert trial.validation is not None
+        return as_loss(trial.validation, primary_metric(trial.spec.task).lower_is_better)
 
-    return min((trial for trial in trials if trial.validation is not None), key=loss, default=None)
+    scored = [trial for trial in trials if trial.validation is not None]
+    return min(scored, key=loss, default=None)
 
 
 def parameters_of(trial: RunRecord | None) -> dict[str, Any]:
-    return trial.spec.trial.parameters if trial and trial.spec.trial else {}
+    """Return the hyperparameters that were proposed for a trial, or {} if there is no trial."""
+    if trial is None or trial.spec.trial is None:
+        return {}
+    return trial.spec.trial.parameters
 
 
 @dataclass(frozen=True)
 class Source:
-    """Where a table's events came from."""
+    """The origin of a table's events, with the `--columns` and `--query` that read them."""
 
     location: str = ""
-    """A data set's name or a file's path; empty for a DataFrame."""
+    """A data set's name or a file's path. It is empty for a DataFrame."""
     columns: str = ""
     query: str = ""
 
 
 @dataclass(frozen=True)
 class Listing:
-    """What one request put into one table."""
+    """The runs, or the tuning searches, that one request added to one table."""
 
     setup: SetUp
     source: Source = Source()
@@ -135,39 +151,53 @@ class Listing:
     """For each encoding and rival, the ids of its runs. Some may not have ended."""
     rivals: tuple[str, ...] = ()
     searches: dict[str, str] = field(default_factory=dict)
-    """In place of `rows`, for a table of tuning: each encoding's search."""
+    """The id of each encoding's search. A table of tuning trials has this in place of `rows`."""
     arm: str = ""
     modules: dict[str, list[str]] = field(default_factory=dict)
-    """For each row that is a user's plug-in, which of the request's modules it needs."""
+    """For each row that comes from a user's plug-in, the names of the modules that it needs.
+
+    The request's `plugins` hold those modules.
+    """
 
 
 @dataclass(frozen=True)
 class Study:
-    """What an ablation says about itself. Its arms are the listings of its request."""
+    """The description of an ablation study. The study's arms are the listings of its request."""
 
     name: str
     description: str = ""
     encodings: list[str] = field(default_factory=list)
-    """In the order to show them."""
+    """The study's encodings, in the order in which they are shown."""
     published: dict[str, Any] = field(default_factory=dict)
-    """`labels`, and per metric and encoding a published value for each of them."""
+    """Published results to compare with.
+
+    The key `labels` lists the labels, and each other key is a metric that gives each encoding one
+    value per label.
+    """
 
 
 @dataclass(frozen=True)
 class RequestRecord:
-    """Which results belong to which tables, and all that a recipe needs to repeat them."""
+    """A record of which results belong to which tables, with all that is needed to repeat them."""
 
     listings: list[Listing]
     study: Study | None = None
     plugins: list[Module] = field(default_factory=list)
     requested: float = field(default_factory=time.time)
-    """When it was last made. Of two versions of a table's row, the later is shown."""
+    """The Unix time at which the request was last made.
+
+    If two requests list the same row of a table, the later request's version is shown.
+    """
     id: str = ""
-    """As a run's. The same request, made again, replaces its record."""
+    """The record's key in the store.
+
+    A new record gets a hash of its listings and study, so a repeated request replaces its earlier
+    record. A stored record keeps its key.
+    """
 
     def __post_init__(self) -> None:
         if self.id:
             return
         tables = [(part.setup.id, part.arm, part.rows, part.searches) for part in self.listings]
-        made = "request-" + digest(tables, asdict(self.study) if self.study else None)
-        object.__setattr__(self, "id", made)
+        study = asdict(self.study) if self.study else None
+        object.__setattr__(self, "id", "request-" + digest(tables, study))

@@ -34,18 +34,20 @@ class Store:
         for record in stored:
             self._remember(record)
         for record in migrated:
-            if self._is_news(record):
+            if self._should_take(record):
                 self._remember(record)
 
     def _remember(self, record: Record) -> None:
+        """Index a record in memory. Of two trials with one search and number, the later counts."""
         self._records[record.id] = record
         if isinstance(record, RunRecord) and record.spec.trial:
-            trials, number = self._trials[record.spec.trial.search], record.spec.trial.number
+            trials = self._trials[record.spec.trial.search]
+            number = record.spec.trial.number
             if number not in trials or trials[number].created <= record.created:
                 trials[number] = record
 
-    def _is_news(self, record: Record) -> bool:
-        """Return whether the store lacks this record, or holds an older request or a failed run."""
+    def _should_take(self, record: Record) -> bool:
+        """Return whether the record is new here, or replaces an older request or a failed run."""
         known = self._records.get(record.id)
         if isinstance(known, RequestRecord) and isinstance(record, RequestRecord):
             return known.requested < record.requested
@@ -59,7 +61,7 @@ class Store:
         self._remember(record)
 
     def merge(self, other: "Store") -> int:
-        """Add another store's records as `take` does, and return how many were added."""
+        """Add the other store's records that are new here or failed here, and return how many."""
         return self.take(other._records.values())
 
     def take(self, records: Iterable[Record]) -> int:
@@ -68,10 +70,11 @@ class Store:
         A data set is renamed if this store has other data under its name. Return how many records
         were added.
         """
-        taken, versions = 0, self.data_versions()
+        versions = self.data_versions()
+        taken = 0
         for record in records:
             renamed = _named_apart(record, versions)
-            if self._is_news(renamed):
+            if self._should_take(renamed):
                 self.add(renamed)
                 taken += 1
         return taken
@@ -84,8 +87,8 @@ class Store:
         packs: dict[str, str] = {}
         for request in self.requests():
             for listing in request.listings:
-                data, task = listing.setup.data, listing.setup.task
-                name = file_stem(f"{data.name} {task}", data.fingerprint)
+                data = listing.setup.data
+                name = file_stem(f"{data.name} {listing.setup.task}", data.fingerprint)
                 packs |= dict.fromkeys(self.run_ids_of(listing), name)
         return pack_files(self.folder, lambda stem: packs.get(stem, "requests-and-findings"))
 

@@ -9,7 +9,7 @@ _RETIRED = {"placebo_span": "true", "tied_labels": "hidden"}
 def as_format_3(body: Body, file_stem: str) -> Body:
     """Change a record of format 2 into one of format 3, in place, and return it."""
     for part in parts_with_settings(body):
-        stored = {key: part["settings"].pop(key, now) for key, now in _RETIRED.items()}
+        stored = {key: part["settings"].pop(key, default) for key, default in _RETIRED.items()}
         part["retired"] = [(key, value) for key, value in stored.items() if value != _RETIRED[key]]
     if body["kind"] == "request":
         body["id"] = file_stem
