@@ -1,6 +1,6 @@
 """Running jobs on a Dask cluster that shares no file system with the driver.
 
-Only plain data travels: a spec, the text of its code and, once per machine, the prepared log.
+Only plain data is sent: a run's spec, the text of its code and, once per machine, the prepared log.
 Each of a Dask worker's threads keeps a worker process of its own, as the local executor does.
 """
 
@@ -11,9 +11,7 @@ import tempfile
 import threading
 import uuid
 import warnings
-from contextlib import suppress
 from dataclasses import replace
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -30,9 +28,13 @@ from bench.training.environment import devices_for, kind_of
 from bench.training.job import Job, OnEpoch
 
 IDLE_SECONDS = 60.0
-"""A worker's process ends after this long without a job: a killed driver cannot say goodbye."""
+"""How long a worker process waits for a job before it ends.
 
-# Plain Python, so that a worker without Clockwise can answer instead of shutting down.
+It must end by itself, because a driver that was killed cannot tell it to.
+"""
+
+# This expression gives a worker's PROTOCOL_VERSION. It is sent as text, and not as a function, so
+# that a worker without Clockwise can answer instead of shutting down.
 _ASK_PROTOCOL = (
     "(find := __import__('importlib.util').util.find_spec)('bench') and find('bench.records') and "
     "__import__('bench.records.setup').records.setup.PROTOCOL_VERSION"
@@ -40,12 +42,13 @@ _ASK_PROTOCOL = (
 
 
 class ClusterExecutor(Executor):
+    """An executor that runs each job on a worker of the Dask cluster at `address`."""
+
     def __init__(self, address: str, device: str) -> None:
         try:
             from distributed import Client
         except ImportError as error:
             raise InputError("--scheduler needs Dask: pip install 'dask[distributed]'.") from error
-        self.device = device
         self.session = uuid.uuid4().hex
         try:
             self.client: Any = Client(address, timeout=10, set_as_default=False)
@@ -64,20 +67,23 @@ class ClusterExecutor(Executor):
                 self.client.close()
                 raise InputError(f"Install this version of Clockwise on the Dask worker {worker}.")
         self._slots = 1
-        self.device_kind = self._common_kind(device)
+        self.device = self._common_device() if device == "auto" else device
+        self.device_kind = kind_of(self.device)
 
-    def _common_kind(self, device: str) -> str:
-        """The kind of device is part of a result's key, so all workers must use one."""
-        if device != "auto":
-            return kind_of(device)
-        kinds = {kind_of(found[0]) for found in self.client.run(devices_for, "auto").values()}
+    def _common_device(self) -> str:
+        """Return the kind of device that all workers prefer, or `cpu` if they differ.
+
+        The kind of device is part of a result's key, so all workers must use the same kind.
+        """
+        devices_by_worker = self.client.run(devices_for, "auto")
+        kinds = {kind_of(devices[0]) for devices in devices_by_worker.values()}
         if len(kinds) > 1:
             say("Only some workers have a GPU, so all use their CPU.")
-        self.device = kinds.pop() if len(kinds) == 1 else "cpu"
-        return self.device
+        return kinds.pop() if len(kinds) == 1 else "cpu"
 
     @property
     def slots(self) -> int:
+        """The number of threads in the cluster, or the last known number if it is unreachable."""
         if self.client.status == "running":
             self._slots = max(1, sum(self.client.nthreads().values()))
         return self._slots
@@ -88,7 +94,9 @@ class ClusterExecutor(Executor):
             reason = "a cluster needs its code in a file; pass that as a plug-in"
             return record.failed(FailureKind.ERROR, reason)
         try:
-            answer = self._submit(job, []) or self._submit(job, list(job.data.iterdir()))
+            answer = self._submit(job, [])
+            if not answer:  # the worker does not have the log yet
+                answer = self._submit(job, list(job.data.iterdir()))
         except Exception as error:  # whatever the cluster did, the other runs go on
             return record.failed(FailureKind.LOST, f"the cluster lost it ({describe(error)})")
         result = from_json(answer)
@@ -96,54 +104,111 @@ class ClusterExecutor(Executor):
         return result
 
     def _submit(self, job: Job, paths: list[Path]) -> str:
+        """Run a job on a Dask worker, and return its record as JSON.
+
+        The files at `paths` are sent along as the prepared log. The result is "" if the worker
+        lacks the log and no files were sent.
+        """
         files = pickle.dumps({path.name: path.read_bytes() for path in paths})
-        plain = pickle.dumps(replace(job, checkpoint=None))
+        pickled_job = pickle.dumps(replace(job, checkpoint=None))
         # Scattered data is lost with its worker, so the log travels inside the task.
-        arguments = plain, self.session, self.device, files
-        return str(self.client.submit(run_remotely, *arguments, pure=False).result())
+        future = self.client.submit(
+            run_remotely, pickled_job, self.session, self.device, files, pure=False
+        )
+        return str(future.result())
 
     def close(self) -> None:
         self.client.close()
 
 
-_this_thread = threading.local()
+class _ThreadState(threading.local):
+    """What one thread of a Dask worker keeps from one job to the next."""
+
+    number: int | None = None
+    number_lock: object = None
+    """The file lock that reserves `number` on this machine."""
+    session: str | None = None
+    """The id of the driver that `worker` was made for."""
+    worker: Worker | None = None
+    idle_timer: threading.Timer | None = None
 
 
-def _own_number() -> int:
-    """The lowest that no other thread of any worker on this machine has, for sharing out GPUs."""
-    if not hasattr(_this_thread, "number"):
-        folder = Path(tempfile.gettempdir(), f"clockwise-workers-{getpass.getuser()}")
-        folder.mkdir(exist_ok=True)
-        for number in count():
-            with suppress(filelock.Timeout):  # the system frees the lock when its process ends
-                _this_thread.lock = filelock.FileLock(folder / str(number)).acquire(timeout=0)
-                _this_thread.number = number
-                break
-    return int(_this_thread.number)
+_this_thread = _ThreadState()
+
+
+def device_for_this_thread(devices: list[str]) -> str:
+    """Return the calling thread's device, so that a machine's worker threads share out its GPUs.
+
+    Each thread of each Dask worker on the machine reserves the lowest free number, and keeps that
+    number. The devices are assigned to those numbers in turn.
+    """
+    if _this_thread.number is None:
+        _this_thread.number, _this_thread.number_lock = _reserve_number()
+    return devices[_this_thread.number % len(devices)]
+
+
+def _reserve_number() -> tuple[int, object]:
+    """Lock the lowest number that is free on this machine, and return the number and its lock.
+
+    The operating system frees the lock when this process ends.
+    """
+    folder = Path(tempfile.gettempdir(), f"clockwise-workers-{getpass.getuser()}")
+    folder.mkdir(exist_ok=True)
+    number = 0
+    while True:
+        try:
+            return number, filelock.FileLock(folder / str(number)).acquire(timeout=0)
+        except filelock.Timeout:
+            number += 1
 
 
 def run_remotely(pickled_job: bytes, session: str, device: str, pickled_files: bytes) -> str:
-    """The job's record as JSON, or nothing if this machine has yet to be sent the log."""
+    """Run a job on this Dask worker, and return the job's record as JSON.
+
+    `pickled_files` holds the prepared log's files by name, or no files. If this machine's cache
+    lacks the log and no files were sent, return "" so that the driver sends them.
+    """
     job: Job = pickle.loads(pickled_job)
     folder = cache_folder() / "received" / job.spec.fingerprint
     if not folder.is_dir():
-        if not (files := pickle.loads(pickled_files)):
+        files = pickle.loads(pickled_files)
+        if not files:
             return ""
         with cached_folder(folder) as partial:
             for name, content in files.items():
                 (partial / name).write_bytes(content)
 
-    state = _this_thread.__dict__
-    if idle := state.pop("idle", None):
-        idle.cancel()
-        idle.join()
-    if state.get("session") != session:  # a fresh process forgets an earlier driver's plug-ins
-        if "worker" in state:
-            state["worker"].close()
-        devices = devices_for(device)
-        state.update(session=session, worker=Worker(devices[_own_number() % len(devices)]))
-    record = state["worker"].run(replace(job, data=folder), lambda epoch: None)
-    idle = state["idle"] = threading.Timer(IDLE_SECONDS, state["worker"].stop)
-    idle.daemon = True
-    idle.start()
+    _cancel_idle_timer()
+    worker = _worker_for(session, device)
+    record = worker.run(replace(job, data=folder), lambda epoch: None)
+    _start_idle_timer(worker)
     return to_json(record)
+
+
+def _worker_for(session: str, device: str) -> Worker:
+    """Return this thread's worker, which is replaced whenever the driver's session changes.
+
+    A new process is free of any plug-ins that an earlier driver has loaded.
+    """
+    if _this_thread.worker is None or _this_thread.session != session:
+        if _this_thread.worker is not None:
+            _this_thread.worker.close()
+        _this_thread.worker = Worker(device_for_this_thread(devices_for(device)))
+        _this_thread.session = session
+    return _this_thread.worker
+
+
+def _start_idle_timer(worker: Worker) -> None:
+    """Stop the worker's process after `IDLE_SECONDS`, unless the timer is cancelled first."""
+    timer = threading.Timer(IDLE_SECONDS, worker.stop)
+    timer.daemon = True
+    timer.start()
+    _this_thread.idle_timer = timer
+
+
+def _cancel_idle_timer() -> None:
+    """Cancel this thread's idle timer. If the timer has already fired, wait for it to finish."""
+    if timer := _this_thread.idle_timer:
+        timer.cancel()
+        timer.join()
+        _this_thread.idle_timer = None

@@ -1,4 +1,4 @@
-"""Execute: do a plan's runs, show their progress, and store each result once."""
+"""Executing a request: doing its planned runs, showing progress, and storing each result once."""
 
 import time
 from collections.abc import Callable, Generator
@@ -22,6 +22,8 @@ from bench.training.job import Job, checkpoints_of
 
 @dataclass(frozen=True)
 class FailedRun:
+    """A run that failed, with the title under which it is reported."""
+
     title: str
     record: RunRecord
 
@@ -31,20 +33,23 @@ class FailedRun:
 
 @dataclass(frozen=True)
 class Sweep:
-    """The plan's two records say which tables the request has touched."""
+    """The outcome of executing a request."""
 
     plan: Plan
+    """The last plan. Its two request records say which tables the sweep has added to."""
     failures: list[FailedRun]
     request: Request
-    """As adapted to the folder."""
+    """The request, with the names under which the output folder knows its data sets."""
     is_cut_short: bool = False
+    """Whether the request's deadline passed before all runs had ended."""
 
 
 class _OutOfTime(Exception):
-    pass
+    """The request's deadline has passed."""
 
 
 def executor_for(request: Request) -> Executor:
+    """Return a Dask executor if the request names a scheduler, and otherwise a local executor."""
     if request.scheduler:
         from bench.sweep.cluster import ClusterExecutor
 
@@ -55,7 +60,11 @@ def executor_for(request: Request) -> Executor:
 def execute(
     request: Request, executor: Executor, store: Store, meanwhile: Callable[[Plan], None]
 ) -> Sweep:
-    """`meanwhile` is called now and then while runs train, with the plan as it then stands."""
+    """Do the request's trials and final runs that the store lacks, and store each result.
+
+    `meanwhile` is called now and then with the current plan while runs train. The executor is
+    closed at the end.
+    """
     request = adapted(replace(request, device_kind=executor.device_kind), store)
     sweeper = _Sweeper(request, executor, store, meanwhile)
     with closing(executor), sweeper.progress.bars:
@@ -73,6 +82,8 @@ def execute(
 
 
 class _Sweeper:
+    """The state of one sweep: the current plan, the progress display and the failed runs."""
+
     def __init__(
         self, request: Request, executor: Executor, store: Store, meanwhile: Callable[[Plan], None]
     ) -> None:
@@ -85,24 +96,29 @@ class _Sweeper:
         self.reused = 0
         self.failures: list[FailedRun] = []
         self._stalled: dict[str, str] = {}
-        """Why, by the code that did. Its other runs are not waited for."""
+        """The reason for each stall, by the identity of the code. Its other runs fail at once."""
 
     def sweep(self) -> None:
+        """Run the tuning searches, plan again with their winners, and then do the final runs."""
         if self.plan.searches:
-            self._announce(self.plan.tuning_record)
+            self._store_request(self.plan.tuning_record)
             searches = grouped(self.plan.searches, lambda planned: planned.search.id).values()
-            self._drive([self._search(first) for first, *_ in searches])
+            # Several tables can need the same search, which is run only once.
+            self._drive([self._search(equal_searches[0]) for equal_searches in searches])
             self.plan = plan(self.request, self.store, after_tuning=True)
         if self.plan.finals:
             for notice in self.plan.notices:
                 say(notice)
-            self._announce(self.plan.finals_record)
+            self._store_request(self.plan.finals_record)
             self.reused += len(self.plan.finals) - len(self.plan.finals_left)
             by_model = grouped(self.plan.finals_left, lambda run: run.spec.model_key)
-            self._drive([self._in_turn(runs) for runs in by_model.values()])
+            self._drive([self._runs_of_one_model(runs) for runs in by_model.values()])
 
-    def _announce(self, record: RequestRecord) -> None:
-        """Before its runs, so that the tables grow as they end."""
+    def _store_request(self, record: RequestRecord) -> None:
+        """Store a request's record, and tell the progress display which runs are left.
+
+        The record is stored before its runs start, so that the tables grow as the runs end.
+        """
         self.store.add(replace(record, requested=time.time()))
         self.progress.expect([run.work for run in self.plan.runs_left])
 
@@ -118,46 +134,56 @@ class _Sweeper:
         self.meanwhile(self.plan)
 
     def _stop_if_late(self) -> None:
+        """Raise `_OutOfTime` if the request's deadline has passed."""
         if time.monotonic() > self.request.deadline:
             raise _OutOfTime
 
     def _search(self, planned: PlannedSearch) -> JobSequence:
+        """Yield the jobs of a search's remaining trials, each proposed from the earlier results."""
         budget = self.request.trials
         finished = planned.numbers_left[0] if planned.numbers_left else budget
         trials = self.store.trials(planned.search.id)[:finished]
         self.reused += finished
-        now = version("optuna")
-        earlier = {trial.environment.get("optuna", now) for trial in trials} - {now}
-        if earlier and planned.numbers_left:
-            name = planned.untuned.method.name
-            say(f"{name}'s search began under Optuna {earlier.pop()}, and goes on under {now}.")
+        _warn_of_other_optuna(planned, trials)
         while len(trials) < budget:
             run = replace(planned.untuned, spec=planned.search.propose(trials))
-            trials.append(self.store.settled(run.spec) or (yield from self._do(run)))
+            record = self.store.settled(run.spec)
+            if record is None:
+                record = yield from self._execute_run(run)
+            trials.append(record)
             self._show_in_optuna(planned, trials)
         if not planned.numbers_left:
             self._show_in_optuna(planned, trials)
-        # A failed trial says something about its settings, so it counts only if all did.
+        # A failed trial says something about its settings, so it is reported only if all failed.
         if all(trial.status == "failed" for trial in trials):
-            runs = (replace(planned.untuned, spec=trial.spec) for trial in trials)
-            self.failures += [FailedRun(run.title, t) for run, t in zip(runs, trials, strict=True)]
+            for trial in trials:
+                title = replace(planned.untuned, spec=trial.spec).title
+                self.failures.append(FailedRun(title, trial))
 
     def _show_in_optuna(self, planned: PlannedSearch, trials: list[RunRecord]) -> None:
-        setup, method = planned.untuned.table.setup, planned.untuned.method
-        title = f"{setup.data.name}/{setup.task}/{setup.name}/{method.name}"
+        """Copy a search's trials into `optuna.db`. If that fails, only print a notice."""
+        setup = planned.untuned.table.setup
+        title = f"{setup.data.name}/{setup.task}/{setup.name}/{planned.untuned.method.name}"
         try:
             planned.search.show_in_optuna(trials, self.request.out, title)
         except Exception as error:  # the records hold the search; Optuna's store only shows it
             say(f"optuna.db was not updated ({describe(error)}). Remove it to have it rebuilt.")
 
-    def _in_turn(self, runs: list[Run]) -> JobSequence:
-        """The runs that share one model, so that it is trained once."""
+    def _runs_of_one_model(self, runs: list[Run]) -> JobSequence:
+        """Yield in turn the jobs of runs that share a model, so that it is trained only once."""
         for run in runs:
-            record = yield from self._do(run, keep_model=run is not runs[-1])
+            record = yield from self._execute_run(run, keep_model=run is not runs[-1])
             if record.status == "failed":
                 self.failures.append(FailedRun(run.title, record))
 
-    def _do(self, run: Run, keep_model: bool = False) -> Generator[Job, RunRecord, RunRecord]:
+    def _execute_run(
+        self, run: Run, keep_model: bool = False
+    ) -> Generator[Job, RunRecord, RunRecord]:
+        """Yield a run's job, then store the record that is sent back, and return that record.
+
+        If the same code has stalled before, the run fails at once and no job is yielded. The run's
+        checkpoints are removed once they are of no use, unless `keep_model` is true.
+        """
         method, table = run.method, run.table
         checkpoint = self.request.out.resolve() / "checkpoints" / f"{run.spec.model_key}.pt"
         if reason := self._stalled.get(method.code.identity):
@@ -173,15 +199,26 @@ class _Sweeper:
                 keep_model=keep_model,
             )
         if record.status == "failed":
-            self._stop_if_late()  # which is then why, for a run in this process
+            # A run in this process fails when the deadline interrupts it. That is not stored.
+            self._stop_if_late()
         if record.failure is FailureKind.STALLED:
             self._stalled[method.code.identity] = record.reason
-        if run.spec.trial:  # another version proposes other trials from the same seed
+        if run.spec.trial:  # another version of Optuna proposes other trials from the same seed
             record = replace(record, environment=record.environment | {"optuna": version("optuna")})
         self.store.add(record)
-        # After a failure the next try goes on from the checkpoint, unless it has another identity.
+        # After a failure, the next try resumes from the checkpoint. Code that is not portable
+        # gets a new identity each time, so its checkpoint would never be used again.
         if (record.is_settled or not method.code.portable) and not keep_model:
             for path in checkpoints_of(checkpoint, run.spec.settings.origins):
                 path.unlink(missing_ok=True)
         self.progress.finish(run.title, record, run.work)
         return record
+
+
+def _warn_of_other_optuna(planned: PlannedSearch, trials: list[RunRecord]) -> None:
+    """Print a notice if an unfinished search has trials from another version of Optuna."""
+    now = version("optuna")
+    earlier = {trial.environment.get("optuna", now) for trial in trials} - {now}
+    if earlier and planned.numbers_left:
+        name = planned.untuned.method.name
+        say(f"{name}'s search began under Optuna {earlier.pop()}, and goes on under {now}.")

@@ -1,4 +1,4 @@
-"""Where jobs run: in worker processes that live across runs, and are kept busy."""
+"""Running jobs in worker processes that live across runs, and keeping those workers busy."""
 
 import json
 import pickle
@@ -27,64 +27,86 @@ _START_WORKER = (
 
 
 class Executor(ABC):
+    """Something that runs jobs, either on this machine or on a cluster."""
+
     device_kind: str
 
     @property
     @abstractmethod
     def slots(self) -> int:
-        """How many jobs can run at once."""
+        """The number of jobs that can run at once."""
 
     def prepare(self, slots: int, jobs: int, threads: int) -> None:  # noqa: B027
-        """Before any job: this machine has memory for `slots` at once, and `jobs` are to come."""
+        """Get ready before the first job. The default does nothing.
+
+        This machine has memory for `slots` jobs at once. `jobs` jobs are to come, and each uses up
+        to `threads` threads.
+        """
 
     @abstractmethod
     def run(self, job: Job, on_epoch: OnEpoch) -> RunRecord:
-        """Blocks until the job ends. Called from up to `slots` threads."""
+        """Run a job, wait for it to end, and return its record.
+
+        Up to `slots` threads call this at once.
+        """
 
     @abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Release the executor's processes and connections."""
 
 
 class Worker:
-    """One process, started when first needed and again if it dies.
+    """A process that runs jobs on one device. It starts when first needed, and again if it dies.
 
-    A plain subprocess, unlike `multiprocessing`, does not run the user's script again, takes
-    its own allocator settings, can be started by a daemonic Dask worker, and dies alone.
+    It is a plain subprocess. Unlike one of `multiprocessing`, it does not run the user's script
+    again, it takes its own allocator settings, a daemonic Dask worker can start it, and its death
+    affects no other worker.
     """
 
     def __init__(self, device: str) -> None:
         self.device = device
         self._process: subprocess.Popen[bytes] | None = None
         self._closed = False
-        self._plugins_run: list[Module] = []
+        self._loaded_plugins: list[Module] = []
         self._lock = threading.Lock()
 
     def run(self, job: Job, on_epoch: OnEpoch) -> RunRecord:
+        """Run a job in the worker's process, and return the job's record.
+
+        If the process dies, the job is tried once more in a new process. If that dies too, the
+        record is marked as lost.
+        """
         plugins = [module for module in job.modules if not module.is_built_in]
-        if self._plugins_run and self._plugins_run != plugins:
-            self.stop()  # whatever a plug-in has done to its process ends with that
-        self._plugins_run = plugins
-        for last_try in (False, True):
+        if self._loaded_plugins and self._loaded_plugins != plugins:
+            self.stop()  # so that what one plug-in did to the process cannot affect another
+        self._loaded_plugins = plugins
+        for attempt in (1, 2):
             with suppress(EOFError, OSError, ValueError, pickle.UnpicklingError):
-                record = self._ask(job, on_epoch)
+                record = self._send_and_wait(job, on_epoch)
                 if record.failure is FailureKind.STALLED:
                     self.stop()
                 return record
             status = self.stop()
             if self._closed:
                 break
-            if not last_try:
+            if attempt == 1:
                 say(f"The worker for {job.title} died (status {status}); trying once more.")
         advice = "if memory ran out, lower --jobs or --set batch_size"
         reason = f"its worker died twice (status {status}); {advice}"
         return RunRecord(job.spec).failed(FailureKind.LOST, reason)
 
     def start(self, threads: int) -> "subprocess.Popen[bytes]":
+        """Return the worker's process, which is started with `threads` threads if there is none.
+
+        Raise `EOFError` if the worker has been closed.
+        """
         with self._lock:
             if self._closed:
                 raise EOFError
+            if self._process is not None:
+                return self._process
             path = json.dumps(sys.path, default=str)
-            self._process = self._process or subprocess.Popen(
+            self._process = subprocess.Popen(
                 [sys.executable, "-c", _START_WORKER, path, self.device],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
@@ -93,37 +115,45 @@ class Worker:
             )
             return self._process
 
-    def _ask(self, job: Job, on_epoch: OnEpoch) -> RunRecord:
+    def _send_and_wait(self, job: Job, on_epoch: OnEpoch) -> RunRecord:
+        """Send a job to the process, pass each epoch to `on_epoch`, and return the record."""
         process = self.start(job.spec.settings.threads)
         assert process.stdin and process.stdout
         process.stdin.write(pickle.dumps(pickle.dumps(job)))
         process.stdin.flush()
-        while not isinstance(message := pickle.load(process.stdout), RunRecord):
+        while True:
+            message = pickle.load(process.stdout)
+            if isinstance(message, RunRecord):
+                return message
             on_epoch(message)
-        return message
 
     def stop(self) -> int | None:
-        """End the process, and give its exit status. The next job starts another."""
+        """Kill the process, and return its exit status, or None if there was no process.
+
+        The next job starts a new process.
+        """
         with self._lock:
-            process, self._process = self._process, None
+            process = self._process
+            self._process = None
         if not process:
             return None
-        with suppress(OSError), process:  # leaving closes the pipes and waits
+        with suppress(OSError), process:  # leaving the block closes the pipes and waits
             process.kill()
         return process.wait()
 
     def close(self) -> None:
+        """Kill the process, and let no other start."""
         self._closed = True
         self.stop()
 
 
 class LocalExecutor(Executor):
-    """`jobs` workers, dealt out over the devices."""
+    """An executor with `jobs` worker processes on this machine, assigned to the devices in turn."""
 
     def __init__(self, jobs: int, devices: list[str]) -> None:
         self._workers = [Worker(device) for device in islice(cycle(devices), jobs)]
         self.device_kind = kind_of(devices[0])
-        self._in_process = threading.Lock()
+        self._in_process_lock = threading.Lock()
         self._idle: LifoQueue[Worker] = LifoQueue()
 
     @property
@@ -131,6 +161,7 @@ class LocalExecutor(Executor):
         return len(self._workers)
 
     def prepare(self, slots: int, jobs: int, threads: int) -> None:
+        """Keep at most `slots` workers, and start as many of them as there are jobs to come."""
         del self._workers[slots:]
         for worker in reversed(self._workers):
             self._idle.put(worker)
@@ -142,7 +173,7 @@ class LocalExecutor(Executor):
         try:
             if job.portable:
                 return worker.run(job, on_epoch)
-            with self._in_process:  # a class from a script or a notebook exists only here
+            with self._in_process_lock:  # a class from a script or a notebook exists only here
                 return run_job(job, worker.device, on_epoch)
         finally:
             self._idle.put(worker)
@@ -153,7 +184,10 @@ class LocalExecutor(Executor):
 
 
 JobSequence = Generator[Job, RunRecord, Any]
-"""Yields each job, and is sent its record. Its own code runs on the calling thread."""
+"""A generator that yields jobs one at a time, and is sent each job's record.
+
+The generator's own code runs on the thread that calls `drive`.
+"""
 
 
 def drive(
@@ -162,7 +196,11 @@ def drive(
     on_epoch: Callable[[Job, int], None],
     meanwhile: Callable[[], None],
 ) -> None:
-    """`meanwhile` is for slow work of the caller's: it is called once no slot is left waiting."""
+    """Run every job of every sequence on the executor, with as many at once as it has slots.
+
+    The jobs of one sequence run one after another. `meanwhile` is for the caller's own slow work,
+    and is called only when no free slot is waiting for a job.
+    """
     waiting = deque(sequences)
     ended: Queue[tuple[JobSequence, RunRecord | BaseException]] = Queue()
     running = 0
@@ -173,23 +211,25 @@ def drive(
         except BaseException as error:
             ended.put((sequence, error))
 
-    def advance(sequence: JobSequence, record: RunRecord | None) -> int:
-        """Start the sequence's next job, and say how many jobs that started."""
+    def start_next(sequence: JobSequence, record: RunRecord | None) -> bool:
+        """Send a sequence its last record, start its next job, and return whether it had one."""
         try:
             job = sequence.send(record) if record else next(sequence)
         except StopIteration:
-            return 0
+            return False
         threading.Thread(target=work, args=(sequence, job), daemon=True).start()
-        return 1
+        return True
 
     while waiting or running:
         slots = executor.slots
         while waiting and running < slots:
-            running += advance(waiting.popleft(), None)
+            if start_next(waiting.popleft(), None):
+                running += 1
         if running:
             meanwhile()
         with suppress(Empty):  # wake now and then, since a cluster may have grown
             sequence, outcome = ended.get(block=running > 0, timeout=5)
             if isinstance(outcome, BaseException):
                 raise outcome
-            running += advance(sequence, outcome) - 1
+            if not start_next(sequence, outcome):
+                running -= 1

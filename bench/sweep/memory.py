@@ -1,4 +1,4 @@
-"""How many runs fit into memory at once."""
+"""Estimating how many runs fit into memory at once."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -21,49 +21,70 @@ from bench.training.trainer import Trainer
 
 _GIB = 2**30
 _HEADROOM = 1.5
-"""For what a process holds besides a step's tensors."""
+"""The factor on a step's memory that allows for all else that a process holds."""
 
 
 def jobs_that_fit(request: Request, planned: Plan) -> int:
-    """At most the request's. Raises `InputError` if some run cannot fit even alone."""
-    if request.scheduler:  # a cluster's memory is its own
+    """Return how many of the plan's runs fit into memory at once, up to `request.jobs`.
+
+    Raise `InputError` if some run does not fit even alone.
+    """
+    if request.scheduler:  # this machine's memory does not limit a cluster
         return request.jobs
     devices = devices_for(request.device)
-    device, jobs = torch.device(devices[0]), request.jobs
+    device = torch.device(devices[0])
     memory = memory_of(device)
-    for run in _large_runs(planned, ample=memory * len(devices) / jobs):
-        need, rows = 0.0, 0
-        # A plug-in's fault is for its own run to report.
-        with suppress(Exception, SystemExit), torch_state(1), deadline(SLOW, run.method.code.files):
-            task = task_class(run.spec.task)(run.table.split)
-            need, rows = step_need(Trainer.of(run.spec, task, device), memory)
+    jobs = request.jobs
+    for run in _runs_to_measure(planned, memory_per_job=memory * len(devices) / jobs):
+        need, batch_size = _measure_step(run, device, memory)
         if need > memory:
-            fewer = int(rows * memory / _HEADROOM / need)
-            remedy = f"Try --set batch_size={fewer}, or a lower" if fewer else "Lower"
+            smaller = int(batch_size * memory / _HEADROOM / need)
+            remedy = f"Try --set batch_size={smaller}, or a lower" if smaller else "Lower"
             raise InputError(
                 f"{run.title} needs more than the {memory / _GIB:.1f} GiB that the "
                 f"{device.type.upper()} has. {remedy} max_length or d_model."
             )
-        jobs = min(jobs, len(devices) * max(1, int(memory / (_HEADROOM * need or 1))))
+        if need:
+            jobs_per_device = max(1, int(memory / (_HEADROOM * need)))
+            jobs = min(jobs, len(devices) * jobs_per_device)
     if jobs < request.jobs:
         say(f"Memory has room for {jobs} run(s) at once, and not for {request.jobs}.")
     return jobs
 
 
+def _measure_step(run: Run, device: torch.device, memory: float) -> tuple[float, int]:
+    """Return the bytes that a run's largest training step needs, and that step's batch size.
+
+    Both are 0 if the step raises an error, because the run itself will report a plug-in's fault.
+    """
+    with suppress(Exception, SystemExit), torch_state(1), deadline(SLOW, run.method.code.files):
+        task = task_class(run.spec.task)(run.table.split)
+        return step_need(Trainer.of(run.spec, task, device), memory)
+    return 0.0, 0
+
+
 def generous_bound(settings: Settings, items: int) -> float:
-    """More bytes than any built-in encoding needs, from the sizes alone."""
-    length, passes = settings.max_length, settings.layers + 1
+    """Return an upper bound on the bytes that training needs with any built-in encoding.
+
+    The bound is computed from the model's sizes and the number of items, and nothing is run.
+    """
+    length = settings.max_length
+    passes = settings.layers + 1
+    events = settings.batch_size * length if settings.batch_size else max(MOST_STEPS, length)
     per_event = passes * (64 * settings.heads * length + 256 * settings.d_model)
     weights = settings.d_model * (items + 16 * passes * settings.d_model)
-    return (settings.batch_size * length or max(MOST_STEPS, length)) * per_event + 20 * weights
+    return events * per_event + 20 * weights
 
 
-def _large_runs(planned: Plan, ample: float) -> Iterator[Run]:
-    """One of each encoding in each table, unless its sizes show that it needs less than `ample`."""
+def _runs_to_measure(planned: Plan, memory_per_job: float) -> Iterator[Run]:
+    """Yield one run of each encoding in each table that might need `memory_per_job` bytes."""
     for table, runs in grouped(planned.trainings_left, lambda run: run.table).items():
         settings = table.setup.settings
-        if generous_bound(settings, table.split.items) >= ample:
-            # Where the catalogue is what costs, it does so alike for every encoding.
-            is_alike = generous_bound(settings, items=0) < ample / 4
-            by_name = {run.method.name: run for run in (runs[:1] if is_alike else runs)}
+        if generous_bound(settings, table.split.items) < memory_per_job:
+            continue
+        if generous_bound(settings, items=0) < memory_per_job / 4:
+            # The catalogue takes most of the memory, and that is the same for every encoding.
+            yield runs[0]
+        else:
+            by_name = {run.method.name: run for run in runs}
             yield from by_name.values()

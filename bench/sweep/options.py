@@ -22,45 +22,55 @@ from bench.sweep.overrides import Overrides
 from bench.sweep.studies import StudyFile, study_from
 from bench.sweep.toml_files import flatten, read_toml
 
-_OTHER_NAMES = {"plugin": "plugins", "set": "settings"}
+_ALIASES = {"plugin": "plugins", "set": "settings"}
 
 
 def split_names(names: object) -> list[str]:
-    """From `a,b`, or a list of such."""
-    joined = ",".join(map(str, _listed(names)))
+    """Return the names in a comma-separated string such as `a,b`, or in a list of such strings."""
+    joined = ",".join(map(str, _as_list(names)))
     return [name.strip() for name in joined.split(",") if name.strip()]
 
 
-def _listed(value: Any) -> list[Any]:
+def _as_list(value: Any) -> list[Any]:
+    """Return a sequence as a list, and any other value, or a string, as a list of one."""
     return list(value) if isinstance(value, Sequence) and not isinstance(value, str) else [value]
 
 
 def _named_sources(value: Any) -> list[tuple[str, Any]]:
-    """A file's path may have a comma in it."""
+    """Return the data sets as pairs of a name to show and a source.
+
+    Only a mapping gives names, and otherwise each name is empty. A string is split at its commas,
+    unless it is the path of something that exists.
+    """
     if isinstance(value, Mapping):
         return list(value.items())
     sources: list[Any] = []
-    for source in _listed(value):
+    for source in _as_list(value):
         is_whole = not isinstance(source, str) or (len(source) < 256 and Path(source).exists())
         sources += [source] if is_whole else split_names(source)
     return [("", source) for source in sources]
 
 
-def _rivals(value: object) -> list[str]:
+def _rival_names(value: object) -> list[str]:
+    """Return the rivals' names without the word `none`, which stands for no rivals."""
     return [name for name in split_names(value) if name != "none"]
 
 
-def _columns(value: Any) -> str:
-    """From `{"user": "uid", "label": ["a", "b"]}` to the text that `--columns` takes."""
+def _columns_text(value: Any) -> str:
+    """Return the text that `--columns` takes, from a string, a list of strings or a mapping.
+
+    For example, `{"user": "uid", "label": ["a", "b"]}` becomes `user=uid,label=a,label=b`.
+    """
     if isinstance(value, Mapping):
-        value = [f"{role}={name}" for role, names in value.items() for name in _listed(names)]
-    return ",".join(map(str, _listed(value)))
+        value = [f"{role}={name}" for role, names in value.items() for name in _as_list(names)]
+    return ",".join(map(str, _as_list(value)))
 
 
-def _settings(value: Any) -> dict[str, object]:
+def _settings_by_key(value: Any) -> dict[str, object]:
+    """Return the values of `--set` by key, from a nested mapping or from `KEY=VALUE` strings."""
     if isinstance(value, Mapping):
         return dict(flatten(value))
-    pairs = [str(pair).partition("=") for pair in _listed(value)]
+    pairs = [str(pair).partition("=") for pair in _as_list(value)]
     for key, equals, _ in pairs:
         if not equals:
             raise InputError(f"--set takes KEY=VALUE, as in --set epochs=5; not {key!r}.")
@@ -73,36 +83,44 @@ _Path = Annotated[Path, AfterValidator(Path.expanduser)]
 
 @dataclass(frozen=True)
 class Options:
-    """An empty list or a None stands for the profile's."""
+    """The options of one command, with their types checked.
+
+    An empty list or None means that the default applies, which is usually the profile's.
+    """
 
     datasets: Annotated[Sequence[tuple[str, Any]], BeforeValidator(_named_sources)] = ()
-    """Each name, path or DataFrame, after the name to show for it if it is not to have its own."""
+    """Pairs of a name to show and a source, which is a data set's name, a path or a DataFrame.
+
+    The name to show is empty if the source keeps its own name.
+    """
     encodings: _Names = ()
-    rivals: Annotated[Sequence[str] | None, BeforeValidator(_rivals)] = None
+    rivals: Annotated[Sequence[str] | None, BeforeValidator(_rival_names)] = None
     tasks: _Names = ()
     out: _Path = Path(DEFAULT_OUT)
     profile: str = DEFAULT_PROFILE
     seeds: PositiveInt | dict[str, PositiveInt | list[NonNegativeInt]] | None = None
-    """How many. A recipe gives that per encoding, or else the seeds themselves."""
+    """The number of seeds. A recipe gives each encoding its own number, or a list of seeds."""
     trials: NonNegativeInt | None = None
     jobs: PositiveInt | None = None
     device: str = "auto"
     scheduler: str | None = None
-    plugins: Annotated[Sequence[_Path], BeforeValidator(_listed)] = ()
-    columns: Annotated[str, BeforeValidator(_columns)] = ""
+    plugins: Annotated[Sequence[_Path], BeforeValidator(_as_list)] = ()
+    columns: Annotated[str, BeforeValidator(_columns_text)] = ""
     query: str = ""
-    settings: Annotated[dict[str, object], BeforeValidator(_settings)] = field(default_factory=dict)
+    settings: Annotated[dict[str, object], BeforeValidator(_settings_by_key)] = field(
+        default_factory=dict
+    )
     baseline: str | None = None
     all: bool = False
-    """Skip the data sets that cannot be had, and add advice and the kernel table."""
+    """Whether to skip the data sets that cannot be obtained, and add advice and kernel timings."""
     against: _Path | None = None
     study: Annotated[StudyFile | None, PlainValidator(study_from)] = None
     fingerprint: str = ""
-    """Of the events that a recipe's table was made from."""
+    """The hash of the events that a recipe's table was made from. It is empty without a recipe."""
     code: dict[str, str] = field(default_factory=dict)
-    """The identities of a recipe's encodings."""
+    """The hash of each encoding's code, as it was when a recipe's table was made."""
     given: frozenset[str] = frozenset()
-    """The options that the command itself names, and not its configuration file."""
+    """The names of the options that the command itself gave, and not its configuration file."""
 
     @cached_property
     def overrides(self) -> Overrides:
@@ -121,26 +139,34 @@ class Options:
 
 
 def parsed_options(keys: Mapping[str, Any], where: str = "") -> Options:
-    """From a configuration file's keys, or a recipe's."""
-    named = {_OTHER_NAMES.get(key, key): value for key, value in keys.items()}
+    """Return the `Options` for the keys of a configuration file or a recipe.
+
+    Raise `InputError` for a wrong key or value. The message names `where` as their source.
+    """
+    named = {_ALIASES.get(key, key): value for key, value in keys.items()}
     options: Options = validated(Options, named, where=where)
     return options
 
 
 def options_from(arguments: Mapping[str, Any]) -> Options:
-    """Those of the file `config`, if any, with the other arguments in their place."""
-    given = {_OTHER_NAMES.get(key, key): value for key, value in arguments.items()}
+    """Return the `Options` for a command's arguments, of which any that is None is ignored.
+
+    If the argument `config` names a file, the other arguments override that file's options.
+    Plug-ins and `--set` values are merged with the file's.
+    """
+    given = {_ALIASES.get(key, key): value for key, value in arguments.items()}
     given = {key: value for key, value in given.items() if value is not None}
     saved = read_config(Path(given.pop("config"))) if "config" in given else Options()
     options = validated(Options, given)
     for name in given.keys() & {"datasets", "encodings", "rivals", "tasks"}:
         if isinstance(given[name], tuple) and given[name] and not split_names(given[name]):
             raise InputError(f"--{name} is empty. Give names, or leave it out for the usual.")
-    # A file of the same name replaces a recipe's copy.
+    # A plug-in file that the command names replaces a recipe's copy with the same file name.
     replaced = {path.name for path in options.plugins} if saved.fingerprint else set()
-    plugins = [*(path for path in saved.plugins if path.name not in replaced), *options.plugins]
+    kept = [path for path in saved.plugins if path.name not in replaced]
     changes: dict[str, Any] = {key: getattr(options, key) for key in given}
-    changes |= {"plugins": plugins, "settings": saved.settings | options.settings}
+    changes["plugins"] = [*kept, *options.plugins]
+    changes["settings"] = saved.settings | options.settings
     return replace(saved, **changes, given=frozenset(given))
 
 

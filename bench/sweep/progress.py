@@ -1,7 +1,6 @@
 """Showing how far a sweep has got."""
 
 import time
-from typing import Any
 
 from rich import progress
 
@@ -12,61 +11,79 @@ from bench.training.job import Job
 
 
 class SweepProgress:
-    """Time left comes from the pace so far, with each run weighted by its training events."""
+    """The progress bars of a sweep: one for the whole sweep, and one for each running job.
+
+    The time left is estimated from the pace so far, with each run weighted by its training events.
+    """
 
     def __init__(self) -> None:
-        title = progress.TextColumn("{task.description}", markup=False)
-        status = progress.TextColumn("{task.fields[status]}", markup=False)
-        shown: dict[str, Any] = {"console": CONSOLE, "disable": not CONSOLE.is_terminal}
-        columns = title, progress.BarColumn(), status
-        self.bars = progress.Progress(*columns, transient=True, refresh_per_second=2, **shown)
-        self._whole = self.bars.add_task("", total=1, status="")
+        self.bars = progress.Progress(
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(),
+            progress.TextColumn("{task.fields[status]}", markup=False),
+            console=CONSOLE,
+            disable=not CONSOLE.is_terminal,
+            transient=True,
+            refresh_per_second=2,
+        )
+        self._overall_bar = self.bars.add_task("", total=1, status="")
         self._running: dict[str, progress.TaskID] = {}
         self._started = time.monotonic()
-        self.total = self.done = 0
-        self._work_left = self._work_done = 0
+        self.total = 0
+        self.done = 0
+        self._work_left = 0
+        self._work_done = 0
 
     def expect(self, work: list[int]) -> None:
-        """The runs that are left, as now known."""
+        """Set the runs that are left. `work` has the number of training events of each run."""
         self.total = self.done + len(work)
         self._work_left = sum(work)
-        self._show()
+        self._update_overall_bar()
 
     def on_epoch(self, job: Job, epoch: int) -> None:
+        """Show a job's epoch on the job's own bar, which is added at the first call."""
         run_id = job.spec.run_id
         if run_id not in self._running:
             self._running[run_id] = self.bars.add_task(job.title, total=None, status="")
         self.bars.update(self._running[run_id], status=f"epoch {epoch}")
 
     def finish(self, title: str, record: RunRecord, work: int) -> None:
+        """Count a run as ended, remove its bar, and print a line with its result and its time."""
         self.done += 1
         self.total = max(self.total, self.done)
         self._work_left = max(0, self._work_left - work)
         self._work_done += work
         if record.id in self._running:
             self.bars.remove_task(self._running.pop(record.id))
-        times = "; ".join(filter(None, (duration(record.seconds), self._show())))
-        say(f"[{self.done}/{self.total}] {title}: {_result(record)} ({times})")
+        self._update_overall_bar()
+        times = duration(record.seconds)
+        if time_left := self._time_left():
+            times += f"; {time_left}"
+        say(f"[{self.done}/{self.total}] {title}: {_result_text(record)} ({times})")
 
-    def _show(self) -> str:
-        left = ""
-        if self._work_done and self._work_left:
-            pace = (time.monotonic() - self._started) / self._work_done
-            left = f"about {duration(pace * self._work_left)} left"
+    def _time_left(self) -> str:
+        """Return words such as "about 5 min left", or "" if no work is done yet or none is left."""
+        if not self._work_done or not self._work_left:
+            return ""
+        pace = (time.monotonic() - self._started) / self._work_done
+        return f"about {duration(pace * self._work_left)} left"
+
+    def _update_overall_bar(self) -> None:
         self.bars.update(
-            self._whole,
+            self._overall_bar,
             description=f"{self.done}/{self.total} runs",
             completed=self._work_done,
-            total=self._work_done + self._work_left or 1,
-            status=left,
+            total=max(1, self._work_done + self._work_left),
+            status=self._time_left(),
         )
-        return left
 
 
-def _result(record: RunRecord) -> str:
+def _result_text(record: RunRecord) -> str:
+    """Return a run's primary metric as text, or else the reason why the run did not finish."""
     if record.status != "finished":
         return f"{record.status}: {record.reason}"
     primary = TASKS[record.spec.task].primary
     value = record.metrics.get(primary, record.validation)
     part = "validation " if record.spec.trial else ""
-    return f"{part}{primary} {'undefined' if value is None else format(value, '.4f')}"
+    shown = "undefined" if value is None else f"{value:.4f}"
+    return f"{part}{primary} {shown}"

@@ -27,7 +27,7 @@ from bench.training.screening import made_up_dims
 
 @dataclass(frozen=True)
 class Method:
-    """An encoding or a rival."""
+    """An encoding or a rival, with the code, seeds and options that it is to run with."""
 
     name: str
     code: Code
@@ -38,33 +38,36 @@ class Method:
 
 @dataclass(frozen=True, eq=False)
 class TableRequest:
-    """One task on one data set, in one arm."""
+    """The methods to run for one task on one data set, in one arm of a study if there is one."""
 
     setup: SetUp
-    """Before tuning."""
+    """The table's set-up before tuning."""
     source: Source
     data: Data
     split: Split
-    """Of a rolling split, the last origin."""
+    """The split of the log. For a rolling split, this is the last origin's."""
     encodings: tuple[Method, ...]
     rivals: tuple[Method, ...]
     other_code: tuple[Code, ...]
-    """Of the backbone and the metrics."""
+    """The code of the backbone and of the extra metrics."""
     arm: str = ""
 
 
 @dataclass(frozen=True)
 class Request:
+    """All that a sweep is to do and where it runs, with the input checked and the data loaded."""
+
     tables: tuple[TableRequest, ...]
     trials: int
-    """Each encoding is tuned until it has this many."""
+    """The number of tuning trials that each encoding is to have, counting stored trials."""
     trial_limit: int | None
-    """A winner is chosen among this many; None for all that the folder has."""
+    """The number of first trials that a winner is chosen from, or None for all stored trials."""
     has_finals: bool
+    """Whether final runs follow the tuning. It is false for `tune`."""
     study: Study | None
     plugins: tuple[Module, ...]
     skipped: Mapping[str, str]
-    """A data set, or a data set and task, with the reason."""
+    """The reason why each data set, or data set and task, was left out."""
     baseline: str
     control: Method
     """The encoding that adds only noise. `advise` sets each winner against it."""
@@ -74,7 +77,7 @@ class Request:
     device_kind: str
     scheduler: str | None
     deadline: float = math.inf
-    """On `time.monotonic`'s clock. Runs are then broken off, to go on from their checkpoints."""
+    """The `time.monotonic()` at which runs are stopped. They can resume from their checkpoints."""
 
     def table_for(self, setup: SetUp) -> TableRequest | None:
         """Return the requested table with this set-up, whatever its tuning budget, or None."""
@@ -83,11 +86,12 @@ class Request:
 
     @property
     def local_device(self) -> torch.device:
-        """For what this process tries or times. A cluster's devices are its own."""
+        """The device for what this process itself tries or times. With a cluster, it is the CPU."""
         return torch.device("cpu" if self.scheduler else devices_for(self.device)[0])
 
 
 def tasks_for(options: Options) -> list[str]:
+    """Return the chosen tasks' names, or else all. Raise `InputError` for an unknown task."""
     for task in options.tasks:
         if task not in TASKS:
             raise unknown("task", task, TASKS)
@@ -95,9 +99,15 @@ def tasks_for(options: Options) -> list[str]:
 
 
 def load_code(options: Options) -> None:
-    """Run the plug-in files. Encodings and rivals are rows of one table, so no two share a name."""
+    """Run the plug-in files that the options name.
+
+    Raise `InputError` if an encoding and a rival then share a name, since both are rows of one
+    table.
+    """
     load_plugins(options.plugins)
-    for name in set(ENCODINGS.names()) & set(RIVALS.names()):
+    shared_names = set(ENCODINGS.names()) & set(RIVALS.names())
+    if shared_names:
+        name = min(shared_names)
         files = [file_of(registry.origin(name).module) for registry in (ENCODINGS, RIVALS)]
         raise InputError(
             f"{name!r} is already registered as both an encoding ({files[0]}) and a rival "
@@ -106,37 +116,45 @@ def load_code(options: Options) -> None:
 
 
 def encodings_for(options: Options) -> list[Method]:
-    """Those that were chosen, or else all; the core encodings come first."""
+    """Return the chosen encodings, or all if none was chosen, with the core encodings first.
+
+    Raise `InputError` if an encoding refuses the options that `--set` gives it.
+    """
     overrides = options.overrides
     chosen = dict.fromkeys(options.encodings or ENCODINGS.names())
     names = [name for name in dict.fromkeys([*CORE_ENCODINGS, *chosen]) if name in chosen]
     for name, given in overrides.options.items():
-        _try_options(name, given, options.run_settings)
-    return [_encoding(name, overrides.options.get(name, {}), options) for name in names]
+        _check_options(name, given, options.run_settings)
+    return [_encoding_method(name, options) for name in names]
 
 
 def control_for(options: Options) -> Method:
     """Return the control encoding, with any options that `--set` gives it."""
-    return _encoding(CONTROL_ENCODING, options.overrides.options.get(CONTROL_ENCODING, {}), options)
+    return _encoding_method(CONTROL_ENCODING, options)
 
 
 def rivals_in(options: Options, task: str) -> list[Method]:
+    """Return the task's rivals that `options.rivals` names, or all of them if that is None."""
     for name in options.rivals or ():
-        RIVALS.get(name)
+        RIVALS.get(name)  # raises for an unknown name
     names = [name for name in rivals_for(task) if options.rivals is None or name in options.rivals]
     return [Method(name, code_of(RIVALS, name), is_rival=True) for name in names]
 
 
-def _encoding(name: str, given: dict[str, Any], options: Options) -> Method:
+def _encoding_method(name: str, options: Options) -> Method:
+    """Return the named encoding, with its seeds and with the options that `--set` gives it."""
     seeds = options.seeds.get(name) if isinstance(options.seeds, Mapping) else options.seeds
-    seeds = profile_named(options.profile).seeds if seeds is None else seeds
+    if seeds is None:
+        seeds = profile_named(options.profile).seeds
     numbers = tuple(range(seeds) if isinstance(seeds, int) else seeds)
     if not numbers:
         raise InputError(f"seeds is {seeds}, but must be 1 or more.")
+    given = options.overrides.options.get(name, {})
     return Method(name, code_of(ENCODINGS, name), seeds=numbers, options=given)
 
 
-def _try_options(name: str, given: dict[str, Any], settings: Settings) -> None:
+def _check_options(name: str, given: dict[str, Any], settings: Settings) -> None:
+    """Build an encoding with the `given` options, and raise `InputError` if it refuses them."""
     try:
         with deadline(files=code_of(ENCODINGS, name).files):
             ENCODINGS.get(name)(made_up_dims(settings), **given)

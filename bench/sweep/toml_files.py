@@ -9,6 +9,7 @@ from bench.errors import InputError
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    """Return the contents of a TOML file. Raise `InputError` if it cannot be read or parsed."""
     try:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
@@ -16,7 +17,7 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Nested tables as the dotted keys of `--set`."""
+    """Yield each value of a nested table with its dotted key, in the form that `--set` uses."""
     for key, value in table.items():
         if isinstance(value, Mapping):
             yield from flatten(value, f"{prefix}{key}.")

@@ -13,10 +13,14 @@ from typing import Any
 
 from bench.plugins.deadline import enforce_deadlines, limit_seconds
 
-_FOREVER = 1e9
+_LONGEST_TIMER_SECONDS = 1e9
 
 
 def main(device: str) -> None:
+    """Run the jobs that arrive on stdin on this device, until stdin closes.
+
+    Each epoch's number and each job's record are pickled to stdout.
+    """
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # a plug-in's print must not corrupt the replies
     sys.stdout = sys.stderr
@@ -27,7 +31,7 @@ def main(device: str) -> None:
 
     gc.freeze()
     gc.enable()
-    # Only now: on Windows, importing NumPy hangs while a thread reads standard input.
+    # Listen only after the imports: on Windows, importing NumPy hangs while a thread reads stdin.
     jobs: queue.Queue[bytes] = queue.Queue()
     threading.Thread(target=_listen, args=(jobs,), daemon=True).start()
 
@@ -43,7 +47,7 @@ def main(device: str) -> None:
         os._exit(0)
 
     enforce_deadlines(give_up)
-    seconds = min(5 * limit_seconds(), _FOREVER)
+    seconds = min(5 * limit_seconds(), _LONGEST_TIMER_SECONDS)
     threading.Thread(target=_die_if_frozen, args=(max(seconds, 30),), daemon=True).start()
     while True:
         job = pickle.loads(jobs.get())
@@ -51,7 +55,11 @@ def main(device: str) -> None:
 
 
 def _die_if_frozen(seconds: float) -> None:
-    """A loop in C that holds the interpreter's lock stops every thread, but not this timer."""
+    """End this process if its Python threads cannot run for this many seconds.
+
+    This function restarts a `faulthandler` timer every second. A loop in C that holds the
+    interpreter's lock stops every Python thread, but does not stop that timer.
+    """
     with Path(os.devnull).open("w") as nowhere:
         while True:
             faulthandler.dump_traceback_later(seconds, exit=True, file=nowhere)
@@ -59,7 +67,10 @@ def _die_if_frozen(seconds: float) -> None:
 
 
 def _listen(jobs: "queue.Queue[bytes]") -> None:
-    """Stdin closes when the driver ends, however it ends, and then so does this process."""
+    """Put each pickled job from stdin into the queue, and end this process when stdin closes.
+
+    Stdin closes whenever the driver ends, even if the driver is killed.
+    """
     try:
         with os.fdopen(os.dup(0), "rb") as requests:
             while True:

@@ -10,7 +10,7 @@ from bench import Attention, Dims, InputError, Tokens, create_encoding
 from bench.defaults import CORE_ENCODINGS
 from bench.plugins.encodings import ENCODINGS
 from bench.records.setup import Settings
-from bench.sweep.executors import LocalExecutor
+from bench.sweep.executors import LocalExecutor, Worker
 from bench.training import environment
 from bench.training.environment import devices_for, repeatably
 from bench.training.job import origin_tasks
@@ -19,7 +19,10 @@ from tests.logs import START, log_with_feature
 
 SETTINGS = replace(Settings.of_profile("quick"), max_length=12, dropout=0.0, epochs=2)
 HAS_CUDA = torch.cuda.is_available()
-OTHER_PATHS = [("cpu", "torch"), *[("cuda", "torch"), ("cuda", "flex")] * HAS_CUDA]
+DEVICES = ["cpu", "cuda"] if HAS_CUDA else ["cpu"]
+OTHER_PATHS = [("cpu", "torch")]
+if HAS_CUDA:
+    OTHER_PATHS += [("cuda", "torch"), ("cuda", "flex")]
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +56,7 @@ def test_a_step_has_the_gradients_of_the_cpus_kernels(
     torch.testing.assert_close(gradients(device), wanted, rtol=1e-3, atol=1e-4)
 
 
-@pytest.mark.parametrize("device", ["cpu", *["cuda"] * HAS_CUDA])
+@pytest.mark.parametrize("device", DEVICES)
 def test_one_seed_gives_one_result(log, device):
     def curves():
         trainer = trainer_on(device, log, "next-item", "hstu-bias")
@@ -101,9 +104,11 @@ def test_a_gpu_that_is_counted_but_cannot_compute_is_left_out(monkeypatch, capsy
         devices_for("cuda")
 
 
-def test_more_jobs_than_gpus_share_them():
-    workers = LocalExecutor(5, ["cuda:0", "cuda:1"])._workers
-    assert [worker.device[-1] for worker in workers] == list("01010")
+def test_more_jobs_than_gpus_share_them(monkeypatch):
+    started_on = []
+    monkeypatch.setattr(Worker, "start", lambda worker, threads: started_on.append(worker.device))
+    LocalExecutor(5, ["cuda:0", "cuda:1"]).prepare(slots=5, jobs=5, threads=1)
+    assert started_on == ["cuda:0", "cuda:1", "cuda:0", "cuda:1", "cuda:0"]
 
 
 @pytest.mark.parametrize("name", ["alibi", "fire"])

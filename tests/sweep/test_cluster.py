@@ -38,6 +38,13 @@ class WaitsOnce(RecencyBias):
         return {}
 """
 
+TAKES_A_GPU = """
+from bench.sweep.cluster import device_for_this_thread
+
+print(device_for_this_thread(["cuda:0", "cuda:1"]), flush=True)
+input()
+"""
+
 
 def test_a_cluster_gives_the_local_metrics_though_a_worker_is_killed(tmp_path):
     plugin, marker, port = tmp_path / "mine.py", tmp_path / "marker", free_port()
@@ -89,15 +96,14 @@ def test_a_cluster_workers_process_ends_once_it_is_left_idle(monkeypatch):
     wait_until(lambda: set(psutil.Process().children()) <= before)
 
 
-def test_worker_processes_of_one_machine_take_different_numbers():
-    """By these they share out its GPUs."""
-    code = "from bench.sweep.cluster import _own_number; print(_own_number(), flush=True); input()"
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "cwd": ROOT}
+def test_worker_processes_of_one_machine_take_different_gpus(tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))  # hides any other workers on the machine
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "cwd": ROOT, "text": True}
     with (
-        subprocess.Popen([sys.executable, "-c", code], **pipes) as first,
-        subprocess.Popen([sys.executable, "-c", code], **pipes) as second,
+        subprocess.Popen([sys.executable, "-c", TAKES_A_GPU], **pipes) as first,
+        subprocess.Popen([sys.executable, "-c", TAKES_A_GPU], **pipes) as second,
     ):
-        numbers = [int(process.stdout.readline()) for process in (first, second)]
+        devices = {process.stdout.readline().strip() for process in (first, second)}
         for process in (first, second):
-            process.communicate(b"\n")
-    assert numbers[0] != numbers[1]
+            process.communicate("\n")
+    assert devices == {"cuda:0", "cuda:1"}
