@@ -117,7 +117,7 @@ def run(
 def tune(
     datasets: Datasets = (), encodings: Names = (), tasks: Names = (), **keywords: Unpack[Keywords]
 ) -> pd.DataFrame:
-    """Tune each encoding on validation data, and return a row per search with its best parameters."""
+    """Tune the encodings on validation data, and return a row per search with its best values."""
     dry_run = keywords.pop("dry_run", False)
     options, show = _parse_arguments(keywords, datasets=datasets, encodings=encodings, tasks=tasks)
     request = resolve(replace(options, study=None), only_tuning=True)

@@ -1,4 +1,4 @@
-"""Running a command of `python -m bench`, and turning its errors into messages and exit statuses."""
+"""Running a command, and turning its errors into messages and exit statuses."""
 
 import errno
 import io

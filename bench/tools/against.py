@@ -1,10 +1,9 @@
-"""`run --against`: new rows in the set-ups of another folder, which is only read.
+"""`run --against`: running new rows in the set-ups of another folder, which is only read.
 
 Nothing that the folder holds is run: neither its plug-ins nor its queries.
 """
 
 from dataclasses import replace
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +15,10 @@ from bench.plugins.loading import file_of
 from bench.plugins.registry import Registry
 from bench.records.findings import StepCost
 from bench.records.folder import OutputFolder, require_records
+from bench.records.records import Listing, RunRecord
 from bench.records.setup import PROTOCOL_VERSION
 from bench.records.store import Store
+from bench.results.comparison import Contribution
 from bench.results.leaderboard import Leaderboard, main_table
 from bench.results.tables import Tables
 from bench.sweep.options import Options, parsed_options
@@ -29,6 +30,11 @@ from bench.views.recipes import leaderboard_recipes
 
 
 class Published:
+    """A folder of published results, and the user's encodings and rivals to add to its tables.
+
+    The folder is only read.
+    """
+
     def __init__(self, path: Path, options: Options) -> None:
         require_records(path)
         if options.out.resolve().is_relative_to(path.resolve()):
@@ -36,17 +42,23 @@ class Published:
         load_code(options)
         self.path = path
         self.options = options
-        self.encodings = list(options.encodings) or _users(ENCODINGS, options)
-        self.rivals = _users(RIVALS, options) if options.rivals is None else options.rivals
+        self.encodings = list(options.encodings) or _users_own_names(ENCODINGS, options)
+        self.rivals = (
+            _users_own_names(RIVALS, options) if options.rivals is None else options.rivals
+        )
         if not self.encodings and not self.rivals:
             raise InputError("No encoding of yours is named. Give --encodings, or a --plugin.")
         self.tables = Tables.of(OutputFolder(path, options.baseline))
         self._adopted: list[Leaderboard] = []
 
     def requests(self) -> list[Request]:
-        """A table that cannot be repeated here is passed over, unless its data was named."""
+        """Return a request that runs the new rows in the set-up of each chosen table.
+
+        A table that cannot be repeated here is skipped with a notice. It is an error if the user
+        named its data, or if no table is left.
+        """
         requests = []
-        for board in self._boards():
+        for board in self._boards_to_adopt():
             say(f"Adopting the set-up of {board.name.title}.")
             try:
                 request = self.request_for(board)
@@ -67,21 +79,32 @@ class Published:
         return requests
 
     def copy_into(self, store: Store) -> None:
-        """The adopted tables' records, and the trials behind them."""
+        """Copy the records of the tables that `requests` chose into the store.
+
+        Their tuning trials and all step costs are copied too.
+        """
         source = self.tables.store
         store.take(source.findings(StepCost))
         for board in self._adopted:
-            searched = board.setup.before_tuning() if board.setup.trials else None
-            tunings = (tuning for tuning in self.tables.tunings if tuning.setup == searched)
-            of_tuning = (entry for tuning in tunings for entry in tuning.contributions)
-            for listing, request in (*of_tuning, *board.contributions):
-                runs = map(source.result, chain(*listing.rows.values()))
-                trials = chain(*map(source.trials, listing.searches.values()))
+            for listing, request in [*self._tuning_behind(board), *board.contributions]:
+                results = _results_of(listing, source)
+                # The copy of the request lists only this table, and belongs to no study.
                 alone = replace(request, listings=[replace(listing, arm="")], study=None, id="")
-                store.take([*filter(None, runs), *trials, alone])
+                store.take([*results, alone])
 
-    def _boards(self) -> list[Leaderboard]:
-        """For each data set and task, the largest table that the options allow."""
+    def _tuning_behind(self, board: Leaderboard) -> list[Contribution]:
+        """Return the listings of the searches that tuned a table, each with its request."""
+        if not board.setup.trials:
+            return []
+        untuned = board.setup.before_tuning()
+        tunings = [tuning for tuning in self.tables.tunings if tuning.setup == untuned]
+        return [contribution for tuning in tunings for contribution in tuning.contributions]
+
+    def _boards_to_adopt(self) -> list[Leaderboard]:
+        """Return the largest table that the options allow, for each data set and task.
+
+        Raise `InputError` if they allow no table of the current protocol.
+        """
         every = self.tables.leaderboards
         allowed = list(filter(self._is_allowed, every))
         protocols = {board.setup.protocol for board in allowed or every}
@@ -103,7 +126,9 @@ class Published:
         return [main_table(boards) for boards in alike]
 
     def _is_allowed(self, board: Leaderboard) -> bool:
-        options, setup = self.options, board.setup
+        """Return whether a table has the baseline and up-to-date data, and matches the options."""
+        options = self.options
+        setup = board.setup
         overrides = options.overrides
         values = vars(setup.settings) | dict(setup.reading)
         wanted = overrides.settings | overrides.reading
@@ -118,10 +143,16 @@ class Published:
         )
 
     def _source_for(self, board: Leaderboard) -> str | None:
+        """Return the entry of `--datasets` that has the name of this table's data, or None."""
         sources = (str(source) for _, source in self.options.datasets)
         return next((path for path in sources if Path(path).name == board.setup.data.name), None)
 
     def request_for(self, board: Leaderboard) -> Request:
+        """Return the request that runs the new rows in one published table's set-up.
+
+        Raise `UnavailableError` if the table needs a query or plug-ins that the user has not
+        passed.
+        """
         recipes = list(leaderboard_recipes(board))
         with_baseline = (part for part in recipes if board.baseline in part.options["encodings"])
         recipe = next(with_baseline, recipes[0])
@@ -133,7 +164,8 @@ class Published:
         try:
             return resolve(self._options_for(board, parsed_options(recipe.options)))
         except InputError as error:
-            if not (plugins := recipe.part.copies[1]):
+            _, plugins = recipe.part.copies
+            if not plugins:
                 raise
             files = " and ".join(str(self.path / "recipes" / name) for name in plugins)
             raise UnavailableError(
@@ -142,9 +174,11 @@ class Published:
             ) from error
 
     def _options_for(self, board: Leaderboard, recipe: Options) -> Options:
-        """The table's recipe, with the new rows in place of its own."""
-        given, baseline, source = self.options, board.row(board.baseline), self._source_for(board)
+        """Return the options of a table's recipe, with the new rows in place of the table's own."""
+        given = self.options
+        baseline = board.row(board.baseline)
         assert baseline
+        source = self._source_for(board)
         is_file = source is not None and source not in DATASETS.names() and Path(source).exists()
         paired = board.encodings if baseline.is_rival else [baseline]
         encodings = self.encodings if baseline.is_rival else [board.baseline, *self.encodings]
@@ -168,8 +202,20 @@ class Published:
         )
 
 
-def _users(registry: Registry[Any], options: Options) -> list[str]:
-    """The names that do not come with Clockwise, or whose file is given as a plug-in."""
+def _results_of(listing: Listing, store: Store) -> list[RunRecord]:
+    """Return the stored records of a listing's final runs, and then those of its trials."""
+    results = []
+    for run_ids in listing.rows.values():
+        for run_id in run_ids:
+            if record := store.result(run_id):
+                results.append(record)
+    for search in listing.searches.values():
+        results += store.trials(search)
+    return results
+
+
+def _users_own_names(registry: Registry[Any], options: Options) -> list[str]:
+    """Return the registered names that are not built in, or whose file is given as a plug-in."""
     given = {str(path.resolve()) for path in options.plugins}
     modules = {name: registry.origin(name).module for name in registry.names()}
     return [

@@ -15,7 +15,8 @@ from bench.storage import digest
 from bench.tools.rhythms import own_rhythm
 
 AUDIT_VERSION = 2
-SAMPLE_USERS, SAMPLE_EVENTS = 30_000, 500_000
+SAMPLE_USERS = 30_000
+SAMPLE_EVENTS = 500_000
 
 GAPS = {
     "0 s": 0,
@@ -30,6 +31,7 @@ GAPS = {
     "≤ 1 year": 365 * DAY,
     "longer": np.inf,
 }
+"""The ranges into which gaps between events are counted, each with its upper limit in seconds."""
 _PERIODS = {"day": DAY, "week": WEEK}
 _RESOLUTIONS = {DAY: "day", HOUR: "hour", MINUTE: "minute", 1: "second"}
 
@@ -41,9 +43,12 @@ def audit_of(data: Data, split: Split) -> Audit:
     if len(log) > SAMPLE_EVENTS:
         events = sample_events(log.offsets[:-1], log.offsets[1:], SAMPLE_USERS, SAMPLE_EVENTS)
     user = np.unique(log.user_of(events), return_inverse=True)[1]
-    time, local, labels = log.time[events], log.local_time(events), log.labels_at(events)
+    time = log.time[events]
+    local = log.local_time(events)
+    labels = log.labels_at(events)
     gaps = (np.diff(time) + np.diff(log.fraction(events)))[np.diff(user) == 0]
-    step, span = resolution(time), log.facts["last_time"] - log.facts["first_time"]
+    step = resolution(time)
+    span = log.facts["last_time"] - log.facts["first_time"]
     gap_counts = np.bincount(np.searchsorted(list(GAPS.values()), gaps), minlength=len(GAPS))
     spectra = {"activity": _spectrum(user, time, labels[:, :0])}
     if log.label_names:
@@ -85,6 +90,7 @@ def record_audit(data: Data, split: Split, store: Store) -> None:
 
 
 def _spectrum(user: np.ndarray, time: np.ndarray, labels: np.ndarray) -> UserSpectrum:
+    """Return the users' rounded spectrum of labels, or of activity if `labels` has no columns."""
     spectrum = user_spectrum(user, time, labels)
     return UserSpectrum(
         period_hours=(1 / spectrum.frequency / HOUR).round(3).tolist(),
@@ -122,6 +128,7 @@ def _by_slot(slot: np.ndarray, slots: int, labels: np.ndarray, names: list[str])
 
 
 def _part_size(split: Split, part: Part) -> PartSize:
+    """Count the events and users in one part of a split, and those that training has not seen."""
     starts, ends = split.bounds(part)
     is_new_user = split.train_end == split.log.offsets[:-1]
     held_out = split.events(part) if part != "train" else np.zeros(0, int)
@@ -137,7 +144,8 @@ def _part_size(split: Split, part: Part) -> PartSize:
 
 def _conclusion(audit: Audit) -> str:
     """Return a few sentences on what the log's clock can and cannot show."""
-    can, cannot = ["order"], []
+    can = ["order"]
+    cannot = []
     if audit.resolution == "day":
         opening = f"Day-resolution timestamps, {audit.tied_share:.0%} of them tied."
         can = ["order between days", "gaps of a day or more"]
@@ -159,6 +167,7 @@ def _conclusion(audit: Audit) -> str:
 
 
 def _rhythms_in_words(audit: Audit) -> str:
+    """Return a sentence that lists the personal rhythms that an audit has found."""
     rhythms = []
     for period, adjective in (("day", "daily"), ("week", "weekly")):
         signals = [test.of for test in audit.own_rhythms if test.period == period and test.found]

@@ -23,8 +23,10 @@ from bench.training.job import origin_tasks
 from bench.training.timing import inference_seconds, sample_batches, time_ratio, training_seconds
 from bench.training.trainer import Trainer
 
-_SECONDS_FOR_ONE, _SECONDS_AMONG_MANY = 5.0, 0.5
-"""How long the rounds of one timing may go on."""
+_SECONDS_FOR_ONE = 5.0
+"""How long the rounds of a timing may go on when a single encoding is timed."""
+_SECONDS_AMONG_MANY = 0.5
+"""How long the rounds of each timing may go on when all of a ranking's encodings are timed."""
 
 
 def cost_ratios(
@@ -32,7 +34,8 @@ def cost_ratios(
 ) -> dict[str, float]:
     """Return a run's step time divided by the baseline's, for `training` and for `inference`."""
     with torch_state(spec.settings.threads):
-        trainer, reference = Trainer.of(spec, task, device), Trainer.of(baseline, task, device)
+        trainer = Trainer.of(spec, task, device)
+        reference = Trainer.of(baseline, task, device)
         batches = sample_batches(trainer)
         steps = {"training": training_seconds, "inference": inference_seconds}
         return {
@@ -42,9 +45,9 @@ def cost_ratios(
 
 
 def record_step_costs(sweeps: Sequence[Sweep], driver: Driver) -> None:
-    """Store the training costs that each ranking of several logs lacks for these sweeps.
+    """Measure and store the missing training costs of each overall ranking of several logs.
 
-    A ranking's encodings are timed on the first of its tables that a sweep has asked for.
+    A ranking's encodings are timed on the first of its tables that these sweeps have asked for.
     """
     for ranking in driver.tables().overall:
         requested = [
@@ -54,14 +57,20 @@ def record_step_costs(sweeps: Sequence[Sweep], driver: Driver) -> None:
             if sweep.request.table_for(board.setup)
         ]
         if len(ranking.boards) > 1 and requested:
-            _record_costs_on(*requested[0], ranking, driver)
+            board, request = requested[0]
+            _record_costs_on(board, request, ranking, driver)
 
 
 def _record_costs_on(
     board: Leaderboard, request: Request, ranking: Overall, driver: Driver
 ) -> None:
-    """Time on this table each complete encoding that has no cost from this machine and kernels."""
-    table, baseline = request.table_for(board.setup), board.row(board.baseline)
+    """Time the ranking's encodings against the baseline on one table, and store their costs.
+
+    An encoding is skipped if it lacks results on some of the ranking's tables, or if it already has
+    a cost from this machine and these kernels.
+    """
+    table = request.table_for(board.setup)
+    baseline = board.row(board.baseline)
     if not (table and baseline) or baseline.is_rival or time.monotonic() > request.deadline:
         return
     device = request.local_device
@@ -75,10 +84,10 @@ def _record_costs_on(
 
     say(f"Timing {len(methods)} encodings beside {board.baseline}, at {board.name.task}.")
     driver.wait_until_quiet()
-    of_baseline = baseline.finished[0]
-    task = origin_tasks(table.data.log, board.setup.task, of_baseline.spec.settings)[-1]
-    with torch_state(of_baseline.spec.settings.threads):
-        reference = Trainer.of(of_baseline.spec, task, device)
+    baseline_run = baseline.finished[0]
+    task = origin_tasks(table.data.log, board.setup.task, baseline_run.spec.settings)[-1]
+    with torch_state(baseline_run.spec.settings.threads):
+        reference = Trainer.of(baseline_run.spec, task, device)
         batches = sample_batches(reference)
         for method in methods:
             row = board.row(method.name)
@@ -95,7 +104,7 @@ def _record_costs_on(
             cost = StepCost(
                 id=f"cost-{digest(row.variant, baseline.variant, here)}",
                 run_id=row.finished[0].id,
-                reference_run_id=of_baseline.id,
+                reference_run_id=baseline_run.id,
                 training=ratio,
                 environment=here,
             )

@@ -18,7 +18,7 @@ LONG_SWEEP = 20
 
 
 class Driver:
-    """Executes requests into one locked output folder. Get one from `driving`."""
+    """The object that executes requests into one locked output folder. `driving` makes one."""
 
     def __init__(self, publisher: Publisher) -> None:
         self._publisher = publisher
@@ -62,7 +62,7 @@ class Driver:
         return self._publisher.publish(with_page)
 
     def _show_first_look(self, planned: Plan) -> None:
-        """Print a long sweep's first leaderboard, as soon as that has its core encodings."""
+        """Print a long sweep's first leaderboard once, as soon as its core encodings have run."""
         if self._has_shown_first_look or planned.finals_record.study:
             return
         core = [run for run in planned.finals_left if run.method.name in CORE_ENCODINGS]

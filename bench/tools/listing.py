@@ -1,4 +1,4 @@
-"""All that can be asked for by name, as plain data, and the table of encodings in the docs."""
+"""Listing all that can be asked for by name, and making the docs' table of encodings."""
 
 from collections import defaultdict
 from dataclasses import asdict
@@ -22,7 +22,10 @@ Facts = dict[str, Any]
 
 
 def everything_on_offer() -> dict[str, list[Facts]]:
-    """By kind, each name with its description and what else is known of it."""
+    """Return a list of entries for each kind of named thing, such as `encodings` or `datasets`.
+
+    Each entry is a dictionary with a name, a description and other facts.
+    """
     offered: dict[str, list[Facts]] = defaultdict(list)
 
     def offer(kind: str, name: str, **facts: Any) -> None:
@@ -32,13 +35,24 @@ def everything_on_offer() -> dict[str, list[Facts]]:
         options = default_options(cls)
         offer("encodings", name, description=summary(cls), paper=cls.paper, options=options)
     for name, dataset in DATASETS.items():
-        keys = ("description", "licence", "citation", "synthetic")
-        offer("datasets", name, **{key: getattr(dataset, key) for key in keys})
+        offer(
+            "datasets",
+            name,
+            description=dataset.description,
+            licence=dataset.licence,
+            citation=dataset.citation,
+            synthetic=dataset.synthetic,
+        )
     for name, backbone in BACKBONES.items():
         offer("backbones", name, description=summary(backbone))
     for name, metric in METRICS.items():
-        use = {"task": metric.task, "lower_is_better": metric.lower_is_better}
-        offer("metrics", name, description=summary(metric.function), **use)
+        offer(
+            "metrics",
+            name,
+            description=summary(metric.function),
+            task=metric.task,
+            lower_is_better=metric.lower_is_better,
+        )
     for name, rival in RIVALS.items():
         offer("rivals", name, description=summary(rival), task=rival.task)
     for name, task in TASKS.items():
@@ -47,11 +61,14 @@ def everything_on_offer() -> dict[str, list[Facts]]:
     for name in study_names():
         offer("studies", name, description=study_from(name).description)
     for name, profile in PROFILES.items():
-        offer("profiles", name, **asdict(profile) | {"settings": vars(Settings.of_profile(name))})
+        facts = asdict(profile)
+        facts["settings"] = vars(Settings.of_profile(name))
+        offer("profiles", name, **facts)
     return dict(offered)
 
 
 def encodings_table(reports: list[CheckReport]) -> Table:
+    """Return a table of each checked encoding's formula, source, options and measured facts."""
     facts = list(dict.fromkeys(name for report in reports for name in report.facts))
     rows = []
     for report in sorted(reports, key=lambda report: report.encoding):
@@ -63,6 +80,7 @@ def encodings_table(reports: list[CheckReport]) -> Table:
 
 
 def listing_text(listing: dict[str, list[Facts]]) -> str:
+    """Return the text that `list` prints: each kind, followed by its names and descriptions."""
     lines = []
     for kind, entries in listing.items():
         width = max(len(entry["name"]) for entry in entries)

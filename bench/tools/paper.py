@@ -1,8 +1,9 @@
-"""`paper`: chosen rows and columns of the rankings, leaderboards and studies as LaTeX."""
+"""`paper`: writing chosen rows and columns of rankings, leaderboards and studies as LaTeX."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from matplotlib.figure import Figure
@@ -25,69 +26,141 @@ from bench.views.studies import ablation_tables
 from bench.views.table import Table
 
 _USUAL_COLUMNS = ("95% interval", "gain interval", "verdict")
-_NOT_OVERALL = ("place", "p", "tables")
+_OMITTED_FROM_OVERALL = ("place", "p", "tables")
+
+
+@dataclass(frozen=True)
+class _Exhibit:
+    """One table for a paper, with the figures that go with it."""
+
+    stem: str
+    """The name of the table's file, without a suffix."""
+    table: Table
+    figures: dict[str, Callable[[], Figure]]
+    """The function that draws each figure, by the name of the figure's file."""
 
 
 def write_for_paper(
     options: Options, setup: str | None, columns: Sequence[str], form: str, to: Path
 ) -> Iterator[Path]:
-    """Verdicts keep their correction for all the table's rows, shown or not."""
+    """Write the chosen rankings, leaderboards and studies into `to`, and yield each file's path.
+
+    Tables are written as LaTeX, and figures in the format `form`. Verdicts keep their correction
+    for all of a table's rows, even if only some rows are shown.
+    """
     require_records(options.out)
     stored = Tables.of(OutputFolder(options.out, options.baseline))
+    boards = _require_boards(stored, options, setup)
+    tables = {board: _with_differences(board) for board in boards}
+    _require_columns(columns, tables.values())
+    # Unless a set-up is named, the leaderboards are those that the HTML report shows.
+    shown = boards if setup else [b for b in boards_to_show(stored, set()) if b in boards]
+
+    for exhibit in chain(
+        _ranking_exhibits(stored, boards, options.encodings),
+        _leaderboard_exhibits(shown, tables, options.encodings, columns),
+        _study_exhibits(stored, boards, options.encodings),
+    ):
+        yield from _write_exhibit(exhibit, form, to)
+
+
+def _require_boards(stored: Tables, options: Options, setup: str | None) -> list[Leaderboard]:
+    """Return the leaderboards of the chosen data sets, tasks and set-up.
+
+    Raise `InputError` if there are none, or if none has a row that `--encodings` names.
+    """
     every = stored.leaderboards
     boards = [board for board in chosen_boards(every, options) if setup in (None, board.name.setup)]
     if not boards:
         titles = "; ".join(board.name.title for board in every[:20])
         raise InputError(f"{options.out} has no such table. Choose among: {titles}.")
     names = {row.method for board in boards for row in board.rows}
-    for name in set(options.encodings) - names:
-        raise unknown("row", name, sorted(names))
-    tables = {board: _with_differences(board) for board in boards}
-    headings = dict.fromkeys(heading for table in tables.values() for heading in table.columns)
+    for name in options.encodings:
+        if name not in names:
+            raise unknown("row", name, sorted(names))
+    return boards
+
+
+def _require_columns(columns: Sequence[str], tables: Iterable[Table]) -> None:
+    """Raise `InputError` if one of the chosen columns is in none of the tables."""
+    headings = dict.fromkeys(heading for table in tables for heading in table.columns)
     for column in columns:
         if not any(_is_named(heading, column) for heading in headings):
             raise unknown("column", column, headings)
 
-    def written(
-        stem: str, table: Table, figures: dict[str, Callable[[], Figure]]
-    ) -> Iterator[Path]:
-        write_text(tex := to / f"{stem}.tex", latex(table))
-        yield tex
-        for name, draw in figures.items():
-            with atomic(figure := to / f"{name}.{form}") as stream:
-                stream.write(rendered(draw, form))
-            yield figure
 
-    def chosen_rows(table: Table) -> Table:
-        rows = [row for row in table.rows if not options.encodings or row[0] in options.encodings]
-        return replace(table, rows=rows)
+def _ranking_exhibits(
+    stored: Tables, boards: list[Leaderboard], methods: Sequence[str]
+) -> Iterator[_Exhibit]:
+    """Yield each overall ranking of several tables, if all of those tables are among `boards`.
 
+    A ranking that has held-out logs is followed by a table of those logs.
+    """
     for ranking in stored.overall:
         if len(ranking.boards) > 1 and set(ranking.boards) <= set(boards):
-            stem, (whole, *sealed) = f"overall-{ranking.first.name.task}", overall_tables(ranking)
-            kept = [i for i, heading in enumerate(whole.columns) if heading not in _NOT_OVERALL]
+            stem = f"overall-{ranking.first.name.task}"
+            whole, *sealed = overall_tables(ranking)
+            kept = [i for i, text in enumerate(whole.columns) if text not in _OMITTED_FROM_OVERALL]
             figures = {picture.stem: picture.draw for picture in overall_pictures(ranking)}
-            yield from written(stem, chosen_rows(whole).with_columns(kept), figures)
+            yield _Exhibit(stem, _with_chosen_rows(whole, methods).with_columns(kept), figures)
             for table in sealed:
-                yield from written(f"{stem}-sealed", chosen_rows(table), {})
-    for board in boards if setup else [b for b in boards_to_show(stored, set()) if b in boards]:
-        if (table := _chosen(board, chosen_rows(tables[board]), columns)).rows:
+                yield _Exhibit(f"{stem}-sealed", _with_chosen_rows(table, methods), {})
+
+
+def _leaderboard_exhibits(
+    boards: list[Leaderboard],
+    tables: dict[Leaderboard, Table],
+    methods: Sequence[str],
+    columns: Sequence[str],
+) -> Iterator[_Exhibit]:
+    """Yield each leaderboard that has a chosen row, with a forest plot of the chosen rows."""
+    for board in boards:
+        table = _with_chosen_columns(board, _with_chosen_rows(tables[board], methods), columns)
+        if table.rows:
             stem = file_stem(board.setup.stem, board.setup.id)
             draw = partial(forest_figure, board, [row[0] for row in table.rows])
-            yield from written(stem, table, {stem: draw})
+            yield _Exhibit(stem, table, {stem: draw})
+
+
+def _study_exhibits(
+    stored: Tables, boards: list[Leaderboard], methods: Sequence[str]
+) -> Iterator[_Exhibit]:
+    """Yield each study that has a chosen row and whose first arm is among `boards`."""
     for study in stored.ablations:
-        if study.first in boards and (table := chosen_rows(_study_table(study))).rows:
-            picture = ablation_picture(study)
-            yield from written(picture.stem, table, {picture.stem: picture.draw})
+        if study.first in boards:
+            table = _with_chosen_rows(_study_table(study), methods)
+            if table.rows:
+                picture = ablation_picture(study)
+                yield _Exhibit(picture.stem, table, {picture.stem: picture.draw})
+
+
+def _write_exhibit(exhibit: _Exhibit, form: str, to: Path) -> Iterator[Path]:
+    """Write the table as LaTeX and the figures in the format `form`, and yield each path."""
+    table_path = to / f"{exhibit.stem}.tex"
+    write_text(table_path, latex(exhibit.table))
+    yield table_path
+    for name, draw in exhibit.figures.items():
+        figure_path = to / f"{name}.{form}"
+        with atomic(figure_path) as stream:
+            stream.write(rendered(draw, form))
+        yield figure_path
+
+
+def _with_chosen_rows(table: Table, methods: Sequence[str]) -> Table:
+    """Return the table with only the rows of these methods, or with all if none is given."""
+    return replace(table, rows=[row for row in table.rows if not methods or row[0] in methods])
 
 
 def _with_differences(board: Leaderboard) -> Table:
-    """With the gain in the metric's own units too, for those who ask for it."""
-    table, lower_is_better = leaderboard_table(board), board.primary.lower_is_better
+    """Return a leaderboard's table, with columns added for the gain in the metric's own units."""
+    table = leaderboard_table(board)
     rows = []
     for row in table.rows:
-        delta = cell.delta if (cell := board.cells.get(row[0])) else None
-        gain = replace(delta, mean=-as_loss(delta.mean, lower_is_better)) if delta else None
+        cell = board.cells.get(row[0])
+        gain = None
+        if cell and cell.delta:
+            mean_gain = -as_loss(cell.delta.mean, board.primary.lower_is_better)
+            gain = replace(cell.delta, mean=mean_gain)
         rows.append([*row, number(gain.mean if gain else None, "+.4f"), interval(gain, "+.4f")])
     columns = [*table.columns, f"Δ {board.baseline}", "Δ interval"]
     notes = [*table.notes, "Δ is a gain in the metric's own units, so positive is better."]
@@ -95,14 +168,20 @@ def _with_differences(board: Leaderboard) -> Table:
 
 
 def _study_table(study: Ablation) -> Table:
-    """Its arms' values, with the one comparison that the study is about."""
+    """Return a study's table with only the encoding, the arm, the metric and the main gain.
+
+    The main gain is the last one: the gain over the first arm, or else that over the baseline.
+    """
     table = next(ablation_tables(study))
     gains = [i for i, heading in enumerate(table.columns) if heading.startswith("gain over")]
     return table.with_columns([0, 1, 2, *gains[-1:]])
 
 
 def chosen_boards(boards: list[Leaderboard], options: Options) -> Iterator[Leaderboard]:
-    """Those of the data sets and tasks that the options name, or all where they name none."""
+    """Yield the leaderboards of the data sets and tasks that the options name.
+
+    If the options name no data set, or no task, then every one is allowed.
+    """
     datasets = {Path(str(source)).name for _, source in options.datasets}
     for board in boards:
         is_of_data = not datasets or board.name.dataset in datasets
@@ -111,13 +190,22 @@ def chosen_boards(boards: list[Leaderboard], options: Options) -> Iterator[Leade
 
 
 def _is_named(heading: str, column: str) -> bool:
-    """Arrows and Δ are hard to type."""
+    """Return whether `column`, as a user typed it, names this heading.
+
+    Case and trailing arrows are ignored, and `delta` stands for Δ, since those signs are hard to
+    type.
+    """
     plain = heading.replace("Δ", "delta").rstrip(" ↑↓").casefold()
     return column == heading or column.casefold() == plain
 
 
-def _chosen(board: Leaderboard, table: Table, columns: Sequence[str]) -> Table:
+def _with_chosen_columns(board: Leaderboard, table: Table, columns: Sequence[str]) -> Table:
+    """Return the table with its first column and the named columns, or else the usual columns."""
     usual = (board.primary.heading, f"gain over {board.baseline}", *_USUAL_COLUMNS)
     wanted = columns or [heading for heading in table.columns if heading in usual]
-    found = (i for name in wanted for i, text in enumerate(table.columns) if _is_named(text, name))
-    return table.with_columns(list(dict.fromkeys([0, *found])))
+    kept = [0]
+    for name in wanted:
+        for index, heading in enumerate(table.columns):
+            if _is_named(heading, name) and index not in kept:
+                kept.append(index)
+    return table.with_columns(kept)

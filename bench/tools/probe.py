@@ -35,9 +35,12 @@ SWEEPS = {  # span and step, in seconds
     "month": (30 * DAY, 2 * HOUR),
     "year": (365 * DAY, 4 * HOUR),
 }
-_SPECTRUM_STEP, _MIN_WEEKS, _MAX_WEEKS = HOUR, 4, 26
-_HEAT_DAYS, _HEAT_STEP = 14, 3 * HOUR
-_NAMED = {
+_SPECTRUM_STEP = HOUR
+_MIN_WEEKS = 4
+_MAX_WEEKS = 26
+_HEAT_DAYS = 14
+_HEAT_STEP = 3 * HOUR
+_NAMED_PERIODS = {
     "8 hours": 8 * HOUR,
     "12 hours": 12 * HOUR,
     "a day": DAY,
@@ -45,24 +48,31 @@ _NAMED = {
     "a week": WEEK,
     "a month": 30 * DAY,
 }
+_GATE_CURVE = f"encoding_{PROBED_SCALAR}"
+"""The name of the training curve of an encoding's gate λ."""
 
 
 @torch_state(threads=1)
 def responses_of(record: RunRecord) -> tuple[Response, Response]:
-    """Return the response of a run's encoding before training, and its response after it."""
-    spec, dims = record.spec, Dims(**record.dims)
+    """Return how a run's attention score varies with the key's age, before and after training."""
+    spec = record.spec
+    dims = Dims(**record.dims)
     reseed(spec.seed, "encoding")
     encoding = create_encoding(spec.method, dims, **spec.options).eval()
-    untrained = _measure(encoding)
+    untrained = _response(encoding)
     try:
         encoding.load_state_dict({k: torch.tensor(v) for k, v in record.encoding_state.items()})
     except RuntimeError as error:
         raise InputError(f"{spec.title} has changed since it was trained. Run it again.") from error
-    return untrained, _measure(encoding)
+    return untrained, _response(encoding)
 
 
 def scores(encoding: Encoding, gaps: np.ndarray, distance: np.ndarray | int = 1) -> np.ndarray:
-    """The logit, averaged over heads and scaled to 1 for no encoding, at each gap in seconds."""
+    """Return an encoding's attention logit for a key at each of these gaps, in seconds.
+
+    The key is `distance` positions before the query, and both are all ones. The logit is averaged
+    over the heads, and scaled so that it is 1 without any encoding.
+    """
     dims = encoding.dims
     now = dims.time_origin + dims.time_span
     tokens = Tokens.from_times(np.stack([now - gaps, np.full(len(gaps), now)], axis=1), dims)
@@ -76,7 +86,8 @@ def scores(encoding: Encoding, gaps: np.ndarray, distance: np.ndarray | int = 1)
     return values
 
 
-def _measure(encoding: Encoding) -> Response:
+def _response(encoding: Encoding) -> Response:
+    """Measure an encoding's attention score as curves over time, a heat map and a spectrum."""
     dims = encoding.dims
     sweeps = {}
     for name, (span, step) in SWEEPS.items():
@@ -85,10 +96,12 @@ def _measure(encoding: Encoding) -> Response:
     heat_gaps = np.arange(0, _HEAT_DAYS * DAY + 1, _HEAT_STEP)
     grid, distances = np.meshgrid(heat_gaps, np.arange(min(dims.max_length, 50)))
     heat = scores(encoding, grid.ravel(), distances.ravel()).reshape(grid.shape).round(3).tolist()
-    # Whole weeks put a day and a week on exact frequencies; the span keeps to times it has seen.
+    # With whole weeks, a day and a week fall on exact frequencies. The length follows the training
+    # span, so that the encoding is asked about times that it has seen.
     weeks = min(_MAX_WEEKS, max(_MIN_WEEKS, dims.time_span // WEEK))
     series = scores(encoding, np.arange(0, weeks * WEEK, _SPECTRUM_STEP))
-    return Response(sweeps, ScoreMap(_HEAT_STEP, heat), *spectrum_of(series))
+    period_hours, amplitude, peaks = spectrum_of(series)
+    return Response(sweeps, ScoreMap(_HEAT_STEP, heat), period_hours, amplitude, peaks)
 
 
 def spectrum_of(series: np.ndarray) -> tuple[list[float], list[float], list[Peak]]:
@@ -105,34 +118,35 @@ def spectrum_of(series: np.ndarray) -> tuple[list[float], list[float], list[Peak
 
 
 def _peak(period: float, amplitude: float) -> Peak:
-    named = (name for name, known in _NAMED.items() if abs(period / known - 1) < 0.02)
+    """Return the peak at a period in seconds, named after any familiar period within 2% of it."""
+    named = (name for name, known in _NAMED_PERIODS.items() if abs(period / known - 1) < 0.02)
     name = next(named, f"{period / HOUR:.1f} hours")
     return Peak(name, period / HOUR, round(amplitude, 4))
 
 
-_CURVE = f"encoding_{PROBED_SCALAR}"
-
-
 def probe_folder(options: Options, folder: OutputFolder) -> list[Probe]:
-    """Probe the first seed of each selected row; by default, of every row with a λ and a clock."""
+    """Probe the first finished run of each chosen encoding, and store and return the findings.
+
+    By default, every encoding that logs a gate λ and is not a control is chosen. Raise `InputError`
+    if there is no run to probe.
+    """
     boards = chosen_boards(Tables.of(folder).leaderboards, options)
     candidates = [(b, row.finished[0]) for b in boards for row in b.encodings if row.finished]
     controls = [record for _, record in candidates if _is_control(record)]
     findings: dict[str, Probe] = {}
     for board, record in candidates:
         name = record.spec.method
-        is_usual = _CURVE in record.curves and not _is_control(record)
+        is_usual = _GATE_CURVE in record.curves and not _is_control(record)
         is_chosen = name in options.encodings if options.encodings else is_usual
         if not is_chosen or record.id in findings:
             continue
-        title = f"Probe of {name}: {board.name.title}"
         if record.metrics["encoding_parameters"] and not record.encoding_state:
             say(f"{name} ({board.name.title}) is stored without its weights, so it is not probed.")
             continue
-        untrained, trained = _measured(record)
+        untrained, trained = _guarded_responses(record)
         findings[record.id] = Probe(
             id=f"probe-{record.id}",
-            title=title,
+            title=f"Probe of {name}: {board.name.title}",
             run_id=record.id,
             gates=_gates(record, controls),
             untrained=untrained,
@@ -152,23 +166,31 @@ def _is_control(record: RunRecord) -> bool:
 
 
 def _gates(record: RunRecord, controls: list[RunRecord]) -> dict[str, Gate]:
-    """λ over training, beside that of each control on the same data and settings."""
-    if _CURVE not in record.curves:
+    """Return the gate λ over training for a run, and for each control with its data and settings.
+
+    The result is empty if the run has no gate.
+    """
+    if _GATE_CURVE not in record.curves:
         return {}
     spec = record.spec
-    runs, work = {spec.method: record}, attrgetter("fingerprint", "task", "settings")
+    runs = {spec.method: record}
+    conditions = attrgetter("fingerprint", "task", "settings")
     for control in controls:
         other = control.spec
-        is_alike = work(other) == work(spec)
-        if is_alike and _CURVE in control.curves:
+        is_alike = conditions(other) == conditions(spec)
+        if is_alike and _GATE_CURVE in control.curves:
             runs[f"{other.method}, {PROBE_CONTROL_OPTION}"] = control
     return {
-        label: Gate(run.curves[_CURVE], run.curves[_CURVE][run.best_epoch - 1])
+        label: Gate(run.curves[_GATE_CURVE], run.curves[_GATE_CURVE][run.best_epoch - 1])
         for label, run in runs.items()
     }
 
 
-def _measured(record: RunRecord) -> tuple[Response, Response]:
+def _guarded_responses(record: RunRecord) -> tuple[Response, Response]:
+    """Return a run's responses before and after training, measured under a deadline.
+
+    Print a notice if the encoding's code has changed since the run.
+    """
     spec = record.spec
     code = code_of(ENCODINGS, spec.method)
     if spec.code != code.identity:

@@ -48,7 +48,7 @@ def rebuild(
             write_files(pages("versions", shown), options.out)
         if pack:
             say(f"The records are packed into {len(folder.store.pack())} files.")
-        # `report` is how another store than the folder's own is filled, so there it always waits.
+        # Only `report` fills an external MLflow store, so with such a store it always waits.
         publisher.tracker.backlog_seconds = math.inf if wait or external_uri() else _IMPORT_SECONDS
         publisher.publish(everything=True)
         for table in shown:

@@ -1,4 +1,4 @@
-"""`refresh` and `recommend`: an exported model and a whole log."""
+"""`refresh` and `recommend`: applying an exported model to a whole log."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -22,9 +22,13 @@ _ROWS_AT_ONCE = 100_000
 
 
 def refresh_counts(folder: Path, options: Options) -> tuple[Observed, pd.Timestamp]:
-    """What became of the log's events, and the time up to which the counts are now complete."""
+    """Add a log's new events to the live counts of the model in `folder`, and save the counts.
+
+    Return how many events were counted or skipped, and the time up to which the counts are now
+    complete.
+    """
     model = load_model(folder)
-    events = _log(model, options, for_counts=True)
+    events = _read_log(model, options, for_counts=True)
     window = round(model.reader.description.label_window * MICRO)
     if window and len(events) and not events.labels_until:  # the last labels may still change
         events = replace(events, labels_until=int(events.micros.max()) - window)
@@ -36,12 +40,17 @@ def refresh_counts(folder: Path, options: Options) -> tuple[Observed, pd.Timesta
 def write_lists(
     folder: Path, options: Options, to: Path, k: int, at: Moment | None
 ) -> pd.DataFrame:
+    """Write each user's top `k` items to the CSV or Parquet file `to`, and return the lists.
+
+    The model in `folder` makes them for the time `at`, or else for a second after the log's last
+    event. An existing file is replaced only if it is empty or holds such lists.
+    """
     if to.suffix.lower() not in (".csv", ".parquet"):
         raise InputError(f"--to is {to}, but its name must end in .csv or .parquet.")
     if to.exists() and not _holds_lists(to):
         raise InputError(f"{to} already exists, and holds no lists. Choose another --to.")
     model = load_model(folder)
-    events = _log(model, options, for_counts=False)
+    events = _read_log(model, options, for_counts=False)
     if not len(events):
         raise InputError("The log has no events. Check --datasets.")
     end = pd.Timestamp(int(events.micros.max()), unit="us", tz="UTC")
@@ -54,12 +63,15 @@ def write_lists(
         else:
             for start in range(0, max(1, len(lists)), _ROWS_AT_ONCE):
                 rows: Any = lists[start : start + _ROWS_AT_ONCE].to_dict("records")
-                stream.write(csv_text(_COLUMNS, rows, with_header=not start).encode())
+                stream.write(csv_text(_COLUMNS, rows, with_header=start == 0).encode())
     return lists
 
 
 def _holds_lists(path: Path) -> bool:
-    """So that yesterday's lists may be replaced, and a log may not."""
+    """Return whether a file is empty or has the columns of recommendation lists.
+
+    Such a file may be replaced, whereas a log may not.
+    """
     try:
         is_csv = path.suffix.lower() == ".csv"
         found = pd.read_csv(path, nrows=0) if is_csv else pd.read_parquet(path)
@@ -68,7 +80,11 @@ def _holds_lists(path: Path) -> bool:
     return list(found) == _COLUMNS
 
 
-def _log(model: ExportedModel, options: Options, for_counts: bool) -> CallerEvents:
+def _read_log(model: ExportedModel, options: Options, for_counts: bool) -> CallerEvents:
+    """Read the one log that the options name, in the way that the model's own log was read.
+
+    With `for_counts`, the events' features are not read.
+    """
     if len(options.datasets) != 1:
         raise InputError("Name one log, as in --datasets events.csv.")
     if model.reader.options.query and not options.query:
@@ -77,8 +93,12 @@ def _log(model: ExportedModel, options: Options, for_counts: bool) -> CallerEven
             "for rows that need none."
         )
     overrides = options.overrides
-    for key in (*overrides.settings, *overrides.options):
+    training_keys = [*overrides.settings, *overrides.options]
+    if training_keys:
+        key = training_keys[0]
         raise InputError(f"--set {key} is for training, and this command trains nothing.")
-    ((_, source),) = options.datasets
-    given = {"columns": parse_columns(options.columns), "query": options.query}
-    return model.reader.log(rows_of(source), for_counts, **given, **overrides.reading)
+    _, source = options.datasets[0]
+    columns = parse_columns(options.columns)
+    return model.reader.log(
+        rows_of(source), for_counts, columns=columns, query=options.query, **overrides.reading
+    )

@@ -51,7 +51,7 @@ def run(request: Request, show: Show) -> Outcome:
 
 
 def run_all(request: Request, show: Show) -> Outcome:
-    """Do what `run` does, and also confirm each table's leader and time the kernels."""
+    """Train and test the encodings, then confirm each table's leader and time the kernels."""
     with driving(request) as driver:
         sweep = driver.sweep(request)
         advice = advise_on(sweep, driver, CONFIRMATION_SEEDS)
@@ -142,7 +142,8 @@ def _time_kernels(sweep: Sweep, driver: Driver) -> None:
     """Take the kernel timings of the sweep's encodings, unless the folder already has them."""
     driver.publish(with_page=False)
     driver.wait_until_quiet()
-    request, first = sweep.request, sweep.request.tables[0]
+    request = sweep.request
+    first = request.tables[0]
     failed = (run.record for run in sweep.failures)
     stalled = {record.spec.method for record in failed if record.failure is FailureKind.STALLED}
     timings = timing_request(
@@ -177,6 +178,7 @@ def _show_skipped(request: Request, show: Show) -> None:
 def _show_rankings(
     sweeps: Sequence[Sweep], tables: Tables, show: Show, fewest_logs: int = 2
 ) -> None:
+    """Show each overall ranking that these sweeps added to, if it has `fewest_logs` or more."""
     for ranking in _rankings_of(sweeps, tables):
         if len(ranking.boards) >= fewest_logs:
             for table in overall_tables(ranking):

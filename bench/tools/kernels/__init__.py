@@ -1,1 +1,4 @@
-"""`kernels`: throughput tables. `measure` starts pytest-benchmark on `suite`, which times cases."""
+"""`kernels`: tables of throughput.
+
+`cases` builds what is timed, `suite` times it with pytest-benchmark, and `measure` runs `suite`.
+"""

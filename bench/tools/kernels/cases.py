@@ -1,4 +1,7 @@
-"""What is timed, each checked first: rotations, an attention layer and a whole step."""
+"""The cases that are timed: rotations, an attention layer and a whole step.
+
+Each case is checked for correctness before it is timed.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -30,7 +33,7 @@ Rotate = Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
 
 
 def rotate_half(q: Tensor, k: Tensor, angles: Tensor) -> tuple[Tensor, Tensor]:
-    """The usual expression, which pairs dimension i with i + D/2."""
+    """Return `q` and `k` rotated by the usual expression, which pairs dimension i with i + D/2."""
     doubled = torch.cat([angles, angles], dim=-1)
     cos, sin = doubled.cos().to(q.dtype), doubled.sin().to(q.dtype)
 
@@ -42,6 +45,7 @@ def rotate_half(q: Tensor, k: Tensor, angles: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def rotate_complex(q: Tensor, k: Tensor, angles: Tensor) -> tuple[Tensor, Tensor]:
+    """Return `q` and `k` rotated by complex multiplication, which pairs adjacent dimensions."""
     turns = torch.complex(angles.cos(), angles.sin())
 
     def turn(x: Tensor) -> Tensor:
@@ -52,17 +56,18 @@ def rotate_complex(q: Tensor, k: Tensor, angles: Tensor) -> tuple[Tensor, Tensor
 
 
 def rotation_case(timing: Timing, device: torch.device) -> Case:
+    """Return a case that rotates random queries and keys with the timing's implementation.
+
+    Raise `AssertionError` if the outputs or the gradients disagree with the float64 formula.
+    """
     rows, heads, length, width = timing.shape
-    learned, dtype = timing.benchmark == "rotation-learned", getattr(torch, timing.dtype)
+    learned = timing.benchmark == "rotation-learned"
+    dtype = getattr(torch, timing.dtype)
     q, k, *grads = (torch.randn(rows, length, heads, width).to(device, dtype) for _ in range(4))
     angles = 3 * torch.randn(rows if learned else 1, length, 1, width // 2, device=device)
-    # Forward reads and writes q, k and the angles. Backward reads a gradient and writes one,
-    # and for learned angles also reads the output.
-    moved = 2 * (2 * q.nbytes + angles.nbytes)
-    moved += timing.backward * (2 * (2 + learned) * q.nbytes + 2 * angles.nbytes)
-    facts: dict[str, object] = {"bytes": moved}
+    facts: dict[str, object] = {"bytes": _bytes_moved(q, angles, timing.backward, learned)}
     if timing.implementation == "copy":
-        return Case(_copy(q, k, angles, grads, timing.backward, learned), facts)
+        return Case(_copy_only(q, k, angles, grads, timing.backward, learned), facts)
 
     functions: dict[str, Rotate] = {"complex": rotate_complex, "fused": rotate}
     function = functions.get(timing.implementation, rotate_half)
@@ -71,23 +76,46 @@ def rotation_case(timing: Timing, device: torch.device) -> Case:
         function = torch.compile(function, dynamic=False)
     if timing.implementation == "fused":
         facts["backend"] = backend_name(device, dtype)
-    leaves = [tensor.requires_grad_(timing.backward) for tensor in (q, k, angles)[: 2 + learned]]
+    leaves = [q, k, angles] if learned else [q, k]
+    for tensor in leaves:
+        tensor.requires_grad_(timing.backward)
 
     def run() -> tuple[Tensor, ...]:
         outputs = function(q, k, angles)
-        return (*outputs, *(torch.autograd.grad(outputs, leaves, grads) if timing.backward else ()))
+        if not timing.backward:
+            return outputs
+        return (*outputs, *torch.autograd.grad(outputs, leaves, grads))
 
     interleaved = timing.implementation in ("complex", "fused")
     tolerance = 1e-4 if dtype == torch.float32 else 0.05
-    for found, wanted in zip(run(), _reference(q, k, angles, grads, interleaved), strict=False):
+    results = run()
+    expected = _rotate_in_float64(q, k, angles, grads, interleaved)
+    for found, wanted in zip(results, expected, strict=False):
+        # This form of the comparison also fails for NaN.
         if not (found.cpu() - wanted).abs().max() <= tolerance * wanted.abs().max():
             raise AssertionError(f"{timing.implementation} disagrees with the float64 formula")
     return Case(run, facts)
 
 
-def _copy(
+def _bytes_moved(q: Tensor, angles: Tensor, backward: bool, learned: bool) -> int:
+    """Return the bytes that a rotation of `q`, and of a `k` of equal size, must read and write."""
+    q_and_k = 2 * q.nbytes
+    # The forward pass reads and writes q, k and the angles.
+    moved = 2 * (q_and_k + angles.nbytes)
+    if backward:
+        # The backward pass reads a gradient and writes one. For learned angles, it also reads the
+        # output.
+        moved += 2 * (q_and_k + angles.nbytes)
+        if learned:
+            moved += q_and_k
+    return moved
+
+
+def _copy_only(
     q: Tensor, k: Tensor, angles: Tensor, grads: list[Tensor], backward: bool, learned: bool
 ) -> Callable[[], object]:
+    """Return a function that moves as many bytes as a rotation does, as a bound on its speed."""
+
     def run() -> list[Tensor]:
         outputs = [q.clone(), k.clone(), angles.clone()]
         if backward:
@@ -98,11 +126,17 @@ def _copy(
     return run
 
 
-def _reference(
+def _rotate_in_float64(
     q: Tensor, k: Tensor, angles: Tensor, grads: list[Tensor], interleaved: bool
 ) -> tuple[Tensor, ...]:
+    """Return the rotated `q` and `k`, and the gradients of `q`, `k` and `angles`, in float64.
+
+    `grads` are the outputs' gradients. If `interleaved`, adjacent dimensions are paired, and
+    otherwise dimension i is paired with i + D/2.
+    """
     leaves = [tensor.detach().cpu().double().requires_grad_() for tensor in (q, k, angles)]
-    cos, sin, half = leaves[2].cos(), leaves[2].sin(), angles.shape[-1]
+    cos, sin = leaves[2].cos(), leaves[2].sin()
+    half = angles.shape[-1]
     first = slice(0, None, 2) if interleaved else slice(half)
     second = slice(1, None, 2) if interleaved else slice(half, None)
     outputs = []
@@ -115,13 +149,14 @@ def _reference(
 
 
 ITEMS = 1349
-"""The catalogue of a small public log."""
+"""The number of items in the generated log, which is that of a small public log."""
 
 MakeEncoding = Callable[[Dims], Encoding]
 
 
 @cache
-def _generated(rows: int, length: int) -> tuple[Split, Windows]:
+def _generated_windows(rows: int, length: int) -> tuple[Split, Windows]:
+    """Return the split of a random log of `rows` users, and a window of `length` for each user."""
     rng = np.random.default_rng(0)
     per_user = length + 3
     log = EventLog(
@@ -138,9 +173,12 @@ def _generated(rows: int, length: int) -> tuple[Split, Windows]:
 
 
 def attention_case(timing: Timing, make: MakeEncoding, device: torch.device) -> Case:
-    """The encoding's hooks, the four projections, and causal attention."""
+    """Return a case that runs an encoding's hooks, the four projections and causal attention.
+
+    Raise `AssertionError` if the layer's output is not finite, or if it depends on later events.
+    """
     rows, heads, length, head = timing.shape
-    split, windows = _generated(rows, length)
+    split, windows = _generated_windows(rows, length)
     width = heads * head
     paper = Settings.of_profile("paper")
     settings = replace(paper, d_model=width, heads=heads, layers=1, max_length=length)
@@ -156,7 +194,7 @@ def attention_case(timing: Timing, make: MakeEncoding, device: torch.device) -> 
         with torch.autocast(device.type, torch.bfloat16, enabled=timing.dtype == "bfloat16"):
             state = encoding.embed(x if steps == length else x[:, :steps], seen, seen)
             q, k, v = (project[index](state) for index in range(3))
-            mixed = attend(Attention(encoding, seen, seen, False), 0, heads, q, k, v, state)
+            mixed = attend(Attention(encoding, seen, seen, strict=False), 0, heads, q, k, v, state)
             out: Tensor = project[3](mixed)
         return out
 
@@ -172,25 +210,31 @@ def attention_case(timing: Timing, make: MakeEncoding, device: torch.device) -> 
         if not (layer(length)[:, :10] - layer(10)).abs().max() <= tolerance:
             raise AssertionError(f"{timing.implementation} is not finite and causal")
     encoding.train(timing.backward)
-    attention = Attention(encoding, tokens, tokens, False)
+    attention = Attention(encoding, tokens, tokens, strict=False)
     # PyTorch's own fused attention takes no declared bias, so that needs one of our kernels.
     kernels = kernels_in_use(device)
     has_kernel = kernels == "flex" or (kernels == "c" and timing.dtype == "float32")
     fused = attention.fused and (has_kernel or not attention.is_declared)
     peak = peak_bytes(run, device)
-    return Case(run, {"fused_attention": fused, "peak_mb": peak and peak / 1e6})
+    peak_mb = None if peak is None else peak / 1e6
+    return Case(run, {"fused_attention": fused, "peak_mb": peak_mb})
 
 
 def step_case(timing: Timing, make: MakeEncoding, device: torch.device) -> Case:
-    """The `paper` profile's model: a training step with its optimiser, or inference."""
+    """Return a case that runs one step of the `paper` profile's model with this encoding.
+
+    With `timing.backward` it is a training step with the optimiser, and otherwise it is inference.
+    Raise `AssertionError` if the result is not finite.
+    """
     rows, _, length, _ = timing.shape
-    split, windows = _generated(rows, length)
+    split, windows = _generated_windows(rows, length)
     precision: Any = timing.dtype
     settings = replace(Settings.of_profile("paper"), precision=precision)
     trainer = Trainer(task_class(timing.task)(split), make, settings, 0, device)
     trainer.model.train(timing.backward)
     ahead = trainer.task.steps_ahead
-    first, end = windows.start + ahead, windows.end_target + ahead
+    first = windows.start + ahead
+    end = windows.end_target + ahead
     batch = trainer.batch(replace(windows, first_target=first, end_target=end))
 
     def run() -> Tensor:

@@ -28,15 +28,17 @@ ROTATIONS = ("eager", "complex", "compiled", "fused", "copy")
 ROTATION_SHAPES = ((256, 4, 50, 32), (4, 4, 1024, 128))
 ATTENTION_SHAPES = ((64, 4, 50, 32), (16, 4, 200, 32), (2, 4, 1024, 32))
 STEP_SHAPE = (256, 4, 50, 32)
-"""The paper's: batch 256, width 128, 4 heads, length 50."""
+"""The shape of the `paper` profile's model: batch 256, 4 heads, length 50 and width 128."""
 
 
 @dataclass(frozen=True)
 class Timing:
+    """The description of one measurement: what is timed, at which shape, and in which passes."""
+
     benchmark: str
     implementation: str
     shape: tuple[int, ...]
-    """(B, H, S, D)."""
+    """The batch size, the number of heads, the sequence length and the width of a head."""
     backward: bool
     dtype: str = "float32"
     task: str = ""
@@ -45,17 +47,23 @@ class Timing:
 def plan(
     tables: Sequence[str], encodings: Sequence[str], tasks: Sequence[str], dtype: str, short: bool
 ) -> list[Timing]:
-    """The short plan leaves out what takes minutes: compiling, long windows and whole steps."""
+    """Return the timings that make up the chosen kernel tables.
+
+    A short plan leaves out what takes minutes: compiling, long windows, and whole steps unless
+    `step` is the only table.
+    """
     for table in tables:
         if table not in TABLES:
             raise unknown("kernel table", table, TABLES)
     rows: list[tuple[str, Sequence[str], Sequence[tuple[int, ...]], str]] = []
     if "rotation" in tables:
         names = [name for name in ROTATIONS if not (short and name == "compiled")]
-        shapes = ROTATION_SHAPES[: 1 if short else None]
+        shapes = ROTATION_SHAPES[:1] if short else ROTATION_SHAPES
         rows += [(f"rotation-{angles}", names, shapes, "") for angles in ("fixed", "learned")]
     if "attention" in tables:
-        rows.append(("attention", encodings, ATTENTION_SHAPES[: 1 if short else None], ""))
+        rows.append(
+            ("attention", encodings, ATTENTION_SHAPES[:1] if short else ATTENTION_SHAPES, "")
+        )
     if "step" in tables and not (short and len(tables) > 1):
         rows += [("step", encodings, [STEP_SHAPE], task) for task in tasks]
     return [
@@ -69,56 +77,66 @@ def plan(
 
 @dataclass(frozen=True)
 class Case:
+    """A function that is ready to be timed, and what is known about it beforehand."""
+
     run: Callable[[], object]
     facts: dict[str, object]
-    """Further columns of its row."""
+    """Values for further columns of the timing's row, such as the peak memory."""
 
 
 @dataclass(frozen=True)
 class TimingRequest:
+    """All that the timing process needs to know. It is sent to that process as a pickle."""
+
     timings: list[Timing]
     encodings: Mapping[str, tuple[Code, dict[str, Any]]]
-    """Each one's code and options."""
+    """Each encoding's code and options, by name."""
     device: str
     threads: int
     rounds: int
-    """The fewest rounds of a timing."""
+    """The least number of rounds in a timing."""
     seconds: float
-    """More rounds are taken until they fill this."""
+    """The time that a timing's rounds should fill. A fast case gets more rounds."""
 
 
 def take_timings(request: TimingRequest, empty: KernelTimings) -> KernelTimings:
-    """Take the timings in a process of their own, and return the finding `empty` with them."""
+    """Take the timings in a separate process, and return a copy of `empty` that holds them."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        (folder / "request").write_bytes(pickle.dumps(request))
-        # A surrounding pytest's variables would change this one, or switch its timers off.
-        inherited = process_environment(request.threads).items()
-        variables = {k: v for k, v in inherited if not k.startswith("PYTEST_")} | {
-            "BENCH_TIMING_REQUEST": str(folder / "request"),
-            "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
-            "PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path),
-        }
-        command = [
-            *(sys.executable, "-m", "pytest", "--pyargs", f"{__package__}.suite", "--capture=no"),
-            *("-c", str(Path(__file__).with_name("pytest.ini")), "--noconftest", "--color=no"),
-            *("-p", "no:cacheprovider", "-p", "pytest_benchmark.plugin", "--assert=plain"),
-            *("--benchmark-storage=storage", "--benchmark-json=times.json"),
-        ]
-        ended = subprocess.run(command, cwd=folder, env=variables, capture_output=True, check=False)
+        ended = _run_suite(request, folder)
         if ended.returncode:
             last_words = (ended.stdout + ended.stderr).decode(errors="replace").strip()[-300:]
             return replace(empty, failures=[f"The timings stopped: {last_words}"])
         measured = json.loads((folder / "times.json").read_bytes())["benchmarks"]
-    rows, untimed = [], {"skipped": set[str](), "failures": set[str]()}
+    rows = []
+    reasons: dict[str, set[str]] = {"skipped": set(), "failures": set()}
     for benchmark in measured:
         facts = benchmark["extra_info"]
         if "untimed" in facts:
-            untimed[facts["untimed"]].add(facts["reason"])
+            reasons[facts["untimed"]].add(facts["reason"])
         else:
             rows.append(_row(request, benchmark["stats"], facts))
-    skipped, failures = sorted(untimed["skipped"]), sorted(untimed["failures"])
-    return replace(empty, rows=rows, skipped=skipped, failures=failures)
+    return replace(
+        empty, rows=rows, skipped=sorted(reasons["skipped"]), failures=sorted(reasons["failures"])
+    )
+
+
+def _run_suite(request: TimingRequest, folder: Path) -> subprocess.CompletedProcess[bytes]:
+    """Run the pytest-benchmark suite in a subprocess, which writes `times.json` into `folder`."""
+    (folder / "request").write_bytes(pickle.dumps(request))
+    # A surrounding pytest's variables would change this one, or switch its timers off.
+    inherited = process_environment(request.threads)
+    variables = {key: value for key, value in inherited.items() if not key.startswith("PYTEST_")}
+    variables |= {
+        "BENCH_TIMING_REQUEST": str(folder / "request"),
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+        "PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path),
+    }
+    command = [sys.executable, "-m", "pytest", "--pyargs", f"{__package__}.suite", "--capture=no"]
+    command += ["-c", str(Path(__file__).with_name("pytest.ini")), "--noconftest", "--color=no"]
+    command += ["-p", "no:cacheprovider", "-p", "pytest_benchmark.plugin", "--assert=plain"]
+    command += ["--benchmark-storage=storage", "--benchmark-json=times.json"]
+    return subprocess.run(command, cwd=folder, env=variables, capture_output=True, check=False)
 
 
 def _row(request: TimingRequest, stats: dict[str, Any], facts: dict[str, Any]) -> KernelTiming:

@@ -29,11 +29,13 @@ from bench.training.timing import seconds_of
 REQUEST: TimingRequest = pickle.loads(Path(os.environ["BENCH_TIMING_REQUEST"]).read_bytes())
 DEVICE = torch.device(REQUEST.device)
 REFERENCES = {"rotation-fixed": "copy", "rotation-learned": "copy", "step": DEFAULT_BASELINE}
+"""The implementation that each benchmark's cases are compared with, round by round."""
 
 enforce_deadlines(exit_with)
 
 
 def build(timing: Timing) -> Case:
+    """Build and check the case for a timing, from a fixed random seed."""
     torch.manual_seed(0)
     if timing.benchmark.startswith("rotation"):
         return rotation_case(timing, DEVICE)
@@ -47,12 +49,16 @@ build_reference = lru_cache(maxsize=1)(build)
 
 
 def seconds(case: Case) -> float:
+    """Run a case once, and return the seconds that it took."""
     return seconds_of(case.run, DEVICE)
 
 
 @pytest.mark.parametrize("number", range(len(REQUEST.timings)))
 def test_timing(benchmark: Any, number: int) -> None:
-    """A case that cannot be timed says why in pytest-benchmark's JSON too."""
+    """Take one of the request's timings.
+
+    If the case cannot be timed, write the reason into pytest-benchmark's JSON instead.
+    """
     timing = REQUEST.timings[number]
     code, _ = REQUEST.encodings.get(timing.implementation, (None, {}))
     try:
@@ -68,10 +74,15 @@ def test_timing(benchmark: Any, number: int) -> None:
         kind, why = "failures", describe(error)
     title = f"{timing.benchmark}, {timing.implementation}"
     benchmark.extra_info.update(untimed=kind, reason=f"{title}: {why}")
-    benchmark.pedantic(bool)  # the JSON lists only what has a time
+    benchmark.pedantic(lambda: None)  # the JSON lists only what has a time
 
 
 def take_timing(benchmark: Any, timing: Timing, number: int) -> None:
+    """Time one case, and add its facts to the benchmark's `extra_info`.
+
+    A case with a reference alternates with that reference, and the median ratio of their times is
+    added too.
+    """
     torch.set_num_threads(REQUEST.threads)
     torch.set_flush_denormal(True)
     started = time.perf_counter()
