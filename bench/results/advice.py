@@ -1,4 +1,8 @@
-"""One answer per data set and task: which encoding, by how much, is it time, and at what cost."""
+"""The advice for each data set and task.
+
+It says which encoding to use, how much that gains, whether the gain comes from the timestamps, and
+what it costs.
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -14,77 +18,112 @@ from bench.results.tables import Tables
 from bench.tasks.metric import as_loss
 
 Stage = Literal["screening", "confirming", "testing", "failed", "done", "unplanned"]
-"""`unplanned` is a table that no confirmation was planned for, read as it stands."""
+"""How far the `advise` command has come with a table.
+
+In `screening`, the runs that choose the leader are not complete. In `confirming`, the runs that
+compare the leader with the baseline are not complete. In `testing`, the controls or the timing
+remain. `failed` means that a needed run gave no result. `unplanned` means that no confirmation was
+planned, so the table is read as it stands."""
+
+Roles = dict[str, Row | None]
+"""The row in each role of a confirmation: `leader`, `baseline`, `control` and `placebo`."""
 
 
 @dataclass(frozen=True)
 class Advice:
+    """The recommended encoding for one leaderboard, with the comparisons that support it."""
+
     board: Leaderboard
     stage: Stage
     leader: str | None = None
     """The encoding that is ahead on validation data."""
     gain: Comparison | None = None
-    """The leader against the baseline, on test data."""
+    """The comparison of the leader with the baseline, on test data."""
     placebo: Comparison | None = None
-    """Against itself on shuffled gaps."""
+    """The comparison of the leader with the same encoding on shuffled gaps between events."""
     control: Comparison | None = None
+    """The comparison of the leader with the control encoding, which only adds noise."""
     rival: Comparison | None = None
-    """The choice against the rival that is ahead on validation data."""
+    """The comparison of `choice` with the rival that is ahead on validation data."""
     costs: dict[str, float] = field(default_factory=dict)
-    """The leader's time over the baseline's, for `training` and `inference`."""
+    """The leader's time divided by the baseline's, for `training` and for `inference`."""
     audit: Audit | None = None
     entrants: list[str] = field(default_factory=list)
-    """The encodings with a result that the leader was chosen among."""
+    """The encodings that have a result, and among which the leader was chosen."""
     left_out: list[str] = field(default_factory=list)
+    """The encodings that were left out because they have another tuning budget."""
     look: int = 1
+    """The number of this test among those that have used the same test data, from 1."""
 
     @property
     def has_won(self) -> bool:
-        return bool(self.gain and self.gain.verdict == "better")
+        """Whether the leader is significantly better than the baseline on test data."""
+        return self.gain is not None and self.gain.verdict == "better"
 
     @property
     def choice(self) -> str:
-        return self.leader if self.leader and self.has_won else self.board.baseline
+        """The recommended encoding: the leader if it beat the baseline, or else the baseline."""
+        if self.leader and self.has_won:
+            return self.leader
+        return self.board.baseline
 
     @property
     def uses_time(self) -> str:
+        """Whether the leader's gain is shown to come from the timestamps, as `yes` or `no`.
+
+        It is `untested` if the leader has not won, or has no runs on shuffled gaps.
+        """
         if not (self.has_won and self.placebo):
             return "untested"
         return "yes" if self.placebo.verdict == "better" else "no"
 
     @property
     def rival_is_ahead(self) -> bool:
-        return bool(self.rival and self.rival.gain.mean < 0)
+        """Whether the best rival scores better than the recommended encoding, even slightly."""
+        return self.rival is not None and self.rival.gain.mean < 0
 
 
 def validation_leader(rows: Iterable[Row], lower_is_better: bool) -> Row | None:
-    """Of equals, the first. Where rows differ in their seeds, only the shared ones count."""
-    scores = {
-        row: {r.spec.seed: r.validation for r in row.finished if r.validation is not None}
-        for row in rows
-    }
-    scored = {row: by_seed for row, by_seed in scores.items() if by_seed}
-    shared = set.intersection(*map(set, scored.values())) if scored else set()
+    """Return the row with the best mean validation score, or None if no row has a score.
+
+    The means are over the seeds that all rows share, if there are any. The first row wins a tie.
+    """
+    scores_by_row: dict[Row, dict[int, float]] = {}
+    for row in rows:
+        scores = {r.spec.seed: r.validation for r in row.finished if r.validation is not None}
+        if scores:
+            scores_by_row[row] = scores
+    if not scores_by_row:
+        return None
+    shared_seeds = set.intersection(*(set(scores) for scores in scores_by_row.values()))
 
     def loss(row: Row) -> float:
-        by_seed = scored[row]
-        return as_loss(fmean(by_seed[seed] for seed in shared or by_seed), lower_is_better)
+        scores = scores_by_row[row]
+        seeds = shared_seeds if shared_seeds else scores.keys()
+        return as_loss(fmean(scores[seed] for seed in seeds), lower_is_better)
 
-    return min(scored, key=loss, default=None)
+    return min(scores_by_row, key=loss)
 
 
 def leader_among(board: Leaderboard, rows: Sequence[Row]) -> Row | None:
-    """The baseline wins a tie, and a control never leads."""
+    """Return the row with the best validation score, or None if no row has a score.
+
+    The baseline of `board` wins a tie, and a control encoding is never chosen.
+    """
     entrants = sorted(_entrants(rows), key=lambda row: (row.method != board.baseline, row.method))
     return validation_leader(entrants, board.primary.lower_is_better)
 
 
 def _entrants(rows: Iterable[Row]) -> list[Row]:
+    """Return the rows that have a finished run and are not control encodings."""
     return [row for row in rows if row.finished and not row.finished[0].is_control]
 
 
 def all_advice(tables: Tables) -> list[Advice]:
-    """Return the advice for each data set and task, with real contests first."""
+    """Return the advice for each data set and task.
+
+    Tables that compare at least two encodings come first.
+    """
     current = (b for b in tables.leaderboards if b.encodings and not b.name.is_outdated)
     by_log = grouped(current, lambda board: (board.name.dataset, board.name.task))
     boards = [_advised_table(of_log, tables.store) for of_log in by_log.values()]
@@ -101,78 +140,141 @@ def _advised_table(boards: list[Leaderboard], store: Store) -> Leaderboard:
 
 
 def _row_in_role(plan: Confirmation, role: str, store: Store) -> Row | None:
-    """Return the runs of one role, or None until all have finished, so that luck cannot decide."""
+    """Return a row of the plan's runs for one role, or None until all of them have finished.
+
+    A partial row is never used, so that luck cannot decide a verdict.
+    """
     records = [record for record in map(store.result, plan.runs.get(role, [])) if record]
-    row = Row(records[0].spec.method, records) if records else None
-    return row if row and len(row.finished) == len(plan.seeds) else None
+    if not records:
+        return None
+    row = Row(records[0].spec.method, records)
+    return row if len(row.finished) == len(plan.seeds) else None
 
 
 def advice_for(board: Leaderboard, tables: Tables, plan: Confirmation | None) -> Advice:
+    """Return the advice for one leaderboard.
+
+    The advice follows the confirmation `plan` if there is one that is still valid. Otherwise it is
+    read from the leaderboard as it stands.
+    """
     if plan and _still_holds(plan, board, tables.store):
-        advice, rows = _as_planned(board, plan, tables.store)
+        advice, roles = _advice_from_plan(board, plan, tables.store)
     else:
-        advice, rows = _as_it_stands(board, tables)
-    metric, leader = board.primary.name, rows.get("leader")
+        advice, roles = _advice_from_table(board, tables)
+    leader = roles.get("leader")
+    if advice.has_won:
+        chosen = leader
+    elif roles.get("baseline"):
+        chosen = roles["baseline"]
+    else:
+        chosen = board.row(board.baseline)
+    entrants = advice.entrants
+    if not entrants:
+        entrants = [row.method for row in _entrants(board.encodings)]
     rival = validation_leader(board.rivals, board.primary.lower_is_better)
-    chosen = leader if advice.has_won else rows.get("baseline") or board.row(board.baseline)
+    metric = board.primary.name
     return replace(
         advice,
-        entrants=advice.entrants or [row.method for row in _entrants(board.encodings)],
-        placebo=_judged(leader, rows.get("placebo"), metric, advice.look),
-        control=_judged(leader, rows.get("control"), metric, advice.look),
-        rival=_judged(chosen, rival, metric, advice.look),
+        entrants=entrants,
+        placebo=_planned_test(leader, roles.get("placebo"), metric, advice.look),
+        control=_planned_test(leader, roles.get("control"), metric, advice.look),
+        rival=_planned_test(chosen, rival, metric, advice.look),
         audit=tables.audit_of(board.setup),
     )
 
 
-Roles = dict[str, Row | None]
-
-
 def _still_holds(plan: Confirmation, board: Leaderboard, store: Store) -> bool:
-    """Not after a change of the baseline, or of a screened encoding's code."""
-    shown = {row.variant for row in board.rows}
-    screened = filter(None, map(store.result, plan.screened))
-    return plan.baseline == board.baseline and all(r.spec.variant in shown for r in screened)
+    """Return whether a confirmation plan is still valid for this leaderboard.
+
+    A change of the baseline, or of a screened encoding's code, makes the plan invalid.
+    """
+    if plan.baseline != board.baseline:
+        return False
+    shown_variants = {row.variant for row in board.rows}
+    screened = (record for record in map(store.result, plan.screened) if record)
+    return all(record.spec.variant in shown_variants for record in screened)
 
 
-def _as_planned(board: Leaderboard, plan: Confirmation, store: Store) -> tuple[Advice, Roles]:
+def _advice_from_plan(board: Leaderboard, plan: Confirmation, store: Store) -> tuple[Advice, Roles]:
+    """Return the advice that a confirmation's runs give so far, and the row in each role."""
     screened = [store.result(run_id) for run_id in plan.screened]
     if plan.leader is None:
         return Advice(board, "failed" if all(screened) else "screening"), {}
-    rows = {role: _row_in_role(plan, role, store) for role in plan.runs}
-    gain = _judged(rows.get("leader"), rows.get("baseline"), board.primary.name, plan.look)
-    deciding = [run_id for role in ("baseline", "leader") for run_id in plan.runs.get(role, [])]
-    stage: Stage = "confirming"
+    roles = {role: _row_in_role(plan, role, store) for role in plan.runs}
+    gain = _planned_test(roles.get("leader"), roles.get("baseline"), board.primary.name, plan.look)
+    entrants = [
+        record.spec.method
+        for record in screened
+        if record and record.status == "finished" and not record.is_control
+    ]
+    advice = Advice(
+        board,
+        _stage_after_screening(plan, roles, gain, store),
+        plan.leader,
+        gain,
+        costs=plan.costs,
+        entrants=list(dict.fromkeys(entrants)),
+        left_out=plan.left_out,
+        look=plan.look,
+    )
+    return advice, roles
+
+
+def _stage_after_screening(
+    plan: Confirmation, roles: Roles, gain: Comparison | None, store: Store
+) -> Stage:
+    """Return the stage of a confirmation whose leader has been chosen.
+
+    `gain` compares the leader with the baseline, and is None until their runs have all finished.
+    """
     if gain:
-        stage = "done" if plan.costs else "testing"
-    elif plan.leader == plan.baseline and (rows.get("baseline") or not deciding):
-        stage = "done"
-    elif deciding and all(map(store.result, deciding)):
-        stage = "failed"
-    finished = (r for r in screened if r and r.status == "finished" and not r.is_control)
-    entrants = list(dict.fromkeys(record.spec.method for record in finished))
-    advice = Advice(board, stage, plan.leader, gain, costs=plan.costs)
-    return replace(advice, entrants=entrants, left_out=plan.left_out, look=plan.look), rows
+        return "done" if plan.costs else "testing"
+    deciding_runs = [*plan.runs.get("baseline", []), *plan.runs.get("leader", [])]
+    if plan.leader == plan.baseline and (roles.get("baseline") or not deciding_runs):
+        return "done"
+    if deciding_runs and all(store.result(run_id) for run_id in deciding_runs):
+        return "failed"
+    return "confirming"
 
 
-def _as_it_stands(board: Leaderboard, tables: Tables) -> tuple[Advice, Roles]:
-    """The table's own verdict, with its correction for all the rows."""
-    leader, baseline = leader_among(board, board.encodings), board.row(board.baseline)
-    if not (leader and baseline) or leader is baseline:
-        return Advice(board, "unplanned", leader.method if leader else None), {}
-    gain, cell = compare(leader, baseline, board.primary.name), board.cells.get(leader.method)
-    gain = replace(gain, verdict=cell.verdict) if gain and cell else None
-    shuffled = (other for other in tables.leaderboards if _is_shuffled(other, board))
-    rows = {
+def _advice_from_table(board: Leaderboard, tables: Tables) -> tuple[Advice, Roles]:
+    """Return the advice for a leaderboard that has no confirmation, and the row in each role.
+
+    The leader keeps the table's own verdict, which is corrected for all the table's rows.
+    """
+    leader = leader_among(board, board.encodings)
+    baseline = board.row(board.baseline)
+    if not leader:
+        return Advice(board, "unplanned"), {}
+    if not baseline or leader is baseline:
+        return Advice(board, "unplanned", leader.method), {}
+    comparison = compare(leader, baseline, board.primary.name)
+    cell = board.cells.get(leader.method)
+    gain = replace(comparison, verdict=cell.verdict) if comparison and cell else None
+    control_rows = controls(board)
+    roles = {
         "leader": leader,
         "baseline": baseline,
-        "control": next(iter(controls(board)), None),
-        "placebo": next(filter(None, (other.row(leader.method) for other in shuffled)), None),
+        "control": control_rows[0] if control_rows else None,
+        "placebo": _placebo_row(leader, board, tables),
     }
-    if (placebo := rows["placebo"]) and placebo.records[0].spec.code != leader.records[0].spec.code:
-        rows["placebo"] = None
     costs = _costs_in_kernel_tables(leader.method, board, tables.store)
-    return Advice(board, "unplanned", leader.method, gain, costs=costs), rows
+    return Advice(board, "unplanned", leader.method, gain, costs=costs), roles
+
+
+def _placebo_row(leader: Row, board: Leaderboard, tables: Tables) -> Row | None:
+    """Return the leader's row in the table that repeats `board` with shuffled gaps.
+
+    Return None if there is no such row, or if another version of the encoding's code made it.
+    """
+    for other in tables.leaderboards:
+        if not _is_shuffled(other, board):
+            continue
+        row = other.row(leader.method)
+        if row:
+            has_same_code = row.records[0].spec.code == leader.records[0].spec.code
+            return row if has_same_code else None
+    return None
 
 
 def _is_shuffled(other: Leaderboard, board: Leaderboard) -> bool:
@@ -192,7 +294,14 @@ def _costs_in_kernel_tables(name: str, board: Leaderboard, store: Store) -> dict
     return costs
 
 
-def _judged(row: Row | None, reference: Row | None, metric: str, look: int) -> Comparison | None:
-    """One test that was chosen beforehand, so it is corrected only for the looks before it."""
-    comparison = compare(row, reference, metric) if row and reference else None
-    return comparison and judge_look(comparison, look)
+def _planned_test(
+    row: Row | None, reference: Row | None, metric: str, look: int
+) -> Comparison | None:
+    """Compare two rows in a test that was chosen beforehand, or return None if that cannot be done.
+
+    The verdict is corrected only for the earlier looks at the test data, not for other rows.
+    """
+    if not row or not reference:
+        return None
+    comparison = compare(row, reference, metric)
+    return judge_look(comparison, look) if comparison else None

@@ -1,4 +1,4 @@
-"""A table's rows, paired differences between two, and verdicts for a family of those."""
+"""A table's rows, the paired difference between two rows, and the verdicts on such differences."""
 
 import math
 from collections.abc import Hashable, Iterable, Mapping
@@ -15,14 +15,17 @@ from bench.tasks.metric import as_loss, primary_metric
 
 
 class Contribution(NamedTuple):
-    """What one request put into one table: its listing, with the request itself."""
+    """One request's share of one table: the listing of its runs, and the request itself."""
 
     listing: Listing
     request: RequestRecord
 
 
 class Sample(NamedTuple):
-    """One seed's value, and its influences per bucket of users (None for a cost)."""
+    """One seed's value of a metric, with the influence of each bucket of test users on that value.
+
+    A cost, such as the number of parameters, has None as its influence.
+    """
 
     value: float
     influence: np.ndarray | None
@@ -30,11 +33,13 @@ class Sample(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Row:
+    """The runs of one encoding or one rival in a table."""
+
     method: str
     records: list[RunRecord]
-    """One per seed, in order."""
+    """One record for each seed, in the order of the seeds."""
     superseded: int = 0
-    """How many runs of its other versions are left out."""
+    """The number of runs that are left out because they are of other versions of the method."""
 
     @cached_property
     def finished(self) -> list[RunRecord]:
@@ -42,7 +47,7 @@ class Row:
 
     @property
     def kind(self) -> str:
-        """`rival`, `control` or `encoding`, of a row that has a finished run."""
+        """The row's kind: `rival`, `control` or `encoding`. The row must have a finished run."""
         if self.is_rival:
             return "rival"
         return "control" if self.finished[0].is_control else "encoding"
@@ -53,14 +58,16 @@ class Row:
 
     @property
     def variant(self) -> str:
+        """The hash that the row's runs share. It covers all but their seeds and devices."""
         return self.records[0].spec.variant
 
     @property
     def undertrained(self) -> bool:
+        """Whether any finished run reached the epoch limit while it was still improving."""
         return any(record.undertrained for record in self.finished)
 
     def by_seed(self, metric: str) -> dict[int, Sample]:
-        """For a metric or a slice, where it is defined."""
+        """Return each seed's value of a metric or a slice, for the finished runs that have one."""
         samples = {}
         for record in self.finished:
             value = record.metrics.get(metric, record.slices.get(metric))
@@ -69,16 +76,23 @@ class Row:
         return samples
 
     def mean(self, metric: str, seeds_of: "Row | None" = None) -> float:
-        """Over its seeds, or over those that it shares with another row. NaN if there are none."""
+        """Return the mean of a metric over the row's seeds, or NaN if no seed has a value.
+
+        With `seeds_of`, only the seeds that both rows have count, unless either row is a rival.
+        """
         samples = self.by_seed(metric)
-        is_paired = seeds_of and not (self.is_rival or seeds_of.is_rival)
-        seeds = seeds_of.by_seed(metric) if seeds_of and is_paired else samples
+        seeds = samples.keys()
+        if seeds_of and not self.is_rival and not seeds_of.is_rival:
+            seeds = seeds_of.by_seed(metric).keys()
         values = [samples[seed].value for seed in seeds if seed in samples]
         return sum(values) / len(values) if values else float("nan")
 
 
 def rows_of(listings: Iterable[Listing], store: Store) -> list[Row]:
-    """From one table's listings, oldest first. Other versions' results are never mixed in."""
+    """Return a table's rows, sorted by name, from the table's listings in order of age.
+
+    The oldest listing comes first. Each row has only the runs of its method's latest version.
+    """
     results: dict[str, list[RunRecord]] = {}
     for listing in listings:
         for method, run_ids in listing.rows.items():
@@ -90,6 +104,7 @@ def rows_of(listings: Iterable[Listing], store: Store) -> list[Row]:
 
 
 def _latest_version(method: str, records: list[RunRecord]) -> Row:
+    """Return a row of the runs that are of the same version as the last record, one per seed."""
     variant = records[-1].spec.variant
     current = (record for record in records if record.spec.variant == variant)
     # A seed that has failed on one kind of device may have finished on another.
@@ -104,49 +119,63 @@ Key = TypeVar("Key", bound=Hashable)
 
 @dataclass(frozen=True)
 class Comparison:
-    """One row against another, on a metric or a slice."""
+    """The difference between a row and a reference row, on a metric or a slice."""
 
     row: Row
     reference: Row
     metric: str
     delta: Estimate
+    """The row's value minus the reference's value."""
     p_value: float = math.nan
-    """After Holm's correction."""
+    """The p-value after correction for multiple tests. It is NaN until a verdict is given."""
     verdict: str = "unclear"
 
     @property
     def reference_mean(self) -> float:
+        """The reference's mean over the seeds on which the two rows are compared."""
         return self.reference.mean(self.metric, seeds_of=self.row)
 
     @property
     def change(self) -> Estimate:
-        """The difference as a share of the reference's value."""
-        base = self.reference_mean or math.nan
+        """The difference as a share of the reference's value. It is NaN if that value is 0."""
+        base = self.reference_mean
+        if base == 0:
+            base = math.nan
         return replace(self.delta, mean=self.delta.mean / base, error=self.delta.error / abs(base))
 
     @property
     def gain(self) -> Estimate:
-        """`change`, signed so that positive is better."""
+        """The difference as a share of the reference's value, signed so that positive is better."""
         change = self.change
         is_lower_better = bool(lower_is_better(self.row, self.metric))
         return replace(change, mean=-as_loss(change.mean, is_lower_better))
 
 
 def value_of(row: Row, metric: str) -> Estimate | None:
+    """Return a row's mean on a metric with its standard error, or None if it has no value."""
     samples = list(row.by_seed(metric).values())
     return _estimate(samples, seeded=not row.is_rival) if samples else None
 
 
 def compare(row: Row, reference: Row, metric: str) -> Comparison | None:
-    """Paired by seed and by user. A rival's one run pairs with every seed."""
-    samples, other = row.by_seed(metric), reference.by_seed(metric)
-    if not samples or not other:
+    """Return `row` minus `reference` on a metric, paired by seed and by user, with no verdict yet.
+
+    A rival's one run is paired with every seed. Return None if no seed has a value in both rows.
+    """
+    samples = row.by_seed(metric)
+    reference_samples = reference.by_seed(metric)
+    if not samples or not reference_samples:
         return None
+    # A rival has one run, which is stored as seed 0.
     if row.is_rival:
-        samples = dict.fromkeys(other, samples[0])
+        samples = dict.fromkeys(reference_samples, samples[0])
     elif reference.is_rival:
-        other = dict.fromkeys(samples, other[0])
-    differences = [_minus(samples[seed], other[seed]) for seed in samples if seed in other]
+        reference_samples = dict.fromkeys(samples, reference_samples[0])
+    differences = [
+        _difference(samples[seed], reference_samples[seed])
+        for seed in samples
+        if seed in reference_samples
+    ]
     if not differences:
         return None
     seeded = not (row.is_rival and reference.is_rival)
@@ -154,24 +183,33 @@ def compare(row: Row, reference: Row, metric: str) -> Comparison | None:
 
 
 def judge(family: Mapping[Key, Comparison | None]) -> dict[Key, Comparison]:
-    """Those that could be made, each with its verdict under Holm's correction over them all."""
-    made = {key: comparison for key, comparison in family.items() if comparison}
-    corrected = holm([comparison.delta.p_value for comparison in made.values()])
-    return dict(zip(made, map(_with_verdict, made.values(), corrected), strict=True))
+    """Give each comparison its verdict, under Holm's correction over the whole family.
+
+    Keys whose comparison is None are left out of the result.
+    """
+    comparisons = {key: comparison for key, comparison in family.items() if comparison}
+    p_values = holm([comparison.delta.p_value for comparison in comparisons.values()])
+    return {
+        key: _with_verdict(comparison, p_value)
+        for (key, comparison), p_value in zip(comparisons.items(), p_values, strict=True)
+    }
 
 
 def judge_look(comparison: Comparison, look: int) -> Comparison:
-    """With its verdict and interval as the `look`-th test of a question, at 1/look² of the level.
+    """Give a comparison its verdict and interval as the `look`-th test of the same question.
 
-    The levels of any number of looks add up to under twice the first's. Half of that is for false
-    wins, which so stay under `ALPHA`.
+    The test uses the significance level `ALPHA / look²`. The levels of any number of looks add up
+    to less than `2 * ALPHA`. Half of that is for false wins, so their chance stays under `ALPHA`.
     """
     delta = replace(comparison.delta, alpha=ALPHA / look**2)
     return _with_verdict(replace(comparison, delta=delta), min(delta.p_value * look**2, 1.0))
 
 
 def lower_is_better(row: Row, metric: str) -> bool | None:
-    """None for a cost, or anything else that gets no verdict."""
+    """Return whether a lower value of a metric or a slice is better.
+
+    Return None for a cost, or for anything else that gets no verdict.
+    """
     record = row.finished[0]
     if any(metric in run.slices for run in row.finished):
         return primary_metric(record.spec.task).lower_is_better
@@ -179,22 +217,27 @@ def lower_is_better(row: Row, metric: str) -> bool | None:
 
 
 def _with_verdict(comparison: Comparison, p_value: float) -> Comparison:
-    direction = lower_is_better(comparison.row, comparison.metric)
-    if direction is None:
+    """Return the comparison with this corrected p-value, and the verdict that follows from it.
+
+    A comparison on a cost gets no verdict, and is returned unchanged.
+    """
+    is_lower_better = lower_is_better(comparison.row, comparison.metric)
+    if is_lower_better is None:
         return comparison
     verdict = "unclear"
     if p_value < ALPHA:
-        verdict = "better" if as_loss(comparison.delta.mean, direction) < 0 else "worse"
+        verdict = "better" if as_loss(comparison.delta.mean, is_lower_better) < 0 else "worse"
     return replace(comparison, p_value=p_value, verdict=verdict)
 
 
-def _minus(a: Sample, b: Sample) -> Sample:
+def _difference(a: Sample, b: Sample) -> Sample:
     if a.influence is None or b.influence is None:
         return Sample(a.value - b.value, None)
     return Sample(a.value - b.value, a.influence - b.influence)
 
 
 def _estimate(samples: list[Sample], seeded: bool) -> Estimate:
+    """Return the mean of the samples with its standard error."""
     influences = [sample.influence for sample in samples if sample.influence is not None]
     values = np.array([sample.value for sample in samples], np.float64)
     return estimate(values, np.stack(influences) if influences else None, seeded)

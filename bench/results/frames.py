@@ -1,4 +1,4 @@
-"""Tables as rows for programs: what the CSV files and the API's DataFrames hold."""
+"""The tables as lines of plain values, from which the CSV files and the DataFrames are made."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,28 +13,72 @@ from bench.results.statistics import Estimate
 from bench.results.studies import Ablation, Tuning
 
 Line = dict[str, Any]
+"""One line of a CSV file or a DataFrame, as values by their columns' names."""
 
-_PLACE = ("dataset", "task", "setup")
+# Groups of columns that several files share.
+_TABLE_NAME = ("dataset", "task", "setup")
 _SETUP = ("profile", "backbone", "tied_labels", "protocol")
-RUNS_COLUMNS = ("run_id", *_PLACE, "encoding", "seed", "metric", "value", *_SETUP)
-_VALUE = ("encoding", "metric", "seeds", "mean", "ci_low", "ci_high")
 _DIFFERENCE = ("delta", "delta_low", "delta_high", "p_value", "verdict")
-_STATISTICS = (*_PLACE, *_VALUE, *_DIFFERENCE, "trials", "undertrained", "synthetic")
+_STATISTICS = (
+    *_TABLE_NAME,
+    "encoding",
+    "metric",
+    "seeds",
+    "mean",
+    "ci_low",
+    "ci_high",
+    *_DIFFERENCE,
+    "trials",
+    "undertrained",
+    "synthetic",
+)
+
+RUNS_COLUMNS = ("run_id", *_TABLE_NAME, "encoding", "seed", "metric", "value", *_SETUP)
 LEADERBOARD_COLUMNS = (*_STATISTICS, *_SETUP)
 SLICES_COLUMNS = (*_STATISTICS, "slice", "targets", *_SETUP)
 ABLATIONS_COLUMNS = ("study", "arm", *LEADERBOARD_COLUMNS)
-_SEARCH = ("encoding", "metric", "trials", "failed", "defaults", "best", "parameters")
-TUNING_COLUMNS = (*_PLACE, *_SEARCH, *_SETUP)
-_HEADROOM = ("rival", "metric", "without_clock", "with_clock")
-HEADROOM_COLUMNS = (*_PLACE, *_HEADROOM, *_DIFFERENCE, *_SETUP)
-_GAIN = ("gain", "gain_low", "gain_high")
-_STANDING = ("task", "encoding", "tables", *_GAIN, "win_rate", "training_cost")
-OVERALL_COLUMNS = (*_STANDING, "kind", "p_value", "verdict", "setup", "synthetic", *_SETUP)
+TUNING_COLUMNS = (
+    *_TABLE_NAME,
+    "encoding",
+    "metric",
+    "trials",
+    "failed",
+    "defaults",
+    "best",
+    "parameters",
+    *_SETUP,
+)
+HEADROOM_COLUMNS = (
+    *_TABLE_NAME,
+    "rival",
+    "metric",
+    "without_clock",
+    "with_clock",
+    *_DIFFERENCE,
+    *_SETUP,
+)
+OVERALL_COLUMNS = (
+    "task",
+    "encoding",
+    "tables",
+    "gain",
+    "gain_low",
+    "gain_high",
+    "win_rate",
+    "training_cost",
+    "kind",
+    "p_value",
+    "verdict",
+    "setup",
+    "synthetic",
+    *_SETUP,
+)
 
 _UNDEFINED = Estimate(math.nan)
 
 
-def place_of(name: TableName, setup: SetUp) -> Line:
+def table_fields(name: TableName, setup: SetUp) -> Line:
+    """Return the fields that say which table a line belongs to, such as its data set and task."""
     return {
         "dataset": name.dataset,
         "task": name.task,
@@ -48,45 +92,57 @@ def place_of(name: TableName, setup: SetUp) -> Line:
 
 
 def with_interval(name: str, estimate: Estimate) -> Line:
+    """Return an estimate's mean and interval as the fields `NAME`, `NAME_low` and `NAME_high`."""
     low, high = estimate.interval
     return {name: estimate.mean, f"{name}_low": low, f"{name}_high": high}
 
 
 def overall_lines(rankings: Iterable[Overall]) -> Iterator[Line]:
+    """Yield the lines of `overall.csv`: one for each encoding or rival in each ranking."""
     for ranking in rankings:
-        for entry in ranking.standings:
-            low, high = entry.interval
-            about = {"encoding": entry.method, "tables": len(entry.on_tables)}
-            place = place_of(ranking.first.name, ranking.first.setup)
-            yield vars(entry) | place | about | {"gain_low": low, "gain_high": high}
+        table = table_fields(ranking.first.name, ranking.first.setup)
+        for standing in ranking.standings:
+            low, high = standing.interval
+            yield {
+                **vars(standing),
+                **table,
+                "encoding": standing.method,
+                "tables": len(standing.on_tables),
+                "gain_low": low,
+                "gain_high": high,
+            }
 
 
 def run_lines(boards: Iterable[Leaderboard]) -> Iterator[Line]:
+    """Yield the lines of `runs.csv`: one for each metric of each finished run."""
     for board in boards:
-        place = place_of(board.name, board.setup)
+        table = table_fields(board.name, board.setup)
         for record in sorted(board.finished, key=lambda record: record.spec.method):
-            run = place | {"run_id": record.id, "encoding": record.spec.method}
+            run = table | {"run_id": record.id, "encoding": record.spec.method}
             for metric, value in record.metrics.items():
                 yield run | {"seed": record.spec.seed, "metric": metric, "value": value}
 
 
 def leaderboard_lines(boards: Iterable[Leaderboard]) -> Iterator[Line]:
+    """Yield the lines of `leaderboard.csv`: one for each metric and each row with a result."""
     for board in boards:
         for metric in board.metrics:
-            yield from _column_lines(board, metric)
+            yield from _metric_lines(board, metric)
 
 
 def slice_lines(boards: Iterable[Leaderboard]) -> Iterator[Line]:
+    """Yield the lines of `slices.csv`: one for each slice and each row with a value on it."""
     for board in boards:
         for name, targets in board.slices.items():
-            about = {"metric": board.primary.name, "slice": name, "targets": targets}
-            yield from (line | about for line in _column_lines(board, name) if line["seeds"])
+            fields = {"metric": board.primary.name, "slice": name, "targets": targets}
+            yield from (line | fields for line in _metric_lines(board, name) if line["seeds"])
 
 
 def headroom_lines(boards: Iterable[Leaderboard]) -> Iterator[Line]:
+    """Yield the lines of `headroom.csv`, which compare each rival with and without timestamps."""
     for board in boards:
         for headroom in headrooms(board):
-            yield place_of(board.name, board.setup) | {
+            yield table_fields(board.name, board.setup) | {
                 "rival": headroom.reference.method,
                 "metric": headroom.metric,
                 "without_clock": headroom.reference_mean,
@@ -98,16 +154,18 @@ def headroom_lines(boards: Iterable[Leaderboard]) -> Iterator[Line]:
 
 
 def ablation_lines(ablations: Iterable[Ablation]) -> Iterator[Line]:
+    """Yield the lines of `ablations.csv`: the leaderboard lines of each arm of each study."""
     for ablation in ablations:
         for arm, board in ablation.arms.items():
-            about = {"study": ablation.name, "arm": arm}
-            yield from (line | about for line in leaderboard_lines([board]))
+            fields = {"study": ablation.name, "arm": arm}
+            yield from (line | fields for line in leaderboard_lines([board]))
 
 
 def tuning_lines(tunings: Iterable[Tuning]) -> Iterator[Line]:
+    """Yield a line for each hyperparameter search, with the parameters of its best trial."""
     for tuning in tunings:
         for encoding, search in tuning.searches.items():
-            yield place_of(tuning.name, tuning.setup) | {
+            yield table_fields(tuning.name, tuning.setup) | {
                 "encoding": encoding,
                 "metric": tuning.metric.name,
                 "trials": len(search.trials),
@@ -118,21 +176,23 @@ def tuning_lines(tunings: Iterable[Tuning]) -> Iterator[Line]:
             }
 
 
-def _column_lines(board: Leaderboard, metric: str) -> Iterator[Line]:
-    place = place_of(board.name, board.setup)
+def _metric_lines(board: Leaderboard, metric: str) -> Iterator[Line]:
+    """Yield a line of statistics on one metric or slice for each row that has a finished run."""
+    table = table_fields(board.name, board.setup)
     for row in board.rows:
         if not row.finished:
             continue
         cell = board.column(metric).get(row.method, Cell(0, _UNDEFINED))
+        delta = cell.delta if cell.delta else _UNDEFINED
         low, high = cell.value.interval
-        yield place | {
+        yield table | {
             "encoding": row.method,
             "metric": metric,
             "seeds": cell.seeds,
             "mean": cell.value.mean,
             "ci_low": low,
             "ci_high": high,
-            **with_interval("delta", cell.delta or _UNDEFINED),
+            **with_interval("delta", delta),
             "p_value": cell.p_value,
             "verdict": cell.verdict,
             "trials": 0 if row.is_rival else board.setup.trials,
@@ -141,4 +201,5 @@ def _column_lines(board: Leaderboard, metric: str) -> Iterator[Line]:
 
 
 def data_frame(columns: Sequence[str], lines: Iterable[Line]) -> pd.DataFrame:
+    """Return the lines as a DataFrame that has exactly these columns."""
     return pd.DataFrame(list(lines), columns=list(columns))

@@ -1,4 +1,4 @@
-"""An output folder's results, from Python. Nothing here trains or writes."""
+"""The Python interface for reading an output folder's results. Nothing here trains or writes."""
 
 import math
 from collections.abc import Mapping
@@ -19,12 +19,14 @@ from bench.results.studies import Ablation
 from bench.results.tables import Tables
 
 Selector = dict[str, str]
-"""What some of the `_FIELDS` of a row must be."""
+"""The values that a row must have in some of the `_FIELDS`, in order to be selected."""
 _FIELDS = ("encoding", "dataset", "task", "setup", "study", "arm")
 
 
 @dataclass(frozen=True)
-class Found:
+class LocatedRow:
+    """A row with the leaderboard that it belongs to, and with its study and arm if it has any."""
+
     row: Row
     board: Leaderboard
     ablation: Ablation | None = None
@@ -32,41 +34,60 @@ class Found:
 
     @cached_property
     def fields(self) -> dict[str, str]:
-        name, study = self.board.name, self.ablation.name if self.ablation else ""
-        values = self.row.method, name.dataset, name.task, name.setup, study, self.arm
-        return dict(zip(_FIELDS, values, strict=True))
+        """The values by which a selector can choose this row."""
+        return {
+            "encoding": self.row.method,
+            "dataset": self.board.name.dataset,
+            "task": self.board.name.task,
+            "setup": self.board.name.setup,
+            "study": self.ablation.name if self.ablation else "",
+            "arm": self.arm,
+        }
 
 
-def selector_for(tables: Tables, words: str | Mapping[str, str], shared: Selector) -> Selector:
-    """A plain name is a row's, or else an arm's."""
-    if isinstance(words, str):
+def selector_for(tables: Tables, wanted: str | Mapping[str, str], shared: Selector) -> Selector:
+    """Return a selector from a user's name or mapping for a row, added to the `shared` fields.
+
+    A plain name means an encoding or a rival, or else an arm of a study. A name that could be
+    either means the arm only if `shared` names an encoding. An unknown name or key raises
+    `InputError`.
+    """
+    if isinstance(wanted, str):
         rows = {row.method for board in tables.leaderboards for row in board.rows}
         arms = {arm for ablation in tables.ablations for arm in ablation.arms}
-        if words not in rows | arms:
-            raise unknown("row or arm", words, sorted(rows | arms))
-        is_arm = words in arms and (words not in rows or "encoding" in shared)
-        words = {"arm" if is_arm else "encoding": words}
-    for key in words.keys() - _FIELDS:
-        raise unknown("key of a row", key, _FIELDS)
-    return {key: value for key, value in {**shared, **words}.items() if value}
+        if wanted not in rows | arms:
+            raise unknown("row or arm", wanted, sorted(rows | arms))
+        is_arm = wanted in arms and (wanted not in rows or "encoding" in shared)
+        wanted = {"arm": wanted} if is_arm else {"encoding": wanted}
+    unknown_keys = wanted.keys() - _FIELDS
+    if unknown_keys:
+        raise unknown("key of a row", next(iter(unknown_keys)), _FIELDS)
+    return {key: value for key, value in {**shared, **wanted}.items() if value}
 
 
-def pairs_of(tables: Tables, first: Selector, second: Selector) -> list[tuple[Found, Found]]:
-    """Two rows make a pair if they agree in all that neither selector names."""
+def pairs_of(
+    tables: Tables, first: Selector, second: Selector
+) -> list[tuple[LocatedRow, LocatedRow]]:
+    """Return the pairs of rows to compare, with one row from each selector.
+
+    Two rows make a pair if they agree in every field that neither selector names. Raise
+    `InputError` if there is no pair.
+    """
     named = first.keys() | second.keys()
-    candidates = [Found(row, board) for board in tables.leaderboards for row in board.rows]
-    if named & {"study", "arm"}:
-        arms = ((study, *arm) for study in tables.ablations for arm in study.arms.items())
-        candidates = [Found(r, board, study, arm) for study, arm, board in arms for r in board.rows]
-    # Arms differ in their set-ups, and belong together by their study.
-    shared = {*_FIELDS} - named - ({"setup"} if "arm" in named else set())
+    if "study" in named or "arm" in named:
+        candidates = _rows_of_studies(tables)
+    else:
+        candidates = [LocatedRow(row, board) for board in tables.leaderboards for row in board.rows]
+    must_agree = set(_FIELDS) - named
+    if "arm" in named:  # arms differ in their set-ups, and belong together by their study
+        must_agree.discard("setup")
     pairs = [
         (a, b)
         for a, b in product(_matching(candidates, first), _matching(candidates, second))
         if a is not b
         and a.board.name.task == b.board.name.task
         and (a.ablation is b.ablation or first.get("study") != second.get("study"))
-        and all(a.fields[name] == b.fields[name] for name in shared)
+        and all(a.fields[name] == b.fields[name] for name in must_agree)
     ]
     if not pairs:
         raise InputError(
@@ -76,26 +97,65 @@ def pairs_of(tables: Tables, first: Selector, second: Selector) -> list[tuple[Fo
     return pairs
 
 
-def may_be_judged(a: Found, b: Found) -> bool:
-    """Within one set-up; or an encoding against itself, across the arms of a study."""
-    is_ablation = bool(a.ablation) and a.ablation is b.ablation and a.row.method == b.row.method
-    return a.board.setup == b.board.setup or is_ablation
+def _rows_of_studies(tables: Tables) -> list[LocatedRow]:
+    """Return every row of every arm of every study."""
+    rows = []
+    for ablation in tables.ablations:
+        for arm, board in ablation.arms.items():
+            rows += [LocatedRow(row, board, ablation, arm) for row in board.rows]
+    return rows
 
 
-def _matching(candidates: list[Found], selector: Selector) -> list[Found]:
-    for name in filter(selector.get, _FIELDS):
-        known = sorted({found.fields[name] for found in candidates})
-        if selector[name] not in known:
-            raise unknown(name, selector[name], known)
-        candidates = [found for found in candidates if found.fields[name] == selector[name]]
-    return [found for found in candidates if found.row.finished]
+def may_be_judged(a: LocatedRow, b: LocatedRow) -> bool:
+    """Return whether the difference between two rows may get a verdict.
+
+    It may if the rows have the same set-up, or are the same encoding in two arms of one study.
+    """
+    if a.board.setup == b.board.setup:
+        return True
+    is_same_study = a.ablation is not None and a.ablation is b.ablation
+    return is_same_study and a.row.method == b.row.method
+
+
+def _matching(candidates: list[LocatedRow], selector: Selector) -> list[LocatedRow]:
+    """Return the candidates that match the selector and have a finished run.
+
+    Raise `InputError` if the selector has a value that no remaining candidate has.
+    """
+    for name in _FIELDS:
+        wanted = selector.get(name)
+        if not wanted:
+            continue
+        known = sorted({candidate.fields[name] for candidate in candidates})
+        if wanted not in known:
+            raise unknown(name, wanted, known)
+        candidates = [candidate for candidate in candidates if candidate.fields[name] == wanted]
+    return [candidate for candidate in candidates if candidate.row.finished]
 
 
 COMPARISON_COLUMNS = (
-    *("dataset", "task", "setup", "study", "arm", "encoding"),
-    *("reference_dataset", "reference_setup", "reference_arm", "reference"),
-    *("metric", "seeds", "mean", "reference_mean", "delta", "delta_low", "delta_high"),
-    *("change", "change_low", "change_high", "p_value", "verdict"),
+    "dataset",
+    "task",
+    "setup",
+    "study",
+    "arm",
+    "encoding",
+    "reference_dataset",
+    "reference_setup",
+    "reference_arm",
+    "reference",
+    "metric",
+    "seeds",
+    "mean",
+    "reference_mean",
+    "delta",
+    "delta_low",
+    "delta_high",
+    "change",
+    "change_low",
+    "change_high",
+    "p_value",
+    "verdict",
 )
 
 
@@ -106,28 +166,28 @@ class Results:
         self._tables = tables
 
     def leaderboard(self) -> pd.DataFrame:
-        """Like `leaderboard.csv`."""
+        """Return each row's statistics on each metric, as in `leaderboard.csv`."""
         lines = frames.leaderboard_lines(self._tables.leaderboards)
         return data_frame(frames.LEADERBOARD_COLUMNS, lines)
 
     def overall(self) -> pd.DataFrame:
-        """Like `overall.csv`."""
+        """Return each task's ranking over all data sets, as in `overall.csv`."""
         return data_frame(frames.OVERALL_COLUMNS, frames.overall_lines(self._tables.overall))
 
     def runs(self) -> pd.DataFrame:
-        """Like `runs.csv`."""
+        """Return each metric of each finished run, as in `runs.csv`."""
         return data_frame(frames.RUNS_COLUMNS, frames.run_lines(self._tables.leaderboards))
 
     def ablations(self) -> pd.DataFrame:
-        """Like `ablations.csv`."""
+        """Return the leaderboard of each arm of each study, as in `ablations.csv`."""
         return data_frame(frames.ABLATIONS_COLUMNS, frames.ablation_lines(self._tables.ablations))
 
     def headroom(self) -> pd.DataFrame:
-        """Like `headroom.csv`."""
+        """Return what each rival gains from reading timestamps, as in `headroom.csv`."""
         return data_frame(frames.HEADROOM_COLUMNS, frames.headroom_lines(self._tables.leaderboards))
 
     def tuning(self) -> pd.DataFrame:
-        """A row per search, with its winner's parameters."""
+        """Return a line for each hyperparameter search, with the parameters of its best trial."""
         return data_frame(frames.TUNING_COLUMNS, frames.tuning_lines(self._tables.tunings))
 
     def compare(
@@ -143,33 +203,34 @@ class Results:
         arm: str = "",
         encoding: str = "",
     ) -> pd.DataFrame:
-        """One row or arm minus another, paired by seed and user, wherever the folder has both.
+        """Return `row` minus `reference`, paired by seed and user, for each table that has both.
 
-        Each is a name, or a mapping with any of the keys from `dataset` to `encoding`, which as
-        arguments apply to both. Holm's correction is over the lines returned. Rows of different
-        set-ups get an interval but no verdict, unless they are one encoding in a study's arms.
+        Each of the two is the name of an encoding, a rival or a study's arm. It may also be a
+        mapping with any of the keys `dataset`, `task`, `setup`, `study`, `arm` and `encoding`. The
+        keyword arguments of those names apply to both. `metric` is the primary one by default.
+
+        Holm's correction is over the returned lines. Rows of different set-ups get an interval but
+        no verdict, unless they are the same encoding in two arms of a study.
         """
         given = zip(_FIELDS, (encoding, dataset, task, setup, study, arm), strict=True)
         shared = {key: value for key, value in given if value}
-        first, second = (selector_for(self._tables, words, shared) for words in (row, reference))
-        pairs = pairs_of(self._tables, first, second)
+        row_selector = selector_for(self._tables, row, shared)
+        reference_selector = selector_for(self._tables, reference, shared)
+        pairs = pairs_of(self._tables, row_selector, reference_selector)
         known = {name for a, _ in pairs for name in (*a.board.metrics, *a.board.slices)}
         if metric and metric not in known:
             raise unknown("metric", metric, sorted(known))
-        made = {(a, b): compare(a.row, b.row, metric or a.board.primary.name) for a, b in pairs}
-        judged = judge({pair: found for pair, found in made.items() if may_be_judged(*pair)})
-        lines = [
-            _line(*pair, judged.get(pair, found), is_judged=pair in judged)
-            for pair, found in made.items()
-            if found
-        ]
+        lines = _comparison_lines(pairs, metric)
         if not lines:
             raise InputError("The two rows share no seed with that metric. Run the same seeds.")
         return data_frame(COMPARISON_COLUMNS, lines)
 
 
 def open_results(folder: str | Path, *, baseline: str | None = None) -> Results:
-    """Read an output folder, also a published one. `baseline` replaces the folder's own."""
+    """Read an output folder, which may be a published one, and return its results.
+
+    If `baseline` is given, rows are compared with it in place of the folder's own baseline.
+    """
     path = Path(folder).expanduser()
     require_records(path)
     opened = OutputFolder(path, baseline)
@@ -178,22 +239,46 @@ def open_results(folder: str | Path, *, baseline: str | None = None) -> Results:
     return Results(Tables.of(opened))
 
 
-def _line(first: Found, other: Found, found: Comparison, is_judged: bool) -> frames.Line:
-    of_row, of_other = (set(side.row.by_seed(found.metric)) for side in (first, other))
-    has_rival = first.row.is_rival or other.row.is_rival
-    seeds = max(len(of_row), len(of_other)) if has_rival else len(of_row & of_other)
+def _comparison_lines(pairs: list[tuple[LocatedRow, LocatedRow]], metric: str) -> list[frames.Line]:
+    """Compare each pair of rows on `metric`, or on the primary metric if `metric` is empty.
+
+    Return a line for each pair that could be compared. Holm's correction is over those pairs that
+    may get a verdict.
+    """
+    comparisons = {}
+    for first, second in pairs:
+        compared_on = metric if metric else first.board.primary.name
+        if comparison := compare(first.row, second.row, compared_on):
+            comparisons[first, second] = comparison
+    judged = judge({pair: comparisons[pair] for pair in comparisons if may_be_judged(*pair)})
+    return [
+        _comparison_line(*pair, judged.get(pair, comparison), is_judged=pair in judged)
+        for pair, comparison in comparisons.items()
+    ]
+
+
+def _comparison_line(
+    first: LocatedRow, reference: LocatedRow, comparison: Comparison, is_judged: bool
+) -> frames.Line:
+    """Return one line of `Results.compare`. It has a p-value and a verdict only if `is_judged`."""
+    first_seeds = set(first.row.by_seed(comparison.metric))
+    reference_seeds = set(reference.row.by_seed(comparison.metric))
+    if first.row.is_rival or reference.row.is_rival:
+        seeds = max(len(first_seeds), len(reference_seeds))
+    else:
+        seeds = len(first_seeds & reference_seeds)
     return {
         **first.fields,
-        "reference_dataset": other.board.name.dataset,
-        "reference_setup": other.board.name.setup,
-        "reference_arm": other.arm,
-        "reference": other.row.method,
-        "metric": found.metric,
+        "reference_dataset": reference.board.name.dataset,
+        "reference_setup": reference.board.name.setup,
+        "reference_arm": reference.arm,
+        "reference": reference.row.method,
+        "metric": comparison.metric,
         "seeds": seeds,
-        "mean": first.row.mean(found.metric, seeds_of=other.row),
-        "reference_mean": found.reference_mean,
-        **frames.with_interval("delta", found.delta),
-        **frames.with_interval("change", found.change),
-        "p_value": found.p_value if is_judged else math.nan,
-        "verdict": found.verdict if is_judged else "",
+        "mean": first.row.mean(comparison.metric, seeds_of=reference.row),
+        "reference_mean": comparison.reference_mean,
+        **frames.with_interval("delta", comparison.delta),
+        **frames.with_interval("change", comparison.change),
+        "p_value": comparison.p_value if is_judged else math.nan,
+        "verdict": comparison.verdict if is_judged else "",
     }

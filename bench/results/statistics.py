@@ -19,37 +19,50 @@ from bench.data.events import USER_BUCKETS
 from bench.tasks.metric import TIME_BLOCKS
 
 ALPHA = 0.05
+"""The significance level of a verdict."""
 POWER = 0.8
-_EDGES = USER_BUCKETS, USER_BUCKETS + TIME_BLOCKS
+"""The chance that a test finds a difference that is called detectable."""
+_CLUSTER_EDGES = (USER_BUCKETS, USER_BUCKETS + TIME_BLOCKS)
+"""The columns at which an array of influences splits into users, blocks of time, and cells."""
+
+_VariancePart = tuple[float, float]
+"""One term of a mean's variance, and that term's degrees of freedom."""
 
 
 @dataclass(frozen=True)
 class Estimate:
+    """A mean with its standard error, from which Student's t gives an interval and a p-value."""
+
     mean: float
     error: float = math.nan
-    """The standard error; NaN where one seed leaves it unknown."""
+    """The standard error. It is NaN if it is unknown, as with a single seed."""
     freedom: float = math.nan
+    """The degrees of freedom of Student's t."""
     alpha: float = ALPHA
     """The share of such intervals that may miss the truth."""
 
     @property
     def interval(self) -> tuple[float, float]:
+        """The lower and upper ends of the confidence interval."""
         return self.mean - self.reach, self.mean + self.reach
 
     @cached_property
     def reach(self) -> float:
-        """Half the interval's width."""
+        """Half the width of the confidence interval."""
         return self.error * self._quantile(1 - self.alpha / 2)
 
     @property
     def p_value(self) -> float:
-        """Two-sided, against a true value of 0."""
+        """The two-sided p-value of the hypothesis that the true value is 0."""
         if self.error == 0:
-            return float(self.mean == 0)
+            return 1.0 if self.mean == 0 else 0.0
         return float(2 * stdtr(self.freedom, -abs(self.mean) / self.error))
 
     def detectable(self, comparisons: int) -> float:
-        """The true difference that the corrected test would find four times in five."""
+        """Return the smallest true difference that a test would find four times in five.
+
+        The test's significance level is corrected for a family of this many `comparisons`.
+        """
         return self.error * (self._quantile(1 - ALPHA / 2 / comparisons) + self._quantile(POWER))
 
     def _quantile(self, probability: float) -> float:
@@ -57,39 +70,58 @@ class Estimate:
 
 
 def estimate(values: np.ndarray, influence: np.ndarray | None, seeded: bool = True) -> Estimate:
-    """From a value per seed, and `[seeds, CLUSTERS]` influences (None for a cost).
+    """Return the mean of one value per seed, with a standard error from seeds, users and days.
 
-    For a paired difference, pass the differences of both. `seeded=False` is for a method that
-    has no randomness, so that its one run has only the noise of test users.
+    `influence` is `[seeds, CLUSTERS]`, and says how much each cluster of test targets moves each
+    value. It is None for a cost. For a paired difference, pass the differences of the values and of
+    the influences. Pass `seeded=False` for a method that has no randomness, so that its one run has
+    only the noise of the test data.
     """
-    seeds, mean = len(values), float(values.mean())
+    seeds = len(values)
+    mean = float(values.mean())
     if seeded and seeds < 2:
         return Estimate(mean)
-    parts = [(float(values.var(ddof=1)) / seeds, seeds - 1.0)] if seeded else []
+    parts: list[_VariancePart] = []
+    if seeded:
+        parts.append((float(values.var(ddof=1)) / seeds, seeds - 1.0))
     if influence is not None:
-        users, blocks, cells = np.split(influence.astype(np.float64), _EDGES, axis=1)
+        users, blocks, cells = np.split(influence.astype(np.float64), _CLUSTER_EDGES, axis=1)
         users = users[:, users.any(axis=0)]
         if users.shape[1] == 1:  # one user says nothing about others
             return Estimate(mean)
-        parts += [*_user_parts(users), *_time_parts(blocks.mean(axis=0), cells.mean(axis=0))]
+        parts += _user_parts(users)
+        parts += _time_parts(blocks.mean(axis=0), cells.mean(axis=0))
+    return _combine_parts(mean, parts, seeds, seeded)
+
+
+def _combine_parts(mean: float, parts: list[_VariancePart], seeds: int, seeded: bool) -> Estimate:
+    """Return an estimate whose variance is the sum of the parts, of which some may be negative.
+
+    The degrees of freedom are Satterthwaite's, with a limit that depends on the number of seeds.
+    """
     variance = sum(part for part, _ in parts)
     if variance <= 0:
         return Estimate(mean, 0.0, max(1.0, seeds - 1.0))
-    freedom = variance**2 / sum(part**2 / freedom for part, freedom in parts)
-    # Two or three seeds that agree by luck would otherwise claim the users' freedom.
-    most = 3.0 * (seeds - 1) ** 2 if seeded else math.inf
-    usual = Estimate(mean, math.sqrt(variance), min(freedom, most))
-    least = min(part_freedom for _, part_freedom in parts)
-    if freedom >= least:
+    freedom = variance**2 / sum(part**2 / part_freedom for part, part_freedom in parts)
+    # Two or three seeds that agree by luck would otherwise get the users' degrees of freedom.
+    most_freedom = 3.0 * (seeds - 1) ** 2 if seeded else math.inf
+    usual = Estimate(mean, math.sqrt(variance), min(freedom, most_freedom))
+    least_freedom = min(part_freedom for _, part_freedom in parts)
+    if freedom >= least_freedom:
         return usual
     # The subtraction has cancelled so much that the interval can have any width. The largest
     # part's variance, with the fewest degrees of freedom that any part has, bounds it.
-    bound = Estimate(mean, math.sqrt(max(variance, *(part for part, _ in parts))), least)
+    largest_variance = max(variance, *(part for part, _ in parts))
+    bound = Estimate(mean, math.sqrt(largest_variance), least_freedom)
     return usual if usual.reach < bound.reach else bound
 
 
-def _user_parts(influence: np.ndarray) -> list[tuple[float, float]]:
-    """The users' variance, and minus what the seeds' part has counted; each with its freedom."""
+def _user_parts(influence: np.ndarray) -> list[_VariancePart]:
+    """Return the terms of the variance that come from the sample of test users.
+
+    `influence` is `[seeds, buckets of users]`. The first term is the variance between users. With
+    several seeds, a second, negative term removes the noise that the seeds' term already counts.
+    """
     seeds, buckets = influence.shape
     squares = np.square(influence.mean(axis=0))
     if not squares.any():
@@ -103,8 +135,12 @@ def _user_parts(influence: np.ndarray) -> list[tuple[float, float]]:
     return [(users, freedom), (-min(shared, users), freedom * (seeds - 1))]
 
 
-def _time_parts(blocks: np.ndarray, cells: np.ndarray) -> list[tuple[float, float]]:
-    """The variance that users share within blocks of time, if any, with its freedom."""
+def _time_parts(blocks: np.ndarray, cells: np.ndarray) -> list[_VariancePart]:
+    """Return the term of the variance that users share within blocks of time, if it is positive.
+
+    `blocks` has the influence of each block of time. `cells` has the influences of the cells in
+    which users and blocks cross, whose variance the users' term already counts.
+    """
     filled = np.count_nonzero(blocks)
     if filled < 2:
         return []
@@ -113,9 +149,14 @@ def _time_parts(blocks: np.ndarray, cells: np.ndarray) -> list[tuple[float, floa
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
-    """Holm's step-down correction. A NaN is no test: it stays, and is not counted."""
+    """Return the p-values after Holm's step-down correction, in their original order.
+
+    A NaN stays NaN, and does not count as a test.
+    """
     tests = sorted((p, index) for index, p in enumerate(p_values) if not math.isnan(p))
-    adjusted, floor = list(p_values), 0.0
+    adjusted = list(p_values)
+    largest_so_far = 0.0
     for rank, (p, index) in enumerate(tests):
-        floor = adjusted[index] = min(1.0, max(floor, p * (len(tests) - rank)))
+        largest_so_far = min(1.0, max(largest_so_far, p * (len(tests) - rank)))
+        adjusted[index] = largest_so_far
     return adjusted

@@ -16,12 +16,12 @@ from bench.tasks.metric import primary_metric
 
 @dataclass(frozen=True, eq=False)
 class Ablation:
-    """One study on one data set and task."""
+    """The results of one study on one data set and task, with a leaderboard for each arm."""
 
     study: Study
     arms: dict[str, Leaderboard]
     mark: str = ""
-    """Tells it from a later study of the same name with other arms."""
+    """A suffix that tells this study from a later one with the same name but other arms."""
 
     @property
     def id(self) -> str:
@@ -29,10 +29,12 @@ class Ablation:
 
     @property
     def first_arm(self) -> str:
+        """The name of the first arm, with which the other arms are compared."""
         return next(iter(self.arms))
 
     @property
     def first(self) -> Leaderboard:
+        """The leaderboard of the first arm."""
         return self.arms[self.first_arm]
 
     @property
@@ -45,28 +47,33 @@ class Ablation:
 
     @property
     def encodings(self) -> list[str]:
-        """In the study's order."""
+        """The names of the encodings that have a row in any arm, in the order the study gives."""
         present = [row.method for board in self.arms.values() for row in board.encodings]
         ordered = dict.fromkeys([*self.study.encodings, *present])
         return [name for name in ordered if name in present]
 
     @cached_property
     def changed(self) -> list[tuple[str, str]]:
-        """Each encoding with each later arm that concerns it.
+        """The pairs `(encoding, arm)` in which a later arm changes an encoding of the first arm.
 
-        Any other arm has an earlier one's very runs, which would only widen Holm's correction.
+        An arm that does not affect an encoding has the same runs as an earlier arm. Such a pair is
+        left out, because it would only make Holm's correction stricter.
         """
         pairs = []
-        seen = {row.variant for row in self.first.rows}
+        seen_variants = {row.variant for row in self.first.rows}
         for arm, board in list(self.arms.items())[1:]:
             for row in board.encodings:
-                if self.first.row(row.method) and row.variant not in seen:
-                    seen.add(row.variant)
+                if self.first.row(row.method) and row.variant not in seen_variants:
+                    seen_variants.add(row.variant)
                     pairs.append((row.method, arm))
         return pairs
 
     @cached_property
     def against_first_arm(self) -> dict[tuple[str, str], Comparison]:
+        """The comparison of each changed `(encoding, arm)` with that encoding in the first arm.
+
+        The verdicts are under Holm's correction over all these comparisons.
+        """
         family = {}
         for encoding, arm in self.changed:
             row, reference = self.arms[arm].row(encoding), self.first.row(encoding)
@@ -80,11 +87,14 @@ MIN_TRIALS_FOR_IMPORTANCE = 5
 
 @dataclass(frozen=True)
 class SearchResult:
+    """The trials of one encoding's hyperparameter search."""
+
     trials: list[RunRecord]
-    """In order."""
+    """The trials in the order of their numbers. The first one uses the default settings."""
 
     @property
     def best(self) -> RunRecord | None:
+        """The trial with the best validation score, or None if all trials have failed."""
         return best_trial(self.trials)
 
     @property
@@ -93,13 +103,18 @@ class SearchResult:
 
     @property
     def best_so_far(self) -> list[float]:
+        """The best validation score after each trial. It is NaN until a trial has succeeded."""
         values = np.array([trial.validation for trial in self.trials], float)
         lower_is_better = primary_metric(self.trials[0].spec.task).lower_is_better
-        return list((np.fmin if lower_is_better else np.fmax).accumulate(values))
+        better_of = np.fmin if lower_is_better else np.fmax
+        return list(better_of.accumulate(values))
 
     @property
     def importances(self) -> dict[str, float]:
-        """Each varied parameter's share of a random forest's fit to the validation results."""
+        """Each searched parameter's importance in a random forest fitted to the validation scores.
+
+        The importances are shares of 1. The result is empty if too few trials have a score.
+        """
         scored = [t for t in self.trials if t.validation is not None and parameters_of(t)]
         if len(scored) + 1 < MIN_TRIALS_FOR_IMPORTANCE:  # the defaults' trial sets no parameter
             return {}
@@ -115,7 +130,7 @@ class SearchResult:
 
 @dataclass(frozen=True, eq=False)
 class Tuning:
-    """The latest search of each encoding in one set-up."""
+    """The latest hyperparameter search of each encoding in one set-up."""
 
     contributions: list[Contribution]
     name: TableName
@@ -127,6 +142,7 @@ class Tuning:
 
     @property
     def metric(self) -> MetricInfo:
+        """The task's primary metric, by which the trials are scored."""
         return usual_metrics(self.setup.task)[0]
 
     @property
