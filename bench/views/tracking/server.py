@@ -1,4 +1,7 @@
-"""`ui`: an output folder in MLflow on loopback, whose server ends when the command does."""
+"""The `ui` command: an MLflow server on loopback for an output folder.
+
+The server ends when the command does.
+"""
 
 import os
 import socket
@@ -30,14 +33,18 @@ import os, signal, subprocess, sys, threading
 server = subprocess.Popen(sys.argv[1:], stdin=subprocess.DEVNULL)
 def end_after(wait):
     wait()
-    os.killpg(0, signal.SIGKILL) if hasattr(os, "killpg") else server.kill()
+    if hasattr(os, "killpg"):
+        os.killpg(0, signal.SIGKILL)
+    else:
+        server.kill()
     os._exit(0)
 threading.Thread(target=end_after, args=(server.wait,)).start()
 end_after(sys.stdin.read)
 """
 
 
-def require_free(port: int) -> None:
+def require_free_port(port: int) -> None:
+    """Raise `InputError` if a server cannot listen on this port of the loopback address."""
     try:
         socket.create_server((HOST, port)).close()
     except OSError as error:
@@ -47,7 +54,10 @@ def require_free(port: int) -> None:
 
 @contextmanager
 def serving(uri: str, out: Path, port: int) -> Iterator["subprocess.Popen[bytes]"]:
-    """Yields the server's process once it answers."""
+    """Start an MLflow server for the store at `uri`, and yield its process once it answers.
+
+    The server ends when the block is left. Raise `InputError` if it does not start.
+    """
     command = [sys.executable, "-c", _GUARD, sys.executable, "-m", "mlflow", "server"]
     command += ["--backend-store-uri", uri, "--default-artifact-root", artifacts_uri(out)]
     command += ["--no-serve-artifacts", "--host", HOST, "--port", str(port), "--workers", "1"]
@@ -61,16 +71,17 @@ def serving(uri: str, out: Path, port: int) -> Iterator["subprocess.Popen[bytes]
         ) as server,
     ):  # fmt: skip
         deadline = time.monotonic() + _START_SECONDS
-        while not _answers(port):
+        while not _is_answering(port):
             if server.poll() is not None or time.monotonic() > deadline:
                 log.seek(0)
-                last = log.read().decode(errors="replace").strip().rpartition("\n")[2]
-                raise InputError(f"MLflow's server did not start: {last}")
+                last_line = log.read().decode(errors="replace").strip().rpartition("\n")[2]
+                raise InputError(f"MLflow's server did not start: {last_line}")
             time.sleep(0.2)
         yield server
 
 
-def _answers(port: int) -> bool:
+def _is_answering(port: int) -> bool:
+    """Return whether the MLflow server on this loopback port passes its health check."""
     with suppress(requests.RequestException), requests.Session() as session:
         session.trust_env = False  # no proxy is to be asked for loopback
         return session.get(f"http://{HOST}:{port}/health", timeout=5).ok
@@ -79,27 +90,34 @@ def _answers(port: int) -> bool:
 
 @dataclass(frozen=True)
 class Ui:
+    """An MLflow server that is ready to show an output folder."""
+
     links: list[tuple[str, str]]
-    """Each table's title and address."""
+    """The title and the URL of each table."""
     stay: Callable[[], int]
-    """Imports the remaining runs, then serves until interrupted."""
+    """A function that imports the remaining runs, and then serves until it is interrupted. It
+    returns the command's exit status."""
 
 
 @contextmanager
 def viewing(out: Path, port: int) -> Iterator[Ui]:
+    """Put an output folder's tables into MLflow, start a server on `port`, and yield the links.
+
+    If `MLFLOW_TRACKING_URI` names an HTTP server, that server is used and none is started.
+    """
     require_records(out)
-    remote = external_uri().startswith(("http://", "https://"))
-    if not remote:
-        require_free(port)
+    is_remote = external_uri().startswith(("http://", "https://"))
+    if not is_remote:
+        require_free_port(port)
     say("Starting MLflow.")
-    with _explained():
-        tracking, links, import_runs = _with_leaderboards(out)
+    with _store_errors_explained():
+        tracking, links, import_runs = _prepare_store(out)
     with ExitStack() as stack:
-        server = None if remote else stack.enter_context(serving(tracking.uri, out, port))
-        root = external_uri().rstrip("/") if remote else f"http://{HOST}:{port}"
+        server = None if is_remote else stack.enter_context(serving(tracking.uri, out, port))
+        root = external_uri().rstrip("/") if is_remote else f"http://{HOST}:{port}"
 
         def stay() -> int:
-            with _explained():
+            with _store_errors_explained():
                 import_runs()
             if not server:
                 return 0
@@ -111,19 +129,22 @@ def viewing(out: Path, port: int) -> Iterator[Ui]:
         yield Ui([(name, root + path) for name, path in links], stay)
 
 
-def _with_leaderboards(out: Path) -> tuple[Tracking, list[tuple[str, str]], Callable[[], object]]:
-    """The store, links whose rows are all in it, and the import of its runs.
+def _prepare_store(out: Path) -> tuple[Tracking, list[tuple[str, str]], Callable[[], object]]:
+    """Write an output folder's tables and views to its MLflow store.
 
-    The folder is locked only while it is read. A command that is running in it keeps its own
-    tables current, and is left to it.
+    Return the store, each table's title and link, and a function that imports the single runs. The
+    folder is locked only while it is read. If another command is running in the folder, nothing is
+    written, because that command keeps its own tables current.
     """
     try:
         with open_folder(out) as folder:
             folder.save_state()
             read_at = (out / "runs").stat().st_mtime_ns
     except BusyError:
-        folder, read_at = OutputFolder(out), None
-    tracking, tables = Tracking(out, folder.id), Tables.of(folder)
+        folder = OutputFolder(out)
+        read_at = None
+    tracking = Tracking(out, folder.id)
+    tables = Tables.of(folder)
     update = mlflow_update(tables, chapters_of(tables), out, everything=True)
     if read_at is None:
         return tracking, list(tracking.links(update.views)), lambda: None
@@ -136,7 +157,8 @@ def _with_leaderboards(out: Path) -> tuple[Tracking, list[tuple[str, str]], Call
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def _store_errors_explained() -> Iterator[None]:
+    """Turn an unexpected error of MLflow's store into an `InputError` that says what to try."""
     try:
         yield
     except (InputError, OSError):

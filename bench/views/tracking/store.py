@@ -1,4 +1,4 @@
-"""Bringing an MLflow store into step with the entries. Doing it twice adds nothing."""
+"""The code that writes entries to an MLflow store. Writing an entry twice adds nothing."""
 
 import logging
 import os
@@ -29,18 +29,30 @@ QUIET = {
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
 }
-"""No calling out, and no minutes of retries. A user's own value for any of these wins."""
+"""Environment variables that stop MLflow from calling outside services, and from retrying for
+minutes. A user's own value for any of them wins."""
 
-_KEY, _VERSION, _FOLDER = "clockwise.key", "clockwise.version", "clockwise.folder"
-_OF_TABLES = ("summary-", "tables-", "kernel-", "overall-")
-_NOTE = "mlflow.note.content"
-_LOOKED_UP_SINGLY, _LONGEST_TAG = 100, 5000
+_KEY_TAG = "clockwise.key"
+_VERSION_TAG = "clockwise.version"
+_FOLDER_TAG = "clockwise.folder"
+_NOTE_TAG = "mlflow.note.content"
+_LONGEST_TAG = 5000
+_TABLE_KEY_PREFIXES = ("summary-", "tables-", "kernel-", "overall-")
+"""The starts of the keys of those entries that show a table or a row, and not a result."""
+_MOST_SINGLE_LOOKUPS = 100
+"""The most results that are looked up one by one. For more, an experiment is read whole."""
 
 Stop = Callable[[], bool]
+"""A function that returns whether to stop writing."""
+
+
+def _never() -> bool:
+    return False
 
 
 @cache
 def import_mlflow() -> Any:
+    """Import and return `mlflow`, with its telemetry off by default and only its errors logged."""
     for name, value in QUIET.items():
         os.environ.setdefault(name, value)
     import mlflow
@@ -52,103 +64,134 @@ def import_mlflow() -> Any:
 
 
 def external_uri() -> str:
+    """Return `MLFLOW_TRACKING_URI`, or an empty string if the folder's own store is to be used."""
     return os.environ.get("MLFLOW_TRACKING_URI", "")
 
 
 def _stored_name(experiment: str) -> str:
-    """Databricks takes only workspace paths as names."""
+    """Return an experiment's name with `BENCH_EXPERIMENT_PREFIX` in front.
+
+    Databricks needs such a prefix, because it takes only workspace paths as names.
+    """
     return os.environ.get("BENCH_EXPERIMENT_PREFIX", "") + experiment
 
 
-class _Held(NamedTuple):
+class _StoredRun(NamedTuple):
+    """The id of a run in the store, and the version of the entry that was last written to it."""
+
     run_id: str
     version: str
 
 
 class Tracking:
-    """`folder_id` marks this output folder's runs, so that folders can share a server."""
+    """A connection to an output folder's MLflow store, which writes only what has changed.
+
+    `folder_id` marks this output folder's runs, so that several folders can share a server.
+    """
 
     def __init__(self, out: Path, folder_id: str) -> None:
         self.out = out.resolve()
         self.folder_id = folder_id
         self.mlflow = import_mlflow()
-        self.uri = external_uri() or sqlite_uri(ensure_database(out))
+        self.uri = external_uri()
+        if not self.uri:
+            self.uri = sqlite_uri(ensure_database(out))
         self.client = self.mlflow.MlflowClient(self.uri)
-        self._experiments: dict[str, str] = {}
-        self._runs: dict[str, dict[str, _Held]] = {}
-        """Per experiment's name and key, what is known to be in the store."""
-        self._read_whole: set[str] = set()
+        self._experiment_ids: dict[str, str] = {}
+        self._runs: dict[str, dict[str, _StoredRun]] = {}
+        """The runs known to be in the store, by their experiment's name and then their key."""
+        self._fully_read: set[str] = set()
+        """The names of the experiments whose runs are all in `_runs`."""
 
-    def write_all(self, entries: Sequence[Entry], should_stop: Stop = bool) -> int:
-        """Returns how many it did not get to."""
-        among_many = sum(entry.is_result for entry in entries) > _LOOKED_UP_SINGLY
+    def write_all(self, entries: Sequence[Entry], should_stop: Stop = _never) -> int:
+        """Write each entry that is missing or out of date, until `should_stop` returns true.
+
+        Return the number of entries that were not reached.
+        """
+        read_all = sum(entry.is_result for entry in entries) > _MOST_SINGLE_LOOKUPS
         for done, entry in enumerate(entries):
             if should_stop():
                 return len(entries) - done
-            self._bring_up_to_date(entry, among_many)
+            self._bring_up_to_date(entry, read_all)
         return 0
 
-    def import_backlog(self, entries: Sequence[Entry], should_stop: Stop = bool) -> int:
-        """As `write_all`. Two commands at once would import each entry twice, so one leaves it."""
+    def import_backlog(self, entries: Sequence[Entry], should_stop: Stop = _never) -> int:
+        """Write the entries under a lock, and return how many `should_stop` left unwritten.
+
+        Two commands at once would import each entry twice. If another command holds the lock, write
+        nothing and return 0.
+        """
         try:
             with filelock.FileLock(self.out / ".import.lock", timeout=0):
                 return self.write_all(entries, should_stop)
         except filelock.Timeout:
             return 0
 
-    def _bring_up_to_date(self, entry: Entry, among_many: bool) -> None:
-        """An experiment's results are read only `among_many`; one alone is looked up by its key."""
-        name, experiment = entry.experiment, self._open(entry.experiment)
-        runs = self._runs[name]
-        if entry.is_result and name not in self._read_whole:
-            if among_many:
-                runs |= self._existing(experiment)
-                self._read_whole.add(name)
+    def _bring_up_to_date(self, entry: Entry, read_all: bool) -> None:
+        """Write an entry to the store, unless the store already has this version of it.
+
+        With `read_all`, all the experiment's results are read in one search. Otherwise a result is
+        looked up by its key.
+        """
+        experiment_id = self._open_experiment(entry.experiment)
+        runs = self._runs[entry.experiment]
+        if entry.is_result and entry.experiment not in self._fully_read:
+            if read_all:
+                runs |= self._stored_runs(experiment_id)
+                self._fully_read.add(entry.experiment)
             elif entry.key not in runs:
-                runs |= self._existing(experiment, f"tags.`{_KEY}` = '{entry.key}'")
-        held = runs.get(entry.key, _Held("", ""))
-        if held.version != entry.version:
-            runs[entry.key] = _Held(self._write(entry, experiment, held.run_id), entry.version)
+                runs |= self._stored_runs(experiment_id, f"tags.`{_KEY_TAG}` = '{entry.key}'")
+        stored = runs.get(entry.key, _StoredRun("", ""))
+        if stored.version != entry.version:
+            run_id = self._write(entry, experiment_id, stored.run_id)
+            runs[entry.key] = _StoredRun(run_id, entry.version)
 
     def remove_stale(self, current: Container[tuple[str, str]]) -> None:
-        """In the experiments that were written to, the tables and rows that are no longer shown."""
+        """Delete the runs that show a table or a row whose experiment and key are not `current`.
+
+        Only the experiments that this object has opened are checked.
+        """
         for name, runs in self._runs.items():
             for key in list(runs):
-                if key.startswith(_OF_TABLES) and (name, key) not in current:
+                if key.startswith(_TABLE_KEY_PREFIXES) and (name, key) not in current:
                     self.client.delete_run(runs.pop(key).run_id)
 
     def save_views(self, views: Sequence[View]) -> None:
-        """Of the experiments that were written to."""
-        for name, saved in grouped(views, lambda view: view.experiment).items():
-            if name in self._experiments:
-                held = self.client.get_experiment(self._experiments[name])
-                # An experiment's own page opens on traces, but it shows its description.
-                links = (
-                    f"- [{_as_link_text(v.title)}]({v.path(held.experiment_id)[1:]})" for v in saved
-                )
-                tags = {VIEW_PREFIX + view.key: view.state for view in saved}
-                tags[_NOTE] = "\n".join(links)[:_LONGEST_TAG].rpartition(")")[0] + ")"
-                for tag in (tag for tag in tags if held.tags.get(tag) != tags[tag]):
-                    self.client.set_experiment_tag(held.experiment_id, tag, tags[tag])
+        """Save each view in its experiment, and link to it from the experiment's description.
+
+        Only the experiments that this object has opened are changed.
+        """
+        for name, own_views in grouped(views, lambda view: view.experiment).items():
+            if name not in self._experiment_ids:
+                continue
+            experiment = self.client.get_experiment(self._experiment_ids[name])
+            tags = {VIEW_PREFIX + view.key: view.state for view in own_views}
+            # An experiment's own page opens on traces, but it shows its description.
+            tags[_NOTE_TAG] = _list_of_links(own_views, experiment.experiment_id)
+            for tag, value in tags.items():
+                if experiment.tags.get(tag) != value:
+                    self.client.set_experiment_tag(experiment.experiment_id, tag, value)
 
     def links(self, views: Sequence[View]) -> Iterator[tuple[str, str]]:
-        """Each view that the store has, with its address after the server's own."""
-        for name, saved in grouped(views, lambda view: view.experiment).items():
-            held = self.client.get_experiment_by_name(_stored_name(name))
-            for view in saved:
-                if held and VIEW_PREFIX + view.key in held.tags:
-                    yield view.title, view.path(held.experiment_id)
+        """Yield the title and the URL, relative to the server, of each view that the store has."""
+        for name, own_views in grouped(views, lambda view: view.experiment).items():
+            experiment = self.client.get_experiment_by_name(_stored_name(name))
+            for view in own_views:
+                if experiment and VIEW_PREFIX + view.key in experiment.tags:
+                    yield view.title, view.path(experiment.experiment_id)
 
-    def _open(self, name: str) -> str:
-        if name not in self._experiments:
-            experiment = self._experiment(_stored_name(name))
-            of_tables = "tags.kind != 'run'", "tags.kind != 'trial'"
-            self._runs[name] = self._existing(experiment, *of_tables)
-            self._experiments[name] = experiment
-        return self._experiments[name]
+    def _open_experiment(self, name: str) -> str:
+        """Return an experiment's id. At the first call, read its runs that show tables."""
+        if name not in self._experiment_ids:
+            experiment_id = self._find_or_create_experiment(_stored_name(name))
+            self._runs[name] = self._stored_runs(
+                experiment_id, "tags.kind != 'run'", "tags.kind != 'trial'"
+            )
+            self._experiment_ids[name] = experiment_id
+        return self._experiment_ids[name]
 
-    def _experiment(self, name: str) -> str:
-        """The id of the experiment, which is made if need be."""
+    def _find_or_create_experiment(self, name: str) -> str:
+        """Return the id of the experiment with this name, after creating or restoring it."""
         location = None if external_uri() else artifacts_uri(self.out)
         if found := self.client.get_experiment_by_name(name):
             if found.lifecycle_stage == "deleted":
@@ -162,63 +205,112 @@ class Tracking:
         kind = {"mlflow.experimentKind": "custom_model_development"}
         return str(self.client.create_experiment(name, location, kind))
 
-    def _existing(self, experiment: str, *conditions: str) -> dict[str, _Held]:
-        of_folder = [f"tags.`{_FOLDER}` = '{self.folder_id}'"] if external_uri() else []
+    def _stored_runs(self, experiment_id: str, *conditions: str) -> dict[str, _StoredRun]:
+        """Return this folder's runs in an experiment that meet all the conditions, by key.
+
+        A second copy of a run that shows a table is deleted. An unfinished run gets an empty
+        version, so that it is written again.
+        """
+        of_folder = [f"tags.`{_FOLDER_TAG}` = '{self.folder_id}'"] if external_uri() else []
         search = " and ".join([*of_folder, *conditions])
-        found, token = {}, None
+        by_key = {}
+        token = None
         while True:
-            page = self.client.search_runs([experiment], search, max_results=1000, page_token=token)
+            page = self.client.search_runs(
+                [experiment_id], search, max_results=1000, page_token=token
+            )
             for run in page:
                 tags = run.data.tags
-                version = tags.get(_VERSION, "") if run.info.status != "RUNNING" else ""
-                key = tags.get(_KEY, "")
-                if key in found and key.startswith(_OF_TABLES):  # two commands wrote it at once
-                    self.client.delete_run(run.info.run_id)
+                version = tags.get(_VERSION_TAG, "") if run.info.status != "RUNNING" else ""
+                key = tags.get(_KEY_TAG, "")
+                if key in by_key and key.startswith(_TABLE_KEY_PREFIXES):
+                    self.client.delete_run(run.info.run_id)  # two commands wrote it at once
                     continue
-                found[key] = _Held(run.info.run_id, version)
+                by_key[key] = _StoredRun(run.info.run_id, version)
             token = page.token
             if not token:
-                return found
+                return by_key
 
-    def _write(self, entry: Entry, experiment: str, run_id: str) -> str:
-        """The version and the status go in last, so a write that was cut short is done again."""
-        kinds = self.mlflow.entities
-        now = int(1000 * (entry.ended or time.time()))
-        keys = {name: name if name.startswith("mlflow.") else safe_key(name) for name in entry.tags}
-        tags = {keys[name]: str(value)[:_LONGEST_TAG] for name, value in entry.tags.items()}
-        if _NOTE in tags:
-            tags[_NOTE] = tags[_NOTE].replace(EXPERIMENT_ID, experiment)
-        if not run_id:
-            tags |= {_KEY: entry.key, _FOLDER: self.folder_id}
-            started = now - int(1000 * entry.seconds)
-            run_id = self.client.create_run(experiment, started, tags, entry.name).info.run_id
-            tags = {}
+    def _write(self, entry: Entry, experiment_id: str, run_id: str) -> str:
+        """Write an entry to the run `run_id`, or to a new run if that is empty.
+
+        Return the run's id. The version and the status are written last, so a write that was cut
+        short is done again.
+        """
+        entities = self.mlflow.entities
+        ended_ms = int(1000 * (entry.ended if entry.ended else time.time()))
+        tags = _tags_of(entry, experiment_id)
+        if run_id:
+            tags_to_set = tags | {"mlflow.runName": entry.name}
         else:
-            tags["mlflow.runName"] = entry.name
-        points = [(name, value, 0) for name, value in entry.metrics.items()]
-        points += [(n, v, e) for n, curve in entry.curves.items() for e, v in enumerate(curve, 1)]
-        metrics = [kinds.Metric(safe_key(n), v, now, at) for n, v, at in points if v is not None]
+            tags |= {_KEY_TAG: entry.key, _FOLDER_TAG: self.folder_id}
+            started_ms = ended_ms - int(1000 * entry.seconds)
+            run_id = self.client.create_run(experiment_id, started_ms, tags, entry.name).info.run_id
+            tags_to_set = {}
+        metrics = [
+            entities.Metric(safe_key(name), value, ended_ms, step)
+            for name, value, step in _metric_points(entry)
+            if value is not None
+        ]
         for name, text in entry.texts.items():
             self.client.log_text(run_id, text, name)
         if entry.picture and entry.picture.exists():
             self.client.log_artifact(run_id, str(entry.picture))
-        params = [kinds.Param(safe_key(name), str(value)) for name, value in entry.params.items()]
-        self.client.log_batch(run_id, metrics, params, [kinds.RunTag(*tag) for tag in tags.items()])
-        self.client.set_tag(run_id, _VERSION, entry.version)
-        self.client.set_terminated(run_id, "FAILED" if entry.failed else "FINISHED", now)
+        params = [
+            entities.Param(safe_key(name), str(value)) for name, value in entry.params.items()
+        ]
+        run_tags = [entities.RunTag(name, value) for name, value in tags_to_set.items()]
+        self.client.log_batch(run_id, metrics, params, run_tags)
+        self.client.set_tag(run_id, _VERSION_TAG, entry.version)
+        self.client.set_terminated(run_id, "FAILED" if entry.failed else "FINISHED", ended_ms)
         return run_id
 
 
+def _tags_of(entry: Entry, experiment_id: str) -> dict[str, str]:
+    """Return an entry's tags in a form that MLflow accepts, with the experiment's id in links."""
+    tags = {}
+    for name, value in entry.tags.items():
+        key = name if name.startswith("mlflow.") else safe_key(name)
+        tags[key] = str(value)[:_LONGEST_TAG]
+    if _NOTE_TAG in tags:
+        tags[_NOTE_TAG] = tags[_NOTE_TAG].replace(EXPERIMENT_ID, experiment_id)
+    return tags
+
+
+def _metric_points(entry: Entry) -> Iterator[tuple[str, float | None, int]]:
+    """Yield the name, the value and the step of each metric, and of each point on each curve."""
+    for name, value in entry.metrics.items():
+        yield name, value, 0
+    for name, curve in entry.curves.items():
+        for step, value in enumerate(curve, start=1):
+            yield name, value, step
+
+
+def _list_of_links(views: Sequence[View], experiment_id: str) -> str:
+    """Return a Markdown list of links to the views, cut short so that it fits into a tag."""
+    lines = (
+        f"- [{_as_link_text(view.title)}]({view.path(experiment_id).removeprefix('/')})"
+        for view in views
+    )
+    text = "\n".join(lines)[:_LONGEST_TAG]
+    return text.rpartition(")")[0] + ")"  # drops the end of a link that was cut off
+
+
 def _as_link_text(title: str) -> str:
+    """Escape a title so that it can be the text of a Markdown link."""
     return re.sub(r"[][()]", r"\\\g<0>", escape_markdown(title))
 
 
 def artifacts_uri(out: Path) -> str:
+    """Return the URI of the folder under `out` in which MLflow keeps its artifacts."""
     return (out.resolve() / "artifacts").as_uri()
 
 
 def ensure_database(out: Path) -> Path:
-    """The folder's own store, which is made if it is missing or damaged."""
+    """Return the path of the output folder's `mlflow.db`, after creating it if it is missing.
+
+    A damaged file is set aside, and replaced by an empty store.
+    """
     path = out / "mlflow.db"
     if path.exists() and _is_damaged(path):  # MLflow would go on trying it for minutes
         path.replace(path.with_suffix(".db.damaged"))
@@ -232,7 +324,10 @@ def ensure_database(out: Path) -> Path:
 
 
 def empty_database() -> bytes:
-    """Made elsewhere, since a store whose making was cut short never opens."""
+    """Return the bytes of a new, empty SQLite store for MLflow.
+
+    It is made in a temporary folder, because a store whose creation was cut short never opens.
+    """
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "mlflow.db")
         stores = import_mlflow().store.tracking.sqlalchemy_store
@@ -241,6 +336,7 @@ def empty_database() -> bytes:
 
 
 def _is_damaged(path: Path) -> bool:
+    """Return whether SQLite cannot read this file as a database."""
     try:
         with closing(sqlite3.connect(path, timeout=30)) as database:
             database.execute("PRAGMA schema_version")
@@ -250,39 +346,42 @@ def _is_damaged(path: Path) -> bool:
 
 
 class BackgroundTracker:
-    """Keeps the store in step with the latest update. A failure here loses no run."""
+    """A thread that writes the latest update to MLflow. A failure here loses no run."""
 
     def __init__(self, out: Path, folder_id: str) -> None:
         self._tracking = cache(partial(Tracking, out, folder_id))
         self._thread = ThreadPoolExecutor(1)
-        self._pending: list[Future[None]] = []
+        self._latest_write: Future[None] | None = None
         self._abandoned = False
         self._left_over = 0
         self.backlog_seconds = 2.0
-        """How long a command that is otherwise done goes on importing older results."""
+        """The time for which an otherwise finished command goes on importing older results."""
         self.error: Exception | None = None
         self.last_cost = 0.0
-        """The processor time of the latest update."""
+        """The processor time that the latest update took, in seconds."""
 
     def offer(self, update: Update) -> None:
-        """It takes the place of any update that has not begun."""
-        # Here, since two threads that import SQLAlchemy at once can see it half made.
-        with suppress(ImportError):  # the thread meets it again, and reports it
+        """Queue an update for writing, in place of any earlier update that has not begun."""
+        # Import in this thread: two threads that import SQLAlchemy at once can see it half made.
+        with suppress(ImportError):  # the other thread gets the same error, and reports it
             import_mlflow()
-        for future in self._pending:
-            future.cancel()
-        self._pending = [self._thread.submit(self._write, update)]
+        if self._latest_write is not None:
+            self._latest_write.cancel()
+        self._latest_write = self._thread.submit(self._write, update)
 
     def wait(self) -> None:
-        """Until the latest update is in."""
-        wait(self._pending)
+        """Block until the writing of the latest update has ended."""
+        if self._latest_write is not None:
+            wait([self._latest_write])
 
     def abandon(self) -> None:
+        """Stop writing after the current entry, and return without waiting for that."""
         self._abandoned = True
         self._thread.shutdown(wait=False, cancel_futures=True)
 
     def finish(self) -> None:
-        if wait(self._pending, timeout=10).not_done:
+        """Wait for the latest update, and tell the user if it failed or left entries out."""
+        if self._latest_write is not None and wait([self._latest_write], timeout=10).not_done:
             say("Waiting for MLflow. The tables are written; Ctrl-C loses nothing.")
         self._thread.shutdown()
         if self.error:
@@ -297,6 +396,7 @@ class BackgroundTracker:
             )
 
     def _write(self, update: Update) -> None:
+        """Write one update to MLflow. Any exception is kept in `error`, and is not raised."""
         started = time.thread_time()
         try:
             tracking = self._tracking()
