@@ -10,7 +10,7 @@ from bench.results.reader import Results
 from bench.sweep.options import Options
 from bench.terminal import say
 from bench.tools.sweeps import Outcome, Show
-from bench.views.files import pages, shares_of, write_files
+from bench.views.files import formatted_leaderboards, pages, write_files
 from bench.views.leaderboards import version_tables
 from bench.views.publisher import publishing
 from bench.views.table import Table
@@ -42,7 +42,7 @@ def rebuild(
         if options.baseline:
             folder.require_row(options.baseline)
         tables = publisher.tables()
-        shown: list[Table] = [table for _, table in shares_of(tables)]
+        shown: list[Table] = [table for _, table in formatted_leaderboards(tables)]
         if versions:
             shown = list(version_tables(tables.leaderboards, *versions))
             write_files(pages("versions", shown), options.out)

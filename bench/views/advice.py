@@ -16,20 +16,22 @@ from bench.views.chapter import Card, Chapter, Exhibit, board_anchor, data_ancho
 from bench.views.numbers import gain_in_words, gain_text, number
 from bench.views.table import Table
 
-_WORTH_KNOWING = 0.01
-"""An interval that reaches this gain leaves the question open."""
+_GAIN_WORTH_KNOWING = 0.01
+"""If an unclear gain's interval reaches above this value, the advice calls the question open."""
 
 
 def four_answers(advice: Advice) -> dict[str, str]:
+    """Return the four questions that the advice answers, each with its answer in sentences."""
     return {
-        "Which encoding?": _which(advice),
+        "Which encoding?": _which_encoding(advice),
         "By how much?": _how_much(advice),
         "Is it time?": _is_it_time(advice),
-        "At what cost?": _cost(advice),
+        "At what cost?": _at_what_cost(advice),
     }
 
 
 def advice_text(advice: Advice) -> str:
+    """Return the advice and its warnings as wrapped paragraphs for the terminal."""
     paragraphs = [" ".join(four_answers(advice).values())]
     paragraphs += [f"Warning: {warning}" for warning in warnings_of(advice)]
     filled = (textwrap.fill(text, 98, break_on_hyphens=False) for text in paragraphs)
@@ -37,13 +39,29 @@ def advice_text(advice: Advice) -> str:
     return "\n".join([f"Advice for {advice.board.name.title}", *lines, ""])
 
 
-def _gain(comparison: Comparison) -> str:
+def _gain_words(comparison: Comparison) -> str:
+    """Return a comparison's gain with its interval, as words for a sentence."""
     gain = comparison.gain
     return gain_in_words(gain.mean, gain.interval, gain.alpha)
 
 
-def _which(advice: Advice) -> str:
-    baseline, gain = advice.board.baseline, advice.gain
+def _which_encoding(advice: Advice) -> str:
+    """Return sentences that say which encoding or rival to use, or why that is not known."""
+    if reason := _why_no_verdict(advice):
+        return reason
+    verdict = _verdict_among_encodings(advice)
+    if against_rival := advice.rival:
+        rival = f"rival {against_rival.reference.method}, which needs no transformer"
+        if against_rival.verdict == "worse":
+            return f"Use the {rival}. Among encodings: {verdict}"
+        if against_rival.verdict != "better" and not math.isnan(against_rival.delta.error):
+            return f"{verdict} The {rival}, may be as good."
+    return verdict
+
+
+def _why_no_verdict(advice: Advice) -> str | None:
+    """Return sentences that say why no encoding can be recommended, or None if one can be."""
+    baseline = advice.board.baseline
     if advice.stage in ("screening", "confirming"):
         return "No verdict yet: some planned runs have not finished. Repeat the command to go on."
     if advice.stage == "failed":
@@ -54,64 +72,80 @@ def _which(advice: Advice) -> str:
         return f"No verdict: the baseline {baseline} has no result here."
     if len(advice.entrants) == 1:
         return f"No verdict: only {baseline} has a result."
-    if gain and math.isnan(gain.delta.error):
+    if advice.gain and math.isnan(advice.gain.delta.error):
         return "No verdict: one seed, or one test user, gives no interval. `advise` settles it."
-    verdict = f"Use {advice.choice}." if advice.has_won else f"Keep {baseline}."
-    if gain and not advice.has_won and gain.gain.interval[1] > _WORTH_KNOWING:
-        verdict = f"Keep {baseline} for now: this log cannot tell, as {_why_unclear(gain)}."
-    if against := advice.rival:
-        rival = f"rival {against.reference.method}, which needs no transformer"
-        if against.verdict == "worse":
-            return f"Use the {rival}. Among encodings: {verdict}"
-        if against.verdict != "better" and not math.isnan(against.delta.error):
-            return f"{verdict} The {rival}, may be as good."
-    return verdict
+    return None
 
 
-def _why_unclear(gain: Comparison) -> str:
-    record = gain.row.finished[0]
-    targets = sum(n for name, n in record.slice_targets.items() if name.startswith("history"))
-    seeds = len(gain.row.by_seed(gain.metric).keys() & gain.reference.by_seed(gain.metric).keys())
+def _verdict_among_encodings(advice: Advice) -> str:
+    """Return a sentence that says whether to use the leader or to keep the baseline."""
+    if advice.has_won:
+        return f"Use {advice.choice}."
+    baseline = advice.board.baseline
+    comparison = advice.gain
+    if comparison and comparison.gain.interval[1] > _GAIN_WORTH_KNOWING:
+        return f"Keep {baseline} for now: this log cannot tell, as {_why_unclear(comparison)}."
+    return f"Keep {baseline}."
+
+
+def _why_unclear(comparison: Comparison) -> str:
+    """Return a clause that says how few test targets and seeds a comparison has."""
+    row, reference, metric = comparison.row, comparison.reference, comparison.metric
+    # Every test target is in exactly one of the slices by length of history.
+    slice_targets = row.finished[0].slice_targets
+    targets = sum(count for name, count in slice_targets.items() if name.startswith("history"))
+    seeds = len(row.by_seed(metric).keys() & reference.by_seed(metric).keys())
     sample = f"{targets:,} test targets and " if targets else ""
     return f"{sample}{seeds} seeds leave too wide an interval"
 
 
 def _how_much(advice: Advice) -> str:
-    board, gain = advice.board, advice.gain
-    if not gain:
+    """Return sentences that say how much the leader gains over the baseline."""
+    board = advice.board
+    comparison = advice.gain
+    if not comparison:
         if advice.leader == board.baseline and len(advice.entrants) > 1:
             others = [name for name in advice.entrants if name != board.baseline]
             return f"On validation data it is ahead of, or level with, {', '.join(others)}."
         return f"{advice.leader} leads on validation data." if advice.leader else "Not known yet."
-    clear = "" if advice.has_won else ", which is no clear gain"
-    if not advice.has_won and gain.gain.interval[0] > 0:
+    if advice.has_won:
+        doubt = ""
+    elif comparison.gain.interval[0] > 0:
         tried = len(advice.entrants) - 1
-        clear = f". That could be luck, since it is the best of {tried} that were tried"
+        doubt = f". That could be luck, since it is the best of {tried} that were tried"
+    else:
+        doubt = ", which is no clear gain"
     return (
         f"{advice.leader} leads on validation data, and on test data gains "
-        f"{_gain(gain)} in {board.primary.title} over {board.baseline}{clear}."
+        f"{_gain_words(comparison)} in {board.primary.title} over {board.baseline}{doubt}."
     )
 
 
 def _is_it_time(advice: Advice) -> str:
-    words = "There is no clear gain to explain"
+    """Return sentences that say whether the leader's gain comes from the timestamps."""
+    opening = {
+        "yes": "The gain is from time",
+        "no": "Time is not shown to be the cause",
+        "untested": "There is no clear gain to explain",
+    }[advice.uses_time]
     if advice.placebo:
-        openings = {"yes": "The gain is from time", "no": "Time is not shown to be the cause"}
-        words = (
-            f"{openings.get(advice.uses_time, words)}: "
-            f"{advice.leader} gains {_gain(advice.placebo)} on the true times over shuffled gaps."
-        )
+        gain = _gain_words(advice.placebo)
+        answer = f"{opening}: {advice.leader} gains {gain} on the true times over shuffled gaps."
+    elif advice.has_won:
+        answer = "No run on shuffled times has tested that."
     else:
-        words = "No run on shuffled times has tested that." if advice.has_won else f"{words}."
-    for headroom in headrooms(advice.board)[:1]:
-        words += (
+        answer = f"{opening}."
+    if rival_gains := headrooms(advice.board):
+        headroom = rival_gains[0]
+        answer += (
             f" As a guide to how much time matters here, the rival {headroom.reference.method} "
-            f"gains {_gain(headroom)} when it may read the clock."
+            f"gains {_gain_words(headroom)} when it may read the clock."
         )
-    return words
+    return answer
 
 
-def _cost(advice: Advice) -> str:
+def _at_what_cost(advice: Advice) -> str:
+    """Return a sentence that compares the leader's running time with the baseline's."""
     if advice.leader == advice.board.baseline:
         return "Keeping it costs nothing."
     if not advice.costs:
@@ -123,7 +157,9 @@ def _cost(advice: Advice) -> str:
 
 
 def warnings_of(advice: Advice) -> list[str]:
-    audit, board, warnings = advice.audit, advice.board, []
+    """Return a message for each reason to doubt the advice, such as failed runs."""
+    board = advice.board
+    warnings = []
     if advice.stage == "testing":
         warnings.append("Its controls or its timing are still to do. Repeat the command to go on.")
     if advice.look > 1:
@@ -137,7 +173,8 @@ def warnings_of(advice: Advice) -> list[str]:
             "Give all the same with --trials N, or none with --trials 0."
         )
     if advice.rival and advice.rival_is_ahead:
-        gain, rival = _gain(advice.rival), advice.rival.reference.method
+        gain = _gain_words(advice.rival)
+        rival = advice.rival.reference.method
         warnings.append(f"{advice.choice} is at {gain} against the rival {rival}.")
     if advice.has_won and advice.control and advice.control.verdict != "better":
         warnings.append(
@@ -145,23 +182,34 @@ def warnings_of(advice: Advice) -> list[str]:
             f"{advice.control.reference.method}, so its gain may be regularisation."
         )
     warnings += board.setup.caveats
-    compared = (advice.gain.row, advice.gain.reference) if advice.gain else ()
-    if any(row.undertrained for row in compared):
+    if advice.gain and (advice.gain.row.undertrained or advice.gain.reference.undertrained):
         warnings.append("Training met the epoch limit while improving. Raise --set epochs.")
     if failed := sorted({r.spec.method for r in board.records if r.status == "failed"}):
         warnings.append(f"Runs failed: {', '.join(failed)}.")
+    audit = advice.audit
     if audit and (audit.resolution == "day" or audit.comes_in_bursts):
         warnings.append(audit.conclusion)
     return warnings
 
 
 def advice_line(advice: Advice) -> dict[str, Any]:
-    """The gain and the costs are the leader's, whether or not it is chosen."""
-    board, rival = advice.board, advice.rival
-    keeps = advice.leader == board.baseline
-    gain = advice.gain.gain if advice.gain else None
-    gains = with_interval("gain", gain or Estimate(0.0 if keeps else math.nan, 0.0, 1.0))
-    usual_cost = 1.0 if keeps else None
+    """Return the advice as one entry of `advice.json`.
+
+    The gain and the costs are the leader's, even if the advice is to keep the baseline.
+    """
+    board = advice.board
+    baseline_leads = advice.leader == board.baseline
+    if advice.gain:
+        gain = advice.gain.gain
+    elif baseline_leads:
+        gain = Estimate(0.0, error=0.0, freedom=1.0)
+    else:
+        gain = Estimate(math.nan)
+    gains = with_interval("gain", gain)
+    default_cost = 1.0 if baseline_leads else None
+    best_rival = None
+    if advice.rival:
+        best_rival = {"name": advice.rival.reference.method, "ahead": advice.rival_is_ahead}
     return {
         "dataset": board.name.dataset,
         "task": board.name.task,
@@ -174,19 +222,23 @@ def advice_line(advice: Advice) -> dict[str, Any]:
         "look": advice.look,
         "leader": advice.leader,
         "choice": advice.choice,
-        "best_rival": rival and {"name": rival.reference.method, "ahead": advice.rival_is_ahead},
+        "best_rival": best_rival,
         **{name: None if math.isnan(value) else value for name, value in gains.items()},
         "uses_time": advice.uses_time,
-        "training_cost": advice.costs.get("training", usual_cost),
-        "inference_cost": advice.costs.get("inference", usual_cost),
+        "training_cost": advice.costs.get("training", default_cost),
+        "inference_cost": advice.costs.get("inference", default_cost),
         "warnings": warnings_of(advice),
         "sentences": list(four_answers(advice).values()),
     }
 
 
 def advice_chapter(tables: Tables) -> Chapter:
+    """Return the report's advice cards and its tables of true against shuffled times.
+
+    The chapter also has the file `advice.json` if `advise` has been run in the folder.
+    """
     answers = all_advice(tables)
-    cards = [_card(advice) for advice in sorted(answers, key=_fullest_first)]
+    cards = [_card(advice) for advice in sorted(answers, key=_card_order)]
     exhibits = [_placebo_exhibit(advice, advice.placebo) for advice in answers if advice.placebo]
     text = json.dumps(list(map(advice_line, answers)), indent=1, ensure_ascii=False)
     files = {"advice.json": text + "\n"} if tables.store.findings(Confirmation) else {}
@@ -194,11 +246,13 @@ def advice_chapter(tables: Tables) -> Chapter:
 
 
 def _placebo_exhibit(advice: Advice, placebo: Comparison) -> Exhibit:
-    board, true, shuffled = advice.board, placebo.row, placebo.reference
-    gain, mean = gain_text(placebo.gain, placebo.verdict), true.mean(placebo.metric, shuffled)
+    """Return a table of the leader's score on the true times and on shuffled gaps."""
+    board = advice.board
+    encoding = placebo.row.method
+    true_mean = placebo.row.mean(placebo.metric, seeds_of=placebo.reference)
     rows = [
-        [true.method, "true", number(mean), gain],
-        [true.method, "shuffled gaps", number(placebo.reference_mean), ""],
+        [encoding, "true", number(true_mean), gain_text(placebo.gain, placebo.verdict)],
+        [encoding, "shuffled gaps", number(placebo.reference_mean), ""],
     ]
     columns = ["encoding", "times", board.primary.heading, "gain over shuffled gaps"]
     note = "Shuffling each user's gaps keeps the order of events, and destroys their clock."
@@ -206,11 +260,14 @@ def _placebo_exhibit(advice: Advice, placebo: Comparison) -> Exhibit:
     return Exhibit(table, anchor=f"shuffled-{board.setup.id}")
 
 
-def _fullest_first(advice: Advice) -> tuple[bool, bool]:
-    return advice.board.name.synthetic, advice.stage == "unplanned" and not advice.placebo
+def _card_order(advice: Advice) -> tuple[bool, bool]:
+    """Return a sort key that puts real data first, and then the advice with more evidence."""
+    has_little_evidence = advice.stage == "unplanned" and not advice.placebo
+    return advice.board.name.synthetic, has_little_evidence
 
 
 def _card(advice: Advice) -> Card:
+    """Return the report's card for one piece of advice, with links to its evidence."""
     name = advice.board.name
     evidence = {"leaderboard": board_anchor(advice.board)}
     if advice.placebo:

@@ -11,39 +11,52 @@ from bench.views.tracking.entries import Entry, View
 
 @dataclass(frozen=True)
 class Exhibit:
+    """One table in `report.html`, with the picture and the text that go with it."""
+
     table: Table
     picture: Picture | None = None
     details: list[Table] = field(default_factory=list)
+    """Further tables, which are folded away under the main one."""
     answer: str = ""
+    """A summary in sentences, which is shown above the table."""
     anchor: str = ""
+    """The HTML id by which a card can link to this exhibit."""
 
 
 @dataclass(frozen=True)
 class Card:
-    """One data set and task."""
+    """A box of answers at the top of `report.html`, for one data set and task or one ranking."""
 
     title: str
     setup: str
     answers: dict[str, str]
+    """The answer to each question, by the question's text."""
     warnings: list[str]
     evidence: dict[str, str]
-    """Anchors, by what they lead to."""
+    """The anchors of the exhibits that support the answers, by the text of each link."""
     pictures: list[Picture] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class Chapter:
+    """What one tool's findings add to the output folder's files, to `report.html` and to MLflow."""
+
     title: str
     files: dict[str, str] = field(default_factory=dict)
+    """The text of each file, by its path within the output folder."""
     exhibits: list[Exhibit] = field(default_factory=list)
     cards: list[Card] = field(default_factory=list)
     entries: list[Entry] = field(default_factory=list)
+    """The runs to write to MLflow."""
     views: list[View] = field(default_factory=list)
+    """The saved views to write to MLflow."""
 
 
 def board_anchor(board: Leaderboard) -> str:
+    """Return the HTML id of a leaderboard in `report.html`."""
     return f"table-{board.setup.id}"
 
 
 def data_anchor(dataset: str) -> str:
+    """Return the HTML id of a data set's audit in `report.html`."""
     return f"data-{digest(dataset)}"

@@ -1,7 +1,8 @@
-"""Render: an output folder's tables and recipes as files, with what each tool adds to them."""
+"""The files of an output folder: its tables, its recipes, and what each tool adds to them."""
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from bench.results import frames
@@ -18,6 +19,7 @@ from bench.views.table import Table, csv_text, escape_markdown
 
 
 def write_tables(tables: Tables, chapters: Sequence[Chapter], out: Path) -> None:
+    """Write the tables as CSV, Markdown and LaTeX under `out`, with recipes and chapters' files."""
     files = _leaderboard_files(tables) if tables.leaderboards else {}
     if tables.ablations:
         lines = frames.ablation_lines(tables.ablations)
@@ -34,6 +36,7 @@ def write_tables(tables: Tables, chapters: Sequence[Chapter], out: Path) -> None
 
 
 def write_files(files: dict[str, str], out: Path) -> None:
+    """Write each text to its path under `out`, unless the file already has that content."""
     for name, text in files.items():
         path = out / name
         if not path.is_file() or path.read_bytes() != text.encode():
@@ -46,35 +49,56 @@ _CSV_FILES = {
     "slices.csv": (frames.SLICES_COLUMNS, frames.slice_lines),
     "headroom.csv": (frames.HEADROOM_COLUMNS, frames.headroom_lines),
 }
-_shares: WeakKeyDictionary[Leaderboard, tuple[dict[str, str], Table]] = WeakKeyDictionary()
+"""The CSV files to which each leaderboard adds lines, with their columns and their lines'
+source."""
 
 
-def shares_of(tables: Tables) -> list[tuple[dict[str, str], Table]]:
-    """Each leaderboard's CSV lines by file, and its table. An unchanged one costs nothing again."""
+class FormattedLeaderboard(NamedTuple):
+    """One leaderboard as text, for programs and for people."""
+
+    csv_lines: dict[str, str]
+    """The leaderboard's lines in each CSV file, without a header, by the file's name."""
+    table: Table
+
+
+_formatted_cache: WeakKeyDictionary[Leaderboard, FormattedLeaderboard] = WeakKeyDictionary()
+
+
+def formatted_leaderboards(tables: Tables) -> list[FormattedLeaderboard]:
+    """Return each leaderboard's CSV lines and its table for people.
+
+    The results are cached, so an unchanged leaderboard is formatted only once.
+    """
     for board in tables.leaderboards:
-        if board not in _shares:
-            lines = {
+        if board not in _formatted_cache:
+            csv_lines = {
                 name: csv_text(columns, lines_of([board]), with_header=False)
                 for name, (columns, lines_of) in _CSV_FILES.items()
             }
-            _shares[board] = lines, leaderboard_table(board, tables.audit_of(board.setup))
-    return [_shares[board] for board in tables.leaderboards]
+            table = leaderboard_table(board, tables.audit_of(board.setup))
+            _formatted_cache[board] = FormattedLeaderboard(csv_lines, table)
+    return [_formatted_cache[board] for board in tables.leaderboards]
 
 
 def _leaderboard_files(tables: Tables) -> dict[str, str]:
-    shares = shares_of(tables)
-    files = {
-        name: csv_text(columns, []) + "".join(lines[name] for lines, _ in shares)
-        for name, (columns, _) in _CSV_FILES.items()
-    }
+    """Return the text of each file that shows the leaderboards or the rankings, by file name."""
+    boards = formatted_leaderboards(tables)
+    files = {}
+    for name, (columns, _) in _CSV_FILES.items():
+        header = csv_text(columns, [])
+        files[name] = header + "".join(board.csv_lines[name] for board in boards)
     files["overall.csv"] = csv_text(frames.OVERALL_COLUMNS, frames.overall_lines(tables.overall))
-    files |= pages(
-        "overall", [table for ranking in tables.overall for table in overall_tables(ranking)]
-    )
-    return files | pages("leaderboard", [table for _, table in shares], tables.skipped)
+    rankings = [table for ranking in tables.overall for table in overall_tables(ranking)]
+    files |= pages("overall", rankings)
+    files |= pages("leaderboard", [board.table for board in boards], tables.skipped)
+    return files
 
 
 def pages(name: str, shown: list[Table], skipped: Sequence[str] = ()) -> dict[str, str]:
+    """Return the texts of `NAME.md` and `NAME.tex`, which show these tables, by file name.
+
+    The Markdown file starts with a notice for each reason in `skipped`.
+    """
     notices = [f"Skipped: {escape_markdown(reason)}\n" for reason in skipped]
     sections = [table.markdown() for table in shown]
     return {

@@ -20,30 +20,41 @@ from bench.views.numbers import gain_text, interval, number, p_value_text, verdi
 from bench.views.table import Table
 
 THROUGHPUT = "targets/s"
+"""The heading of the column that gives the speed of training."""
 FIRST_LOOK = "One seed is a first look: it gives no interval and no verdict. Use --seeds 5."
+"""The note under a table whose rows have only one seed."""
 
 
 def leaderboard_table(board: Leaderboard, audit: Audit | None = None) -> Table:
-    found = caveats(board)
-    lines = [_line(board, row, found.get(row.method)) for row in board.rows]
-    notes = _notes(board) + ([f"Time audit: {audit.conclusion}"] if audit else [])
+    """Return a leaderboard as a table for people, with its caveats as notes.
+
+    If an `audit` of the data is given, its conclusion is the last note.
+    """
+    caveat_by_encoding = caveats(board)
+    lines = [_row_cells(board, row, caveat_by_encoding.get(row.method)) for row in board.rows]
+    notes = _notes(board)
+    if audit:
+        notes.append(f"Time audit: {audit.conclusion}")
     columns = [heading for heading, _ in lines[0]]
     rows = [[text for _, text in line] for line in lines]
     return Table(board.name.title, columns, rows, notes).without_empty_columns()
 
 
-def _line(board: Leaderboard, row: Row, caveat: Caveat | None) -> list[tuple[str, str]]:
-    """Each cell with its column's heading."""
+def _row_cells(board: Leaderboard, row: Row, caveat: Caveat | None) -> list[tuple[str, str]]:
+    """Return one row of a leaderboard as pairs of a column's heading and the cell's text."""
 
     def mean(metric: str, style: str) -> str:
         return number(row.mean(metric), style)
 
     cell = board.cells.get(row.method)
     gain = cell.gain if cell else None
-    has_intervals = any(len(entry.finished) > 1 for entry in board.rows)
+    has_intervals = any(len(other_row.finished) > 1 for other_row in board.rows)
+    score = mean_text(cell)
+    if not score and row.finished:
+        score = "undefined"
     line = [
         ("encoding", row.method),
-        (board.primary.heading, mean_text(cell) or "undefined" * bool(row.finished)),
+        (board.primary.heading, score),
         ("95% interval", interval(cell.value if cell and has_intervals else None, ".4f")),
         (f"gain over {board.baseline}", number(gain.mean if gain else None, "+.2%")),
         ("gain interval", interval(gain, "+.2%")),
@@ -51,10 +62,10 @@ def _line(board: Leaderboard, row: Row, caveat: Caveat | None) -> list[tuple[str
         ("verdict", cell.verdict if cell else ""),
     ]
     for metric in board.shown_metrics[1:]:
-        other = board.column(metric.name).get(row.method)
-        line.append((metric.heading, mean_text(other)))
+        other_cell = board.column(metric.name).get(row.method)
+        line.append((metric.heading, mean_text(other_cell)))
         if metric in board.setup.more_metrics:
-            shown = other.value if other and has_intervals else None
+            shown = other_cell.value if other_cell and has_intervals else None
             line.append((f"{metric.title} interval", interval(shown, ".4f")))
     is_trained = bool(row.finished) and not row.is_rival
     return [
@@ -68,25 +79,32 @@ def _line(board: Leaderboard, row: Row, caveat: Caveat | None) -> list[tuple[str
 
 
 def mean_text(cell: Cell | None) -> str:
+    """Return a cell's mean with four decimals, or an empty string if there is none."""
     return number(cell.value.mean) if cell else ""
 
 
 def row_note(row: Row, caveat: Caveat | None = None) -> str:
-    failures = sum(record.status == "failed" for record in row.records)
-    behind, level = (caveat.behind, caveat.level_with) if caveat else (None, None)
-    notes = {
-        "rival": row.is_rival,
-        "control": any(record.is_control for record in row.records),
-        f"behind {behind and behind.reference.method}": behind,
-        f"not clear of {level and level.reference.method}": level,
-        "undertrained": row.undertrained,
-        f"{failures} failed": failures,
-        "not applicable": any(record.status == "not applicable" for record in row.records),
-    }
-    return ", ".join(note for note, holds in notes.items() if holds)
+    """Return the short remarks for a row's `note` column, as in `control, undertrained`."""
+    notes = []
+    if row.is_rival:
+        notes.append("rival")
+    if any(record.is_control for record in row.records):
+        notes.append("control")
+    if caveat and caveat.behind:
+        notes.append(f"behind {caveat.behind.reference.method}")
+    if caveat and caveat.level_with:
+        notes.append(f"not clear of {caveat.level_with.reference.method}")
+    if row.undertrained:
+        notes.append("undertrained")
+    if failures := sum(record.status == "failed" for record in row.records):
+        notes.append(f"{failures} failed")
+    if any(record.status == "not applicable" for record in row.records):
+        notes.append("not applicable")
+    return ", ".join(notes)
 
 
 def _notes(board: Leaderboard) -> list[str]:
+    """Return the notes under a leaderboard, which say what a reader must know to judge it."""
     notes = []
     if not board.setup.is_current:
         notes.append(
@@ -98,8 +116,10 @@ def _notes(board: Leaderboard) -> list[str]:
             f"This is an earlier version of {board.setup.data.name}. `report --compare "
             f"{board.name.dataset},{board.setup.data.name}` sets it beside the latest."
         )
-    notes += board.finished[0].notes if board.finished else []
-    notes += [*caveat_sentences(board), *headroom_sentences(board)]
+    if board.finished:
+        notes += board.finished[0].notes
+    notes += caveat_sentences(board)
+    notes += headroom_sentences(board)
     seed_counts = {len(row.finished) for row in board.encodings if row.finished}
     if 1 in seed_counts:
         notes.append(FIRST_LOOK)
@@ -126,7 +146,10 @@ def _notes(board: Leaderboard) -> list[str]:
 
 
 def slices_table(board: Leaderboard) -> Table:
-    """The baseline's own value per slice, and every other row's difference from it."""
+    """Return a table of the primary metric on each slice of the test targets.
+
+    It shows the baseline's own value, and every other row's gain over the baseline.
+    """
 
     def show(cell: Cell | None) -> str:
         if not cell or not cell.gain:
@@ -146,16 +169,18 @@ def slices_table(board: Leaderboard) -> Table:
 
 
 def caveat_sentences(board: Leaderboard) -> list[str]:
-    found = caveats(board).values()
-    behind = [caveat.behind for caveat in found if caveat.behind]
-    level = [caveat.level_with for caveat in found if caveat.level_with]
+    """Return warnings that a rival is ahead, or that a gain may only be regularisation."""
+    all_caveats = caveats(board).values()
+    behind = [caveat.behind for caveat in all_caveats if caveat.behind]
+    level = [caveat.level_with for caveat in all_caveats if caveat.level_with]
     sentences = []
     if behind:
-        sentences.append(f"The rival {behind[0].reference.method} is ahead of {_listed(behind)}.")
+        rival = behind[0].reference.method
+        sentences.append(f"The rival {rival} is ahead of {_names_with_gains(behind)}.")
     if level:
         sentences.append(
             f"Not clearly ahead of the control {level[0].reference.method}, which knows nothing "
-            f"new, so the gain may be regularisation: {_listed(level)}."
+            f"new, so the gain may be regularisation: {_names_with_gains(level)}."
         )
     if winners(board) and not controls(board):
         sentences.append("No control has run here, so a gain may be regularisation.")
@@ -163,30 +188,42 @@ def caveat_sentences(board: Leaderboard) -> list[str]:
 
 
 def headroom_sentences(board: Leaderboard) -> list[str]:
+    """Return a sentence for each rival that says how much it gains from reading timestamps."""
     return [
-        f"Time headroom: the rival {found.reference.method} gains {gain_text(found.gain)} once it "
-        "may read the clock."
-        for found in headrooms(board)
+        f"Time headroom: the rival {headroom.reference.method} gains {gain_text(headroom.gain)} "
+        "once it may read the clock."
+        for headroom in headrooms(board)
     ]
 
 
-def _listed(comparisons: list[Comparison]) -> str:
-    return ", ".join(f"{lead.row.method} ({gain_text(lead.gain)})" for lead in comparisons)
+def _names_with_gains(comparisons: list[Comparison]) -> str:
+    """Return the compared rows' names as one list in text, each with its gain in brackets."""
+    return ", ".join(
+        f"{comparison.row.method} ({gain_text(comparison.gain)})" for comparison in comparisons
+    )
 
 
 def version_tables(boards: list[Leaderboard], first: str, second: str) -> Iterator[Table]:
-    """A table for each task and set-up that either has."""
-    sides = [_boards_named(boards, name) for name in (first, second)]
-    if sides[0] == sides[1]:
+    """Yield tables that show two data sets, or two versions of one, side by side.
+
+    There is a table for each task and set-up that either has. Raise `InputError` if a name is
+    unknown, or if both names mean the same version.
+    """
+    first_boards = _boards_named(boards, first)
+    second_boards = _boards_named(boards, second)
+    if first_boards == second_boards:
         raise InputError(f"{first} and {second} are the same version. Name two different ones.")
-    by_setup = [{board.setup.without_data(): board for board in side} for side in sides]
-    for setup in by_setup[0] | by_setup[1]:
-        yield _side_by_side({first: by_setup[0].get(setup), second: by_setup[1].get(setup)})
+    first_by_setup = {board.setup.without_data(): board for board in first_boards}
+    second_by_setup = {board.setup.without_data(): board for board in second_boards}
+    for setup in first_by_setup | second_by_setup:
+        yield _side_by_side({first: first_by_setup.get(setup), second: second_by_setup.get(setup)})
 
 
 def _boards_named(boards: list[Leaderboard], name: str) -> list[Leaderboard]:
+    """Return the leaderboards of the data set or version with this name, or raise `InputError`."""
     found = [board for board in boards if board.name.dataset == name]
-    found = found or [board for board in boards if version_name(board.setup.data) == name]
+    if not found:
+        found = [board for board in boards if version_name(board.setup.data) == name]
     if not found:
         known = sorted({board.name.dataset for board in boards})
         raise InputError(f"Unknown data set or version {name!r}. Choose from: {', '.join(known)}.")
@@ -194,6 +231,10 @@ def _boards_named(boards: list[Leaderboard], name: str) -> list[Leaderboard]:
 
 
 def _side_by_side(sides: dict[str, Leaderboard | None]) -> Table:
+    """Return a table of each row's score and gain on each version of the data.
+
+    `sides` maps each version's name to its leaderboard, or to None if it lacks this set-up.
+    """
     present = {name: board for name, board in sides.items() if board}
     either = list(present.values())[-1]
     methods = dict.fromkeys(name for board in reversed(present.values()) for name in board.cells)

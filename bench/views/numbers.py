@@ -7,35 +7,45 @@ from bench.results.statistics import ALPHA, Estimate
 
 
 def number(value: float | None, style: str = ".4f") -> str:
+    """Return a number in the format `style`, or an empty string for None or NaN."""
     return "" if value is None or math.isnan(value) else format(value, style)
 
 
 def assignments(values: Mapping[str, object], style: str, separator: str) -> str:
-    """Like `lr=0.01 depth=2`. `style` is for floats."""
-    shown = (f"{k}={v:{style}}" if isinstance(v, float) else f"{k}={v}" for k, v in values.items())
-    return separator.join(shown)
+    """Return names and values as text, as in `lr=0.01 depth=2`. Floats get the format `style`."""
+    pairs = []
+    for name, value in values.items():
+        pairs.append(f"{name}={value:{style}}" if isinstance(value, float) else f"{name}={value}")
+    return separator.join(pairs)
 
 
 def interval(estimate: Estimate | None, style: str) -> str:
+    """Return an estimate's interval as `[low, high]`, or an empty string if it is unknown."""
     if not estimate or math.isnan(estimate.error):
         return ""
-    return "[{}, {}]".format(*(number(end, style) for end in estimate.interval))
+    low, high = estimate.interval
+    return f"[{number(low, style)}, {number(high, style)}]"
 
 
 def verdict_mark(verdict: str) -> str:
+    """Return the verdict if it is `better` or `worse`, and otherwise an empty string."""
     return verdict if verdict in ("better", "worse") else ""
 
 
 def gain_text(gain: Estimate | None, verdict: str = "") -> str:
-    """Like `+3.42% ± 1.20% better`."""
+    """Return a gain for a table's cell, as in `+3.42% ± 1.20% better`.
+
+    An unknown interval and an unclear verdict are left out. None gives an empty string.
+    """
     if not gain:
         return ""
     reach = number(gain.reach, ".2%")
-    parts = number(gain.mean, "+.2%"), reach and f"± {reach}", verdict_mark(verdict)
-    return " ".join(filter(None, parts))
+    parts = [number(gain.mean, "+.2%"), f"± {reach}" if reach else "", verdict_mark(verdict)]
+    return " ".join(part for part in parts if part)
 
 
 def p_value_text(p_value: float) -> str:
+    """Return a p-value with three decimals, or as `<0.001`. NaN gives an empty string."""
     return "<0.001" if p_value < 0.001 else number(p_value, ".3f")
 
 
@@ -49,5 +59,7 @@ def gain_in_words(
     low, high = ends
     if math.isnan(low):
         return f"{gain:+.2%}"
-    name = f"{100 * (1 - alpha):.4g}% interval" + (f" over {over}" if over else "")
+    name = f"{100 * (1 - alpha):.4g}% interval"
+    if over:
+        name += f" over {over}"
     return f"{gain:+.2%} ({name} {low:+.2%} to {high:+.2%})"

@@ -1,4 +1,4 @@
-"""Keeping an output folder's files, its page and MLflow in step with its records."""
+"""The publisher, which keeps an output folder's files, page and MLflow in step with its records."""
 
 import time
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from bench.views.advice import advice_chapter
 from bench.views.audit import audit_chapter
 from bench.views.capacity import capacity_chapter
 from bench.views.chapter import Chapter
-from bench.views.files import shares_of, write_tables
+from bench.views.files import formatted_leaderboards, write_tables
 from bench.views.kernels import kernels_chapter
 from bench.views.page import write_page
 from bench.views.probe import probe_chapter
@@ -39,14 +39,17 @@ def mlflow_update(tables: Tables, chapters: list[Chapter], out: Path, everything
 
 
 class Publisher:
-    """Writes the views of a locked output folder. Get one from `publishing`."""
+    """The writer of a locked output folder's files, page and MLflow runs.
+
+    `publishing` makes one.
+    """
 
     def __init__(self, folder: OutputFolder) -> None:
         self.folder = folder
         self.tracker = BackgroundTracker(folder.path, folder.id)
         self._known_boards: dict[object, Leaderboard] = {}
         self._published = 0
-        """How many of the store's added records the files show."""
+        """The number of the store's added records that the files already show."""
         self._next_publication = 0.0
 
     def tables(self) -> Tables:
@@ -69,7 +72,7 @@ class Publisher:
     def publish_if_due(self) -> None:
         """Publish while runs train, if there are new results and it would not slow the runs."""
         if not self._known_boards:  # use the wait to compute the tables that are already there
-            shares_of(self.tables())
+            formatted_leaderboards(self.tables())
         started = time.monotonic()
         news = self.folder.store.added[self._published :]
         has_news = any(isinstance(new, RunRecord) and not new.spec.is_rival for new in news)

@@ -1,4 +1,4 @@
-"""A table's recipe: a configuration file that asks for its very runs, from any working folder."""
+"""Recipes: configuration files that repeat exactly the runs of a table, from any folder."""
 
 import shlex
 from collections.abc import Collection, Iterator
@@ -20,7 +20,11 @@ from bench.storage import digest, file_stem
 
 @dataclass
 class Part:
-    """Rows that two versions of one file have made cannot run together, so a recipe has parts."""
+    """The rows of a table that one command can repeat, with the plug-in modules for them.
+
+    Rows that were made by two versions of one plug-in file cannot run together. Such a table has
+    several parts, and a recipe for each.
+    """
 
     number: int
     modules: dict[str, Module]
@@ -28,19 +32,23 @@ class Part:
 
     @property
     def copies(self) -> tuple[dict[str, str], list[str]]:
-        """Its plug-ins' texts by their paths beside the recipe, and the paths to load."""
+        """The texts of the plug-ins by their paths beside the recipe, and the paths to load."""
         texts, plugins = copies_of(self.modules.values())
         folder = f"plugins/{digest(texts)[:8]}"
         paths = [f"{folder}/{name}" for name in plugins]
         return {f"{folder}/{name}": text for name, text in texts.items()}, paths
 
     def admits(self, module: Module) -> bool:
-        held = self.modules.get(module.name)
-        return held is None or syntax_of(held.text).digest == syntax_of(module.text).digest
+        """Return whether this part lacks a module of that name, or has one with the same code."""
+        own = self.modules.get(module.name)
+        return own is None or syntax_of(own.text).digest == syntax_of(module.text).digest
 
 
 def parts_of(contributions: list[Contribution], methods: Collection[str]) -> list[Part]:
-    """Each row goes with the texts of the latest request for it."""
+    """Divide the named encodings and rivals into parts whose plug-in files do not conflict.
+
+    Each method goes with the plug-in files of the latest request for it.
+    """
     parts: list[Part] = []
     placed = set()
     for listing, request in reversed(contributions):
@@ -48,7 +56,8 @@ def parts_of(contributions: list[Contribution], methods: Collection[str]) -> lis
             if method in placed or method not in methods:
                 continue
             placed.add(method)
-            needed = [m for m in request.plugins if m.name in listing.modules.get(method, ())]
+            needed_names = listing.modules.get(method, ())
+            needed = [module for module in request.plugins if module.name in needed_names]
             part = next((other for other in parts if all(map(other.admits, needed))), None)
             if not part:
                 part = Part(len(parts) + 1, {module.name: module for module in request.plugins})
@@ -61,6 +70,8 @@ def parts_of(contributions: list[Contribution], methods: Collection[str]) -> lis
 
 @dataclass(frozen=True)
 class Recipe:
+    """A TOML configuration file that repeats one part of a table, and the command that reads it."""
+
     title: str
     id: str
     command: str
@@ -70,7 +81,7 @@ class Recipe:
 
     @property
     def path(self) -> str:
-        """Within the output folder."""
+        """The path of the recipe's file within the output folder."""
         later_part = f"-part-{self.part.number}" if self.part.number > 1 else ""
         return f"recipes/{file_stem(self.stem, self.id)}{later_part}.toml"
 
@@ -80,83 +91,133 @@ class Recipe:
 
     @property
     def files(self) -> dict[str, str]:
-        """The recipe and the copies of its plug-ins, by their paths within the output folder."""
+        """The texts of the recipe and of its plug-ins' copies, by path in the output folder."""
         copies, plugins = self.part.copies
         title = "".join(letter if letter.isprintable() else " " for letter in self.title)
         heading = f"# {title}\n# {self.command_line} --out NEW\n\n"
-        options = ({"plugins": plugins} if plugins else {}) | self.options
+        options = self.options
+        if plugins:
+            options = {"plugins": plugins} | options
         text = heading + tomli_w.dumps(options, multiline_strings=True)
         return {self.path: text} | {f"recipes/{name}": copy for name, copy in copies.items()}
 
 
 def recipes(tables: Tables) -> Iterator[Recipe]:
+    """Yield the recipes of all leaderboards, ablations and hyperparameter searches.
+
+    A search gets no recipe of its own if a tuned leaderboard's recipe already repeats it.
+    """
     for board in tables.leaderboards:
         yield from leaderboard_recipes(board)
     for ablation in tables.ablations:
         yield from _ablation_recipes(ablation)
-    repeated = {board.setup.before_tuning() for board in tables.leaderboards if board.setup.trials}
+    tuned_by_a_run_recipe = {
+        board.setup.before_tuning() for board in tables.leaderboards if board.setup.trials
+    }
     for tuning in tables.tunings:
-        if tuning.setup not in repeated:
+        if tuning.setup not in tuned_by_a_run_recipe:
             yield from _tuning_recipes(tuning)
 
 
 def leaderboard_recipes(board: Leaderboard) -> Iterator[Recipe]:
+    """Yield the `run` recipe of a leaderboard, or several if its plug-ins cannot run together."""
     setup = board.setup
     for part, rows in _row_parts(board):
-        options = (
-            _data(board.contributions) | _rows(rows, board.baseline) | {"trials": setup.trials}
-        )
-        options |= {"set": _settings(setup, is_searched=setup.trials > 0)}
+        options = {
+            **_data_options(board.contributions),
+            **_row_options(rows, board.baseline),
+            "trials": setup.trials,
+            "set": _set_option(setup, is_searched=setup.trials > 0),
+        }
         yield Recipe(board.name.title, setup.id, "run", options, setup.stem, part)
 
 
 def _tuning_recipes(tuning: Tuning) -> Iterator[Recipe]:
+    """Yield the `tune` recipes that repeat the hyperparameter searches of one set-up."""
     setup = tuning.setup
     trials = max(len(search.trials) for search in tuning.searches.values())
     for part in parts_of(tuning.contributions, tuning.searches):
-        options = _data(tuning.contributions) | {"encodings": part.methods, "trials": trials}
-        options |= {"set": _settings(setup, is_searched=True)}
+        options = {
+            **_data_options(tuning.contributions),
+            "encodings": part.methods,
+            "trials": trials,
+            "set": _set_option(setup, is_searched=True),
+        }
         yield Recipe(tuning.title, setup.id, "tune", options, f"tuning {setup.stem}", part)
 
 
 def _ablation_recipes(ablation: Ablation) -> Iterator[Recipe]:
+    """Yield the `ablate` recipes that repeat one study with all its arms."""
     first = ablation.first
-    arms = {arm: _settings(board.setup, False) for arm, board in ablation.arms.items()}
-    pairs = arms[ablation.first_arm].items()
-    shared = {k: v for k, v in pairs if all(arm.get(k) == v for arm in arms.values())}
-    changes = {name: {k: arm[k] for k in arm if k not in shared} for name, arm in arms.items()}
+    shared, changes_by_arm = _shared_and_changed_settings(ablation)
     study = {key: value for key, value in asdict(ablation.study).items() if value}
     stem = f"study {ablation.study.name} {first.setup.stem}"
     for part, rows in _row_parts(first):
-        options = _data(first.contributions) | _rows(rows, first.baseline)
-        options |= {"set": shared, "study": study | {"arms": changes}}
+        options = {
+            **_data_options(first.contributions),
+            **_row_options(rows, first.baseline),
+            "set": shared,
+            "study": study | {"arms": changes_by_arm},
+        }
         yield Recipe(ablation.title, ablation.id, "ablate", options, stem, part)
 
 
+def _shared_and_changed_settings(
+    ablation: Ablation,
+) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
+    """Return the settings that all arms of a study share, and each arm's other settings."""
+    by_arm = {
+        arm: _set_option(board.setup, is_searched=False) for arm, board in ablation.arms.items()
+    }
+    shared = {
+        key: value
+        for key, value in by_arm[ablation.first_arm].items()
+        if all(settings.get(key) == value for settings in by_arm.values())
+    }
+    changes_by_arm = {}
+    for arm, settings in by_arm.items():
+        changes_by_arm[arm] = {key: value for key, value in settings.items() if key not in shared}
+    return shared, changes_by_arm
+
+
 def _row_parts(board: Leaderboard) -> Iterator[tuple[Part, list[Row]]]:
-    """A table has a recipe from when its first encoding has a result."""
+    """Yield each part of a leaderboard with its rows.
+
+    A part with only rivals is left out, so a table has no recipe until an encoding has a result.
+    """
     for part in parts_of(board.contributions, [row.method for row in board.rows]):
         rows = [row for row in board.rows if row.method in part.methods]
         if not all(row.is_rival for row in rows):
             yield part, rows
 
 
-def _data(contributions: list[Contribution]) -> dict[str, Any]:
-    """The fingerprint makes sure that no other events, or other columns, pass for these."""
-    listings = [entry.listing for entry in contributions]
-    known = [entry for entry in listings if entry.source.location]
-    listing = (known or listings)[-1]
-    setup, source = listing.setup, listing.source
-    datasets = source.location and {setup.data.name: source.location}
-    given = {"datasets": datasets, "columns": source.columns, "query": source.query}
-    fixed = {"fingerprint": setup.data.fingerprint, "tasks": [setup.task], "profile": setup.profile}
-    return {key: value for key, value in given.items() if value} | fixed
+def _data_options(contributions: list[Contribution]) -> dict[str, Any]:
+    """Return the options of a recipe that give the data, the task and the profile.
+
+    They include the data's fingerprint, so that other events or columns cannot pass for these.
+    """
+    listings = [listing for listing, _ in contributions]
+    with_location = [listing for listing in listings if listing.source.location]
+    latest = with_location[-1] if with_location else listings[-1]
+    setup, source = latest.setup, latest.source
+    options: dict[str, Any] = {}
+    if source.location:
+        options["datasets"] = {setup.data.name: source.location}
+    if source.columns:
+        options["columns"] = source.columns
+    if source.query:
+        options["query"] = source.query
+    options["fingerprint"] = setup.data.fingerprint
+    options["tasks"] = [setup.task]
+    options["profile"] = setup.profile
+    return options
 
 
-def _rows(rows: list[Row], baseline: str) -> dict[str, Any]:
+def _row_options(rows: list[Row], baseline: str) -> dict[str, Any]:
+    """Return the options of a recipe that give these rows' methods, seeds, device and code."""
     rows = sorted(rows, key=lambda row: row.method)
     encodings = [row for row in rows if not row.is_rival]
-    seeds = {row.method: _seeds(row) for row in encodings}
+    seeds = {row.method: _seeds_option(row) for row in encodings}
     first, *others = seeds.values()
     is_one_count = isinstance(first, int) and all(count == first for count in others)
     options: dict[str, Any] = {
@@ -171,14 +232,21 @@ def _rows(rows: list[Row], baseline: str) -> dict[str, Any]:
     return options
 
 
-def _seeds(row: Row) -> int | list[int]:
-    """How many, or which, for a confirmation's that do not count from 0."""
+def _seeds_option(row: Row) -> int | list[int]:
+    """Return the number of a row's seeds if they start at 0, and otherwise the list of them.
+
+    The seeds of a confirmation by `advise` do not start at 0.
+    """
     seeds = [record.spec.seed for record in row.records]
-    return seeds if seeds[0] else seeds[-1] + 1
+    return seeds[-1] + 1 if seeds[0] == 0 else seeds
 
 
-def _settings(setup: SetUp, is_searched: bool) -> dict[str, Any]:
-    """All of them, since a later profile may have others. To name one is to fix it in tuning."""
+def _set_option(setup: SetUp, is_searched: bool) -> dict[str, Any]:
+    """Return the settings of a set-up, as a recipe's `set` table.
+
+    Every setting is written, because a later release's profile may have other values. A setting
+    that is written is fixed in tuning, so the searched ones are left out if `is_searched`.
+    """
     searched = set(SEARCHED) - set(setup.fixed) if is_searched else ()
     settings = {key: value for key, value in vars(setup.settings).items() if key not in searched}
     return settings | dict((*setup.retired, *setup.reading, *setup.options))

@@ -12,11 +12,20 @@ from bench.views.table import Table
 
 
 def ablation_tables(ablation: Ablation) -> Iterator[Table]:
-    first, study = ablation.first, ablation.study
-    columns = ["encoding", "arm", first.primary.heading, "95% interval"]
-    columns += [f"gain over {first.baseline}", f"gain over “{ablation.first_arm}”", "note"]
+    """Yield a study's main table, and then a table for each metric that has published values."""
+    first = ablation.first
+    study = ablation.study
+    columns = [
+        "encoding",
+        "arm",
+        first.primary.heading,
+        "95% interval",
+        f"gain over {first.baseline}",
+        f"gain over “{ablation.first_arm}”",
+        "note",
+    ]
     rows = [
-        _line(ablation, encoding, arm)
+        _arm_cells(ablation, encoding, arm)
         for encoding in ablation.encodings
         for arm, board in ablation.arms.items()
         if board.row(encoding) and (board is first or (encoding, arm) in ablation.changed)
@@ -30,10 +39,12 @@ def ablation_tables(ablation: Ablation) -> Iterator[Table]:
             yield _beside_published(ablation, metric)
 
 
-def _line(ablation: Ablation, encoding: str, arm: str) -> list[str]:
+def _arm_cells(ablation: Ablation, encoding: str, arm: str) -> list[str]:
+    """Return the cells for one encoding in one arm, as a row of a study's main table."""
     board = ablation.arms[arm]
-    row, cell = board.row(encoding), board.cells.get(encoding)
+    row = board.row(encoding)
     assert row
+    cell = board.cells.get(encoding)
     change = ablation.against_first_arm.get((encoding, arm))
     return [
         encoding,
@@ -47,23 +58,33 @@ def _line(ablation: Ablation, encoding: str, arm: str) -> list[str]:
 
 
 def _beside_published(ablation: Ablation, metric: MetricInfo) -> Table:
-    board, published = ablation.first, ablation.study.published
+    """Return a table of each encoding's gain on each label, beside the published gains."""
+    board = ablation.first
+    published = ablation.study.published
     prefix = f"{metric.name}_"
-    ours = [name for name in board.metrics if name.startswith(prefix)]
+    label_metrics = [name for name in board.metrics if name.startswith(prefix)]
     rows = []
     for name in ablation.encodings:
-        quoted = _quoted(published[metric.name], name, board.baseline, metric.lower_is_better)
-        measured = [_relative(board, name, column) for column in ours]
-        rows.append([name, *measured, *(quoted or [""] * len(published["labels"]))])
-    columns = ["encoding", *(column.removeprefix(prefix) for column in ours)]
+        quoted = _published_cells(
+            published[metric.name], name, board.baseline, metric.lower_is_better
+        )
+        if not quoted:
+            quoted = [""] * len(published["labels"])
+        measured = [_gain_or_score(board, name, column) for column in label_metrics]
+        rows.append([name, *measured, *quoted])
+    columns = ["encoding", *(column.removeprefix(prefix) for column in label_metrics)]
     columns += [f"published: {label}" for label in published["labels"]]
     note = f"Gains over {board.baseline}, with 95% intervals. Published ones are of other data."
     return Table(f"{ablation.title}: {metric.heading} per label", columns, rows, [note])
 
 
-def _quoted(
+def _published_cells(
     published: dict[str, list[float]], name: str, baseline: str, lower_is_better: bool
 ) -> list[str]:
+    """Return an encoding's published gain over the baseline on each label, as text.
+
+    The baseline gets its own published values. The list is empty if either has no published values.
+    """
     if name not in published or baseline not in published:
         return []
     if name == baseline:
@@ -72,25 +93,31 @@ def _quoted(
     return [f"{-as_loss(value / base - 1, lower_is_better):+.2%}" for value, base in pairs]
 
 
-def _relative(board: Leaderboard, name: str, metric: str) -> str:
+def _gain_or_score(board: Leaderboard, name: str, metric: str) -> str:
+    """Return a row's gain over the baseline as text, or its own score if it has no gain."""
     cell = board.column(metric).get(name)
     return gain_text(cell.gain, cell.verdict) if cell and cell.gain else mean_text(cell)
 
 
 def tuning_table(tuning: Tuning) -> Table:
+    """Return a table of each encoding's search, with its default and best validation scores."""
     rows = []
     for name, search in tuning.searches.items():
         failed = sum(trial.status == "failed" for trial in search.trials)
         defaults = number(search.trials[0].validation)
         best = number(search.best.validation if search.best else None)
-        counts = str(len(search.trials)), str(failed or "")
-        rows.append([name, *counts, defaults, best, _winner(search)])
+        trials = str(len(search.trials))
+        failures = str(failed) if failed else ""
+        rows.append([name, trials, failures, defaults, best, _winner_text(search)])
     columns = ["encoding", "trials", "failed", "defaults", "best", "winner"]
     note = f"Validation {tuning.metric.heading}. No trial reads test data."
     return Table(tuning.title, columns, rows, [note]).without_empty_columns()
 
 
-def _winner(search: SearchResult) -> str:
+def _winner_text(search: SearchResult) -> str:
+    """Return the best trial's parameters as text, or the reason why no trial succeeded."""
     if not search.best:
         return f"none: {search.trials[0].reason}"
-    return assignments(search.winning_parameters, ".3g", " ") or "the defaults"
+    if not search.winning_parameters:
+        return "the defaults"
+    return assignments(search.winning_parameters, ".3g", " ")
