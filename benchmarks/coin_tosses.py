@@ -1,4 +1,4 @@
-"""How often `advise` recommends a change where labels are coin tosses.
+"""Count how often `advise` recommends a change on logs whose labels are coin tosses.
 
 python -m benchmarks.coin_tosses [LOGS]
 """
@@ -11,11 +11,16 @@ import pandas as pd
 
 import bench
 
-USERS, EVENTS_EACH, ITEMS, START = 100, 20, 30, 1_700_000_000
+USERS = 100
+EVENTS_EACH = 20
+ITEMS = 30
+START = 1_700_000_000
 
 
 def coin_tosses(seed: int) -> pd.DataFrame:
-    rng, size = np.random.default_rng(seed), USERS * EVENTS_EACH
+    """Return a synthetic log whose items, times and clicks are all drawn at random."""
+    rng = np.random.default_rng(seed)
+    size = USERS * EVENTS_EACH
     return pd.DataFrame(
         {
             "user": np.arange(USERS).repeat(EVENTS_EACH),
@@ -27,7 +32,7 @@ def coin_tosses(seed: int) -> pd.DataFrame:
 
 
 if __name__ == "__main__":
-    count = int(sys.argv[1]) if sys.argv[1:] else 20
+    count = int(sys.argv[1]) if len(sys.argv) > 1 else 20
     logs = {f"coins-{seed}": coin_tosses(seed) for seed in range(count)}
     with tempfile.TemporaryDirectory() as out:
         advice = bench.advise(logs, tasks="engagement", out=out)

@@ -22,10 +22,16 @@ ENCODINGS = ("--encodings", "rope,siren-rope,fade-rope,hstu-bias")
 OPTIONAL_KERNELS = {"BENCH_ROTATION": "triton", "BENCH_KERNELS": "flex"}
 
 Step = tuple[list[str], dict[str, str]]
-"""Python's arguments, and further environment variables."""
+"""The arguments for a Python process, and the environment variables to add for it."""
 
 
 def steps(device: str, out: Path) -> dict[str, Step]:
+    """Return the commands to run on a device, by name.
+
+    Their results go under `out`. A CUDA device also gets the benchmarks with the optional Triton
+    and FlexAttention kernels.
+    """
+
     def command(name: str, *arguments: str) -> list[str]:
         return ["-m", "bench", *arguments, *ENCODINGS, "--device", device, "--out", str(out / name)]
 
@@ -46,6 +52,7 @@ def steps(device: str, out: Path) -> dict[str, Step]:
 @click.option("--out", type=click.Path(path_type=Path), default="results/gpu", metavar="DIR")
 @click.option("--device", default="cuda", show_default=True)
 def main(out: Path, device: str) -> None:
+    """Run every step, record each outcome in `steps.md`, and exit with 1 if any step failed."""
     try:
         devices_for(device)
     except InputError as error:
@@ -61,7 +68,8 @@ def main(out: Path, device: str) -> None:
         table = grid(["step", "ended", "seconds"], rows)
         (out / "steps.md").write_text(f"{table}\n", encoding="utf-8")
     click.echo(table)
-    sys.exit(any(ended == "failed" for _, ended, _ in rows))
+    has_failed = any(ended == "failed" for _, ended, _ in rows)
+    sys.exit(1 if has_failed else 0)
 
 
 if __name__ == "__main__":

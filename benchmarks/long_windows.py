@@ -1,4 +1,4 @@
-"""A time bias at length 1,024, beside `rope` under PyTorch's fused attention.
+"""Compare time biases with `rope` under PyTorch's fused attention, on windows of 1,024 events.
 
 python -m benchmarks.long_windows
 """
@@ -23,16 +23,21 @@ from bench.training.environment import process_environment
 from bench.training.job import origin_tasks
 from bench.training.trainer import Trainer
 
-SHAPE, ROUNDS, CPU = ATTENTION_SHAPES[-1], 30, torch.device("cpu")
+SHAPE = ATTENTION_SHAPES[-1]
+ROUNDS = 30
+CPU = torch.device("cpu")
 KERNELS = {"rope": "torch", "hstu-bias": "c", "fade-rope": "c"}
+"""The encodings to time, each with its value of `BENCH_KERNELS`. The first is the reference."""
 
 
-def layer(name: str) -> Case:
+def layer_case(name: str) -> Case:
+    """Return the benchmark of one attention layer, forward and backward, with this encoding."""
     os.environ["BENCH_KERNELS"] = KERNELS[name]
     return attention_case(Timing("attention", name, SHAPE, True), encoding_class(name), CPU)
 
 
-def seconds(name: str, case: Case) -> float:
+def seconds_of(name: str, case: Case) -> float:
+    """Run an encoding's case once, on that encoding's kernels, and return the seconds it took."""
     os.environ["BENCH_KERNELS"] = KERNELS[name]
     started = time.perf_counter()
     case.run()
@@ -40,8 +45,9 @@ def seconds(name: str, case: Case) -> float:
 
 
 def compare_layers() -> None:
-    cases = {name: layer(name) for name in KERNELS}
-    rounds = [{name: seconds(name, case) for name, case in cases.items()} for _ in range(ROUNDS)]
+    """Print the time and the memory of a layer with each time bias, relative to `rope`."""
+    cases = {name: layer_case(name) for name in KERNELS}
+    rounds = [{name: seconds_of(name, case) for name, case in cases.items()} for _ in range(ROUNDS)]
     peaks = {name: float(str(case.facts["peak_mb"])) for name, case in cases.items()}
     for name in list(cases)[1:]:
         ratio = statistics.median(taken[name] / taken["rope"] for taken in rounds)
@@ -49,7 +55,8 @@ def compare_layers() -> None:
         print(f"a layer with {name}: {ratio:.2f}x the time, {memory:.2f}x the memory")
 
 
-def train(task_name: str) -> None:
+def train_one_epoch(task_name: str) -> None:
+    """Train `hstu-bias` on `ml-1m` for one epoch, and print the peak memory of the process."""
     settings = replace(Settings.of_profile("quick"), max_length=SHAPE[2], epochs=1)
     (task,) = origin_tasks(load("ml-1m", ReadOptions()).log, task_name, settings)
     Trainer(task, encoding_class("hstu-bias"), settings, 0, CPU).fit()
@@ -58,7 +65,10 @@ def train(task_name: str) -> None:
 
 
 def main(part: str = "") -> None:
-    """Each part has a process of its own, set up as a worker's is."""
+    """Run one part: `layers`, or the name of a task.
+
+    Without a `part`, run each of them in a process of its own, with the environment of a worker.
+    """
     if not part:
         for each in ("layers", "engagement", "next-item"):
             command = [sys.executable, "-m", "benchmarks.long_windows", each]
@@ -66,7 +76,7 @@ def main(part: str = "") -> None:
     elif part == "layers":
         compare_layers()
     else:
-        train(part)
+        train_one_epoch(part)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ Each size is read as one CSV, and as 100 Parquet shards.
 """
 
 import json
+import math
 import os
 import resource
 import subprocess
@@ -23,12 +24,19 @@ from bench.data.split import Split
 from bench.data.windows import evaluation_windows, training_windows
 from bench.tools.audit import audit_of
 
-CHUNK, SHARDS = 400_000, 100
+CHUNK = 400_000
+"""The number of events that are generated at once."""
+SHARDS = 100
 
 
 def generate(path: Path, events: int) -> None:
-    """Synthetic, shaped like ML-32M but in no order: skewed items, sessions, a quarter tied."""
-    rng, users = np.random.default_rng(0), events // 160
+    """Write a synthetic log like ML-32M as a CSV file, in whole chunks of events.
+
+    The rows are in no order. The log has skewed items and sessions, and a quarter of its events are
+    tied in time.
+    """
+    rng = np.random.default_rng(0)
+    users = events // 160
     with path.open("wb") as stream:
         for start in range(0, events, CHUNK):
             session = rng.integers(CHUNK // 8, size=CHUNK)
@@ -39,13 +47,14 @@ def generate(path: Path, events: int) -> None:
                 "rating": rng.integers(1, 11, CHUNK) / 2,
                 "timestamp": began + 20 * rng.integers(12, size=CHUNK),
             }
-            options = pyarrow.csv.WriteOptions(include_header=not start)
+            options = pyarrow.csv.WriteOptions(include_header=start == 0)
             pyarrow.csv.write_csv(pa.table(columns), stream, options)
 
 
 def shard(path: Path, folder: Path) -> None:
+    """Copy a CSV file into a new folder as `SHARDS` Parquet files."""
     table = pyarrow.csv.read_csv(path)
-    size = -(-len(table) // SHARDS)
+    size = math.ceil(len(table) / SHARDS)
     folder.mkdir()
     for number in range(SHARDS):
         part = table.slice(number * size, size)
@@ -53,6 +62,7 @@ def shard(path: Path, folder: Path) -> None:
 
 
 def measure(path: Path) -> dict[str, object]:
+    """Return the seconds to read, split, audit and reopen a log, and the peak memory in GiB."""
     marks = [time.perf_counter()]
     data = load(path, ReadOptions(min_events=5))
     log = data.log
@@ -77,15 +87,21 @@ def measure(path: Path) -> dict[str, object]:
 
 
 def main(arguments: list[str]) -> None:
+    """Generate and measure a log of each size, which the arguments give in millions of events.
+
+    The script calls itself with `--shard` and `--measure`, to run each step in a new process.
+    """
     if arguments[:1] == ["--measure"]:
         print(json.dumps(measure(Path(arguments[1]))))
         return
     if arguments[:1] == ["--shard"]:
         shard(*map(Path, arguments[1:]))
         return
-    for millions in arguments or ("3.2", "32"):
+    sizes = arguments if arguments else ["3.2", "32"]
+    for millions in sizes:
         with tempfile.TemporaryDirectory() as folder:
-            generate(path := Path(folder, "log.csv"), round(float(millions) * 1e6))
+            path = Path(folder, "log.csv")
+            generate(path, round(float(millions) * 1e6))
             # A child's peak memory starts from its parent's, so the parent stays small.
             shards = Path(folder, "shards")
             for step in (["--shard", path, shards], ["--measure", path], ["--measure", shards]):

@@ -35,7 +35,7 @@ TREES = "trees-clock"
 
 
 def drawn(log: EventLog, task: str, rng: np.random.Generator) -> EventLog:
-    """Return the log with its labels or its items drawn at random."""
+    """Return the log with random labels for the engagement task, or else with random items."""
     if task == "engagement":
         labels = rng.random(log.labels.shape) < log.labels.mean(axis=0)
         return replace(log, labels=labels.astype(np.uint8))
@@ -51,10 +51,14 @@ def within_pages(log: EventLog, rng: np.random.Generator) -> EventLog:
 
 
 def scores_on(log: EventLog, case: Case, with_trees: bool) -> dict[str, float | None]:
-    """Return the test scores of two encodings, with one seed, and perhaps of the boosted trees."""
+    """Train two encodings on a log with one seed, and return their test scores by name.
+
+    With `with_trees`, the boosted trees are scored too.
+    """
     settings = Settings.of_profile("suite")
     (task,) = origin_tasks(log, case.task, settings)
-    targets, predictions = task.targets("test"), {}
+    targets = task.targets("test")
+    predictions = {}
     if with_trees:
         predictions[TREES] = task.predict_by_rival(task.fit_rival(RIVALS.get(TREES)), targets)
     for name in (SIREN, OURS):
@@ -72,15 +76,18 @@ def scores_on(log: EventLog, case: Case, with_trees: bool) -> dict[str, float | 
 @click.argument("mode", type=click.Choice(["drawn", "within-pages"]), default="drawn")
 @click.argument("datasets", nargs=-1)
 def main(mode: str, datasets: tuple[str, ...]) -> None:
+    """Scramble each chosen data set, train on it, and print its scores as a line of JSON."""
     cases = [*SEALED, *LARGEST_GAINS, LARGER_RANKING] if mode == "drawn" else WITH_PAGES
     for case in cases:
         if datasets and case.dataset not in datasets:
             continue
-        log, rng = load(case.dataset, ReadOptions()).log, np.random.default_rng(0)
+        log = load(case.dataset, ReadOptions()).log
+        rng = np.random.default_rng(0)
         if mode == "drawn":
             ranks = np.arange(1, log.item.max() + 2)
             chance = 1.0 if case.task == "engagement" else float(ndcg(ranks, 10).mean())
-            scores = {"chance": chance} | scores_on(drawn(log, case.task, rng), case, False)
+            random_log = drawn(log, case.task, rng)
+            scores = {"chance": chance} | scores_on(random_log, case, with_trees=False)
         else:
             scores = scores_on(within_pages(log, rng), case, with_trees=True)
         line = {"dataset": case.dataset, "metric": case.heading, "scores": scores}
