@@ -169,6 +169,7 @@ def advise(
     minutes = validated(Positive | None, minutes, "minutes")
     # The time limit starts now, so that it includes reading the data.
     stop_at = time.monotonic() + 60 * minutes if minutes else math.inf
+    load_code(options)
     screening, seeds = screening_options(options)
     request = replace(resolve(screening), deadline=stop_at)
     if dry_run:
@@ -389,7 +390,7 @@ def report(
     versions = split_names(compare)
     if compare and len(versions) != 2:
         raise InputError("--compare takes two names, as in events.csv@2024-03-16,events.csv.")
-    folders = [Path(other) for other in others]
+    folders = [Path(other).expanduser() for other in others]
     return _finish(rebuild(options, folders, versions, wait, pack, show), options.out)
 
 
@@ -410,7 +411,9 @@ def paper(
     """
     options, show = _parse_arguments(keywords, datasets=datasets, encodings=encodings, tasks=tasks)
     form = validated(Literal["pdf", "svg"], figures, "figures")
-    files = list(write_for_paper(options, setup, split_names(headings), form, Path(to)))
+    files = list(
+        write_for_paper(options, setup, split_names(headings), form, Path(to).expanduser())
+    )
     show("\n".join(map(str, files)))
     return files
 

@@ -140,7 +140,7 @@ def _copy_runs(
         record = real.result(run_id)
         assert record
         spec = replace(record.spec, fingerprint=fingerprint, method=name, seed=seed)
-        to.add(replace(record, spec=spec))
+        to.add(replace(record, spec=spec, id=""))
         yield spec.run_id
 
 

@@ -108,7 +108,7 @@ def advice_from(values, seeds_ended=3, rival=0.9):
     plan = Confirmation(
         setup=board.setup, baseline="rope", seeds=[1, 2, 3], screened=[], leader="new"
     )
-    store.add(replace(plan, runs={"baseline": fresh["rope"], "leader": fresh["new"]}).as_finding())
+    store.add(replace(plan, runs={"baseline": fresh["rope"], "leader": fresh["new"]}))
     return advice_line(all_advice(Tables(store))[0])
 
 
