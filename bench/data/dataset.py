@@ -26,11 +26,14 @@ class Download:
     """The file's checksum, such as `md5:0e33…`, or "" if none is published."""
     other_urls: tuple[str, ...] = ()
     """Addresses to try in turn if `url` fails. Each gives the file, or an archive that holds it."""
+    folder: str = ""
+    """A subfolder to save the file in, for a data set that has several files of one name."""
 
     @property
     def name(self) -> str:
-        """The file's name, which is the last part of `url`."""
-        return self.url.rpartition("/")[2]
+        """The file's name, which is the last part of `url`, after any `folder`."""
+        file = self.url.rpartition("/")[2]
+        return f"{self.folder}/{file}" if self.folder else file
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,7 @@ class Dataset:
     events: tuple[str, ...] = ()
     """The names of the event files: members of the downloaded archive, or the download itself."""
     side_files: tuple[str | Download, ...] = ()
-    """Further files, such as those that `categories` reads. They are allowed to be missing.
+    """Further files, such as those that `categories` reads. A mirror may lack them.
 
     Each is the name of a member of the same archive, or a `Download` of its own.
     """
@@ -87,6 +90,8 @@ class Dataset:
     """
     files_of: str = ""
     """The name of another data set whose download this data set shares."""
+    stamped_at_end: bool = False
+    """Whether an event's time is that of its end. If so, `time_is=auto` stands for `end`."""
 
 
 DATASETS: Registry[Dataset] = Registry("data set", "datasets", ["bench.datasets"])

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
+from bench.data.dataset import Dataset
 from bench.data.events import EventLog
 from bench.data.placebo import Placebo
 from bench.data.split import DEFAULT_CUTS, Split, SplitKind
@@ -89,6 +90,12 @@ class Settings:
 
     def departures(self, other: "Settings") -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if value != getattr(other, key)}
+
+    def for_dataset(self, dataset: Dataset | None) -> "Settings":
+        """Return these settings, with `time_is=auto` as `end` if the data set says that it is."""
+        if dataset and dataset.stamped_at_end and self.time_is == "auto":
+            return replace(self, time_is="end")
+        return self
 
     def splits_of(self, log: EventLog) -> list[Split]:
         """One, or one for each rolling origin; always made on the true times."""

@@ -164,8 +164,9 @@ class _Arm:
         Each data set or task that cannot run is added to `skipped`, with the reason.
         """
         for source, data in self._load_data(skipped):
-            _require_time_is(data, self.settings)
-            true_times = replace(self.settings, placebo="none")
+            settings = self.settings.for_dataset(data.dataset)
+            _require_time_is(data, settings)
+            true_times = replace(settings, placebo="none")
             for task in self._tasks_on(data.name):
                 origins = origin_tasks(data.log, task, true_times)
                 if obstacle := self._obstacle(data, origins, task):
@@ -242,14 +243,14 @@ class _Arm:
             data=_version_of(data),
             task=task,
             profile=self.options.profile,
-            settings=_canonical_settings(self.settings, metrics),
+            settings=_canonical_settings(self.settings.for_dataset(data.dataset), metrics),
             reading=tuple(sorted(reading)),
             options=tuple(sorted(flatten(self.overrides.options))),
             fixed=tuple(sorted(key for key in SEARCHED if key in self.overrides.settings)),
             backbone_code=self.backbone.identity,
             metrics_code=digest([code.identity for code in metric_code]) if metrics else "",
             more_metrics=tuple(MetricInfo(m.name, m.title, m.lower_is_better) for m in metrics),
-            profile_settings=Settings.of_profile(self.options.profile),
+            profile_settings=Settings.of_profile(self.options.profile).for_dataset(data.dataset),
         )
         return TableRequest(
             setup=setup,

@@ -3,6 +3,7 @@
 import gzip
 import hashlib
 import io
+import json
 import tarfile
 import threading
 import time
@@ -10,13 +11,18 @@ import zipfile
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import numpy as np
 import pandas as pd
 import pytest
+import scipy.io
 
+import bench
 from bench import Dataset, Download, InputError, WheelCopy, register_dataset
 from bench.data.dataset import DATASETS
 from bench.errors import UnavailableError
-from tests.logs import event_frame, read
+from bench.sweep.options import options_from
+from bench.sweep.resolve import resolve
+from tests.logs import START, event_frame, read
 
 FRAME = event_frame()[["user", "item", "rating", "time"]]
 ITEMS = sorted(set(FRAME.item))
@@ -52,12 +58,15 @@ def server(monkeypatch, tmp_path):
         def do_GET(self):
             content = http.files.get(self.path)
             http.asked.append(self.path)
+            http.agents.add(self.headers["User-Agent"])
+            if statuses := http.failures.get(self.path):
+                return self.send_error(statuses.pop())
             self.send_response(404 if content is None else 200)
             self.send_header(
                 "Content-Length", len(content) if isinstance(content, bytes) else len(ZIP)
             )
             self.end_headers()
-            content(self.wfile) if callable(content) else self.wfile.write(content or b"")
+            return content(self.wfile) if callable(content) else self.wfile.write(content or b"")
 
         def log_message(self, *_):
             pass
@@ -66,6 +75,7 @@ def server(monkeypatch, tmp_path):
     monkeypatch.delenv("BENCH_OFFLINE")
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as http:
         http.files, http.asked, http.url = {}, [], f"http://127.0.0.1:{http.server_port}"
+        http.failures, http.agents = {}, set()
         threading.Thread(target=http.serve_forever, args=(0.01,), daemon=True).start()
         yield http
         http.shutdown()
@@ -75,11 +85,15 @@ def like(name, server, content=None, **changes):
     """Registers a built-in data set as `mine`, with its publisher moved to the test's server."""
     original = DATASETS.get(name)
     checksum = "" if content is None else f"md5:{hashlib.md5(content).hexdigest()}"
-    download = Download(f"{server.url}/{original.download.name}", checksum)
+    download = Download(
+        f"{server.url}/{original.download.name}", checksum, (), original.download.folder
+    )
     if content is not None:
         server.files[f"/{download.name}"] = content
     sides = tuple(
-        Download(f"{server.url}/{side.name}") if isinstance(side, Download) else side
+        Download(f"{server.url}/{side.name}", folder=side.folder)
+        if isinstance(side, Download)
+        else side
         for side in original.side_files
     )
     moved = {"name": "mine", "download": download, "counts": COUNTS, "side_files": sides}
@@ -106,7 +120,7 @@ def test_a_download_is_checked_unpacked_and_kept(server):
 def test_a_failed_download_says_what_to_do_and_leaves_nothing(
     server, tmp_path, monkeypatch, answer, cause
 ):
-    monkeypatch.setattr("bench.data.fetch.TIMEOUT", (5, 0.3 if "timed" in cause else 20))
+    monkeypatch.setattr("bench.data.transfer.TIMEOUT", (5, 0.3 if "timed" in cause else 20))
     like("ml-1m", server, ZIP)
     server.files["/ml-1m.zip"] = answer
     with pytest.raises(
@@ -128,6 +142,31 @@ def test_a_mirror_comes_first_in_any_of_its_forms(server, tmp_path, monkeypatch,
     monkeypatch.setenv("BENCH_DATA_MIRROR", f"{server.url}/mirror" if remote else str(tmp_path))
     assert len(read("mine")) == len(FRAME)
     assert "/ml-1m.zip" not in server.asked
+
+
+def test_a_busy_server_is_asked_again_and_is_told_who_asks(server):
+    like("ml-1m", server, ZIP)
+    server.failures["/ml-1m.zip"] = [503]
+    assert len(read("mine")) == len(FRAME)
+    assert (server.asked, server.agents) == (
+        ["/ml-1m.zip"] * 2,
+        {f"clockwise-bench/{bench.__version__}"},
+    )
+
+
+def test_a_side_file_that_fails_once_stops_the_command_and_is_fetched_by_the_next(server):
+    like("movietweetings-100k", server, RATINGS.replace(",", "::").encode())
+    server.files["/movies.dat"], server.failures["/movies.dat"] = MOVIES.encode(), [403]
+    with pytest.raises(UnavailableError, match=r"Put .*ratings.dat, .*movies.dat.*HTTP 403"):
+        read("mine")
+    assert set(read("mine").category) == {1, 2, 3, 4}
+    assert server.asked == ["/ratings.dat", "/movies.dat", "/movies.dat"]
+
+
+def test_a_failed_tls_handshake_says_how_to_supply_the_file(server):
+    like("ml-1m", server, download=Download(f"{server.url}/ml-1m.zip".replace("http", "https")))
+    with pytest.raises(UnavailableError, match=r"Put .* into .*certificate.*save the file by hand"):
+        read("mine")
 
 
 def test_offline_asks_nobody(server, monkeypatch):
@@ -341,3 +380,85 @@ def test_ebnerd_layout_counts_a_view_once_that_both_histories_have(server):
     }
     like("ebnerd-demo", server, archive(files))
     assert sorted(read("mine").time) == sorted(FRAME.time)
+
+
+USER, ITEM = FRAME.user.str[1:].astype(int), FRAME.item.str[1:].astype(int)
+
+
+def test_wines_layout(server):
+    rows = {"RatingID": FRAME.index, "UserID": USER, "WineID": ITEM, "Vintage": "N.V."}
+    rows |= {"Rating": FRAME.rating, "Date": pd.to_datetime(FRAME.time, unit="s")}
+    text = pd.DataFrame(rows).to_csv(index=False)
+    like("x-wines-slim", server, archive({"XWines_Slim_150K_ratings.csv": text}))
+    log = read("mine")
+    assert (sorted(log.time), log.labels[:, 0].sum()) == (
+        sorted(FRAME.time),
+        (FRAME.rating > 3).sum(),
+    )
+
+
+def test_television_layout_keeps_thirteen_weeks_from_a_midnight_in_shanghai(server):
+    seconds, households = FRAME.time - FRAME.time.min(), np.empty((60, 1), object)
+    for user in range(60):
+        late = [[91 * 86400], [0]]
+        households[user, 0] = np.hstack([[seconds[user == USER], ITEM[user == USER]], late])
+    scipy.io.savemat(stream := io.BytesIO(), {"seq": households})
+    files = {"Data_IPTV_subset.mat": stream.getvalue().decode("latin-1")}
+    like("iptv-shanghai-13-weeks", server, archive(files))
+    log = read("mine")
+    assert log.time.min() == pd.Timestamp("2012-01-01", tz="Asia/Shanghai").timestamp()
+    assert set(log.utc_offset) == {8 * 3600}
+
+
+def test_gowalla_layout_corrects_its_clock(server):
+    rows = pd.DataFrame({"user": USER, "item": ITEM, "time": FRAME.time - 8.0 * 3600})
+    like("gowalla-cut", server, rows.to_csv(sep="\t", index=False, header=False).encode())
+    assert sorted(read("mine").time) == sorted(FRAME.time)
+
+
+def test_music_layout_joins_five_windows_and_takes_the_artist(server):
+    rows = {"UserId": USER, "ItemId": FRAME.index, "Time": FRAME.time, "ArtistId": ITEM}
+    texts = [pd.DataFrame(rows)[n::5].to_csv(sep="\t", index=False).encode() for n in range(5)]
+    server.files |= {f"/30music-200ks_test.{n}.txt": text for n, text in enumerate(texts)}
+    like("30music-windows", server, texts[0])
+    assert sorted(read("mine").time) == sorted(FRAME.time)
+
+
+def test_elections_layout_keeps_no_name_and_no_impossible_vote(server, tmp_path):
+    when = pd.to_datetime(FRAME.time - 18 * 365 * 86400, unit="s")
+    votes = zip(ITEM, np.sign(FRAME.rating - 3), USER, when, strict=True)
+    text = "".join(f"U\t{i}\tnamed\nV\t{v}\t{u}\t{t}\tnamé\n" for i, v, u, t in votes)
+    text += "V\t1\t-1\t2005-01-01 00:00:00\tx\nV\t1\t1\t2020-01-01 00:00:00\tx\nV\t1\t1\t31:60\tx"
+    like("wiki-elections", server, gzip.compress(text.encode("latin-1")))
+    wanted = [(FRAME.rating > 3).sum(), (FRAME.rating < 3).sum()]
+    assert read("mine").labels.sum(axis=0).tolist() == wanted
+    prepared = (tmp_path / "cache/prepared").rglob("*.*")
+    assert not any(b"named" in path.read_bytes() for path in prepared)
+
+
+def test_polis_layout_hides_the_time_of_a_vote_from_its_prediction(server):
+    rows = {"timestamp": FRAME.time * 1000, "comment-id": ITEM, "voter-id": USER}
+    text = pd.DataFrame(rows | {"vote": np.sign(FRAME.rating - 3)}).to_csv(index=False)
+    like("polis-austria-climate", server, text.encode())
+    (table,) = resolve(options_from({"datasets": "mine", "encodings": "rope"})).tables
+    assert (table.setup.name, table.split.rule.hides_request_time) == ("quick", True)
+    assert table.data.log.labels[:, 0].sum() == (FRAME.rating > 3).sum()
+
+
+def test_contests_layout_keeps_each_contests_files_and_teams_apart(server):
+    names = DATASETS.get("icpc-china-2024").events
+    for number, (config, runs) in enumerate(zip(names[::2], names[1::2], strict=True)):
+        unit, per_second = ("millisecond", 1000) if number % 2 else ("second", 1)
+        about = {
+            "start_time": START + number * 86400,
+            "options": {"submission_timestamp_unit": unit},
+        }
+        submitted = [
+            {"status": status, "team_id": "A", "problem_id": 0, "timestamp": seconds * per_second}
+            for status, seconds in (("WRONG_ANSWER", 60), ("ACCEPTED", 90))
+        ]
+        server.files[f"/{config}"] = json.dumps(about).encode()
+        server.files[f"/{runs}"] = json.dumps(submitted).encode()
+    like("icpc-china-2024", server, counts=(24, 12, 12))
+    log = read("mine")
+    assert set(zip((log.time - START) % 86400, log.labels[:, 0], strict=True)) == {(60, 0), (90, 1)}
