@@ -54,7 +54,7 @@ class Bochner(Encoding):
         projected = torch.einsum("bihd,hdm->bhim", layer.q, self.key[layer.index])
         left = (projected[..., None, :] * layer.relations.query[:, None]).flatten(3)
         right = layer.relations.key.flatten(2).transpose(1, 2)[:, None]
-        term: Tensor = left @ right * self.dims.head**-0.5
+        term: Tensor = left @ right * layer.scale
         return logits + term
 
     def layer_values(self, layer: Layer, weights: Tensor) -> Tensor:

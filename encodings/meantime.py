@@ -100,5 +100,5 @@ class Meantime(Encoding):
             if isinstance(head, RelativeHead):
                 projected = (layer.q[:, :, h] + head.u[layer.index]) @ head.c[layer.index]
                 term = torch.einsum("bim,bijm->bij", projected, layer.relations[h])
-                per_head[h] = per_head[h] + term * self.dims.head**-0.5
+                per_head[h] = per_head[h] + term * layer.scale
         return torch.stack(per_head, dim=1)

@@ -10,7 +10,16 @@ from typing import ClassVar, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from bench import Choice, Dims, Encoding, NotApplicable, SearchSpace, Tokens, register_encoding
+from bench import (
+    Choice,
+    Dims,
+    Encoding,
+    Layer,
+    NotApplicable,
+    SearchSpace,
+    Tokens,
+    register_encoding,
+)
 
 
 class Relations(NamedTuple):
@@ -45,9 +54,10 @@ class Shaw(Encoding):
         index = self.relation(query, key).clamp(max=self.clip)
         return Relations(index[:, None], key.order[:, None])
 
-    def logits(self, layer: int, logits: Tensor, q: Tensor, relations: Relations) -> Tensor:
-        products = q @ (self.key_table[layer].T * self.dims.head**-0.5)  # [B, H, S, clip + 1]
-        return logits.add(products.gather(-1, relations.bucket.expand_as(logits)))
+    def layer_logits(self, layer: Layer, logits: Tensor) -> Tensor:
+        keys = self.key_table[layer.index].T * layer.scale
+        products = layer.q.transpose(1, 2) @ keys  # [B, H, S, clip + 1]
+        return logits.add(products.gather(-1, layer.relations.bucket.expand_as(logits)))
 
     def values(self, layer: int, weights: Tensor, relations: Relations) -> Tensor:
         bins = weights.new_zeros(*weights.shape[:-1], self.clip + 1)
@@ -89,9 +99,10 @@ class TiSASRec(Shaw):
             raise NotApplicable(f"its table has {max_length} positions")
         return query.elapsed(key) // self.unit(key)
 
-    def logits(self, layer: int, logits: Tensor, q: Tensor, relations: Relations) -> Tensor:
-        position = self.key_position[layer][relations.position] * self.dims.head**-0.5
-        return super().logits(layer, logits, q, relations).add(q @ position.transpose(2, 3))
+    def layer_logits(self, layer: Layer, logits: Tensor) -> Tensor:
+        position = self.key_position[layer.index][layer.relations.position] * layer.scale
+        products = layer.q.transpose(1, 2) @ position.transpose(2, 3)
+        return super().layer_logits(layer, logits).add(products)
 
     def values(self, layer: int, weights: Tensor, relations: Relations) -> Tensor:
         position = self.value_position[layer][relations.position]
