@@ -31,7 +31,7 @@ def make(pieces: tuple[str, ...], out: Path, jobs: int | None) -> None:
     """Run what the folder lacks of these pieces, or of all. It can be stopped and repeated."""
     from benchmarks.reference import making
 
-    options = ["--device", "cpu", *(["--jobs", str(jobs)] if jobs else [])]
+    options = ["--device", "cpu", "--no-predictions", *(["--jobs", str(jobs)] if jobs else [])]
     sys.exit(not making.make(_plan(pieces), out, options))
 
 

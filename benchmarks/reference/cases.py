@@ -37,10 +37,7 @@ class Case:
         )
 
 
-SEALED = [
-    Case(dataset, task, trials=declaration.TRIALS)
-    for dataset, task in declaration.TASK_OF_LOG.items()
-]
+SEALED = [Case(dataset, task, trials=declaration.TRIALS) for dataset, task in declaration.TABLES]
 _RANKED = {
     "next-item": (
         *("ml-100k", "amazon-2014-digital-music", "foursquare-nyc-filtered", "collegemsg"),

@@ -9,7 +9,8 @@ _DECLARED = tomllib.loads(Path(__file__).with_name("sealed.toml").read_text(enco
 PROFILE: str = _DECLARED["profile"]
 TRIALS: int = _DECLARED["trials"]
 SEEDS: int = _DECLARED["seeds"]
-TASK_OF_LOG: dict[str, str] = _DECLARED["tables"]
+LOGS_OF_TASK: dict[str, list[str]] = _DECLARED["tables"]
+TABLES = [(log, task) for task, logs in LOGS_OF_TASK.items() for log in logs]
 
 
 @dataclass(frozen=True)
@@ -23,5 +24,5 @@ class DeclaredTest:
 TESTS = [
     DeclaredTest(dataset, task, **comparison)
     for comparison in _DECLARED["comparisons"]
-    for dataset, task in TASK_OF_LOG.items()
+    for dataset, task in TABLES
 ]
