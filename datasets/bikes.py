@@ -16,13 +16,16 @@ COLUMNS = {"bike_id": "user", "end_terminal": "item", "start_date": "time"}
 
 
 def trips(files: Mapping[str, Path]) -> "pd.DataFrame":
-    """Read the R data file, and return each trip's bike, end station and start time as an event."""
+    """Read the R data file, and return each trip's bike, end station and start time as an event.
+
+    The column `seconds` is the trip's length. Nobody knows the end station any sooner.
+    """
     import rdata
 
     with warnings.catch_warnings(action="ignore"):  # rdata warns of R classes that pandas lacks
         (table,) = rdata.read_rda(files[FILE]).values()
     events: pd.DataFrame = table[list(COLUMNS)].rename(columns=COLUMNS)
-    return events
+    return events.assign(seconds=table["end_date"] - table["start_date"])
 
 
 register_dataset(
@@ -39,6 +42,7 @@ register_dataset(
         make=trips,
         self_contained=True,
         settings={"timezone": "America/Los_Angeles"},
+        known_after="seconds",
         counts=(326_339, 687, 70),
     )
 )

@@ -92,6 +92,12 @@ class Dataset:
     """The name of another data set whose download this data set shares."""
     stamped_at_end: bool = False
     """Whether an event's time is that of its end. If so, `time_is=auto` stands for `end`."""
+    known_after: str = ""
+    """A column of `make`'s events with the seconds after which an event's item is known.
+
+    A trip is stamped when it starts, but nobody knows its destination until it ends. Such an event
+    enters the live counts only then.
+    """
 
 
 DATASETS: Registry[Dataset] = Registry("data set", "datasets", ["bench.datasets"])

@@ -16,7 +16,7 @@ from bench.storage import cached_folder
 USER_BUCKETS = 200
 """The number of buckets into which users are hashed, to estimate the noise from test users."""
 _VOCABULARY_FILE = "vocabulary.json"
-_CONTENT_FIELDS = ("item", "labels", "labelled", "category", "oracle", "features")
+_CONTENT_FIELDS = ("item", "labels", "labelled", "category", "oracle", "features", "known_after")
 _TIME_FIELDS = ("time", "microsecond", "utc_offset")
 
 
@@ -52,6 +52,8 @@ class EventLog:
     The label window is how long after its event a label is decided. The field is None if labels are
     known at once.
     """
+    known_after: np.ndarray | None = None
+    """The seconds from each event until the live counts may include it, or None for no wait."""
     label_names: list[str] = field(default_factory=list)
     feature_columns: list[Feature] = field(default_factory=list)
     facts: dict[str, Any] = field(default_factory=dict)
@@ -99,6 +101,13 @@ class EventLog:
     def micros(self) -> np.ndarray:
         """Each event's time in microseconds."""
         return np.asarray(self.time * MICRO + (0 if self.microsecond is None else self.microsecond))
+
+    @property
+    def counted_micros(self) -> np.ndarray:
+        """The time in microseconds at which each event enters the live counts."""
+        if self.known_after is None:
+            return self.micros
+        return np.asarray(self.micros + self.known_after * MICRO)
 
     @property
     def in_file_order(self) -> bool:

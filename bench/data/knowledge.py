@@ -14,6 +14,7 @@ from functools import cached_property
 import numpy as np
 
 from bench.clock import DAY, MICRO
+from bench.data.events import EventLog
 
 NEVER = np.iinfo(np.int64).max
 
@@ -114,12 +115,10 @@ class Knowledge:
     """Each event's prediction may count the events whose `counted_at` is no later than this."""
 
     @classmethod
-    def of(
-        cls, micros: np.ndarray, sight: Sight, is_counted: np.ndarray | bool = True
-    ) -> "Knowledge":
+    def of(cls, log: EventLog, sight: Sight, is_counted: np.ndarray | bool = True) -> "Knowledge":
         """Work out when each event is counted, and the cutoff of each event's prediction.
 
         An event for which `is_counted` is False never enters the live counts.
         """
-        cutoff = sight.request_times(micros) - sight.rule.delay
-        return cls(np.where(is_counted, micros, NEVER), cutoff)
+        cutoff = sight.request_times(log.micros) - sight.rule.delay
+        return cls(np.where(is_counted, log.counted_micros, NEVER), cutoff)

@@ -217,6 +217,8 @@ def _read_dataset(
     raw = _read(rows, str(rows) if isinstance(rows, Path) else dataset.name, options)
     if dataset.synthetic and not isinstance(rows, Path) and "oracle" in rows and not options.query:
         raw.oracle = rows["oracle"].to_numpy(np.float32)
+    if dataset.known_after:
+        raw.known_after = _waits(dataset, rows, options)
     if not options.query:
         _check_counts(dataset, files, raw)
     if categories and "category" not in dict(options.columns):
@@ -225,6 +227,26 @@ def _read_dataset(
     elif categories is not None and raw.category is None:
         raw.notes.append("This copy has no file of item categories.")
     return raw
+
+
+def _waits(dataset: Dataset, rows: "Path | pd.DataFrame", options: ReadOptions) -> np.ndarray:
+    """Return the seconds after which each row's item is known, for a data set that gives them."""
+    if isinstance(rows, Path):
+        raise UnavailableError(
+            f"{rows} does not say when each event of {dataset.name} became known. Replace it with "
+            "the publisher's file, or run this copy by its path."
+        )
+    if options.query:
+        raise InputError(
+            f"--query would lose the time at which each event of {dataset.name} became known. "
+            "Leave it out."
+        )
+    if dataset.known_after not in rows or not (rows[dataset.known_after] >= 0).all():
+        raise InputError(
+            f"{dataset.name} needs a column {dataset.known_after!r} with 0 or more seconds in "
+            "every row. Check its plug-in."
+        )
+    return np.asarray(np.ceil(rows[dataset.known_after].to_numpy(np.float64)), np.int64)
 
 
 def _check_counts(dataset: Dataset, files: Files, raw: "RawEvents") -> None:

@@ -115,6 +115,7 @@ def prepare(raw: RawEvents, name: str, options: ReadOptions) -> tuple[EventLog, 
         microsecond=microsecond,
         features=features,
         label_times=raw.label_times,
+        known_after=None if raw.known_after is None else raw.known_after[rows],
         label_names=label_names,
         feature_columns=feature_columns,
         facts=facts,
@@ -250,10 +251,9 @@ def _remove_duplicates(raw: RawEvents, events: _SortedEvents, notes: list[str]) 
 
 
 def _value_columns(raw: RawEvents) -> list[np.ndarray]:
-    """Return the per-row arrays of the labels, the UTC offset, the category and the features."""
+    """Return the per-row arrays of everything but the user, the item and the time."""
     columns = [signal.values for signal in raw.signals]
-    if raw.utc_offset is not None:
-        columns.append(raw.utc_offset)
+    columns += [column for column in (raw.utc_offset, raw.known_after) if column is not None]
     if raw.category is not None:
         columns.append(raw.category.codes)
     return columns + [feature.codes for feature in raw.features]

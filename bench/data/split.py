@@ -235,9 +235,9 @@ class Split:
         if self.true_knowledge:
             return self.true_knowledge
         if self.kind != "leave-one-out":
-            return Knowledge.of(self.log.micros, self.sight)
+            return Knowledge.of(self.log, self.sight)
         is_training = np.arange(len(self.log)) < self.bounds("train")[1][self.log.user]
-        return Knowledge.of(self.log.micros, self.sight, is_training)
+        return Knowledge.of(self.log, self.sight, is_training)
 
     def bounds(self, part: Part) -> tuple[np.ndarray, np.ndarray]:
         """Return two arrays: each user's first index in the part, and the index after the last."""

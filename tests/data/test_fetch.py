@@ -318,11 +318,20 @@ def test_bikes_layout(server, tmp_path):
     import rdata
 
     trips = {"bike_id": FRAME.user, "end_terminal": FRAME.item, "start_date": FRAME.time * 1.0}
+    trips["end_date"] = trips["start_date"] + 60 * (FRAME.time % 7)
     trips = pd.DataFrame(trips).astype({"bike_id": object, "end_terminal": object})
     rdata.write_rda(tmp_path / "trips.rda", {"batrips": trips})
     like("bay-area-bikes-2014", server, (tmp_path / "trips.rda").read_bytes())
     log = read("mine")
     assert (sorted(log.time), set(log.utc_offset)) == (sorted(FRAME.time), {-8 * 3600})
+    assert (log.known_after == 60 * (log.time % 7)).all()
+
+
+def test_a_copy_of_the_bikes_without_the_trips_ends_is_refused(tmp_path, monkeypatch):
+    FRAME.to_csv(tmp_path / "bay-area-bikes-2014.csv", index=False)
+    monkeypatch.setenv("BENCH_DATA_MIRROR", str(tmp_path))
+    with pytest.raises(UnavailableError, match="does not say when each event"):
+        read("bay-area-bikes-2014")
 
 
 def test_the_filtered_check_ins_count_a_row_once_that_both_files_have(server):

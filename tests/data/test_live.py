@@ -30,9 +30,14 @@ def splits(draw):
         time=time,
         microsecond=microsecond,
         labels=rng.integers(2, size=(len(time), 2)),
+        known_after=rng.choice([0, 1, HOUR], len(time)) if draw(st.booleans()) else None,
     )
     kind = draw(st.sampled_from(["time", "leave-one-out"]))
     return Split.of(log, kind, "0.6,0.8").under(draw(st.sampled_from(RULES)))
+
+
+def counted_at(log):
+    return log.micros + (0 if log.known_after is None else log.known_after * MICRO)
 
 
 def known_to(split, event):
@@ -44,7 +49,7 @@ def known_to(split, event):
     is_seen = is_own & (micros <= now - split.rule.delay)
     if split.rule.hides_request_time:
         now = micros[is_seen].max(initial=-1) if is_seen.any() else now - now % (DAY * MICRO)
-    is_counted = micros <= now - split.rule.delay
+    is_counted = counted_at(log) <= now - split.rule.delay
     if split.kind == "leave-one-out":
         is_counted &= np.isin(np.arange(len(log)), split.events("train"))
     return now - split.rule.delay, is_counted, is_seen
@@ -70,7 +75,7 @@ def test_trends_leave_out_the_users_own_events_and_own_has_only_those(split):
         others = is_counted & (log.user != log.user[event])
         for expert, timescale in enumerate((HOUR, DAY, 30 * DAY, None)):
             if timescale:
-                weights = np.exp((log.micros[others] - now) / MICRO / timescale)
+                weights = np.exp((counted_at(log)[others] - now) / MICRO / timescale)
                 shares = np.bincount(log.item[others], weights, 12) / (weights.sum() + 0.01)
             else:
                 shares = np.bincount(log.item[is_seen], minlength=12) / max(1, is_seen.sum())

@@ -245,3 +245,14 @@ def test_noise_rope_disturbs_ropes_angles_by_its_scale_in_training():
     noisy, plain = create_encoding("noise-rope", dims, scale=0.3), create_encoding("rope", dims)
     noise = noisy.train().angles(tokens) - plain.angles(tokens)
     assert (noise.mean().item(), noise.std().item()) == pytest.approx((0, 0.3), abs=0.01)
+
+
+@pytest.mark.parametrize("name", ["shaw", "tisasrec", "bochner", "meantime"])
+def test_a_term_that_is_a_product_with_the_query_has_the_backbones_scale(name):
+    torch.manual_seed(0)
+    encoding = create_encoding(name, DIMS).eval()
+    tokens = Tokens.from_times(TIMES[:-1], DIMS)
+    q, k, v = torch.randn(3, 1, S, H, D)
+    # With a scale near 0, every logit vanishes, and so the queries cannot matter.
+    attention = Attention(encoding, tokens, tokens, scale=1e-9)
+    torch.testing.assert_close(attention(LAYER, q, k, v), attention(LAYER, -9 * q, k, v))

@@ -54,6 +54,7 @@ class RawEvents:
     is_zoned: bool
     """Whether every time states its time zone, even if that zone is UTC."""
     oracle: np.ndarray | None = None
+    known_after: np.ndarray | None = None
 
 
 @contextmanager
