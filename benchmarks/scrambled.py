@@ -8,6 +8,8 @@ beats chance has read its answer.
 `within-pages` shuffles the labels within each page, which keeps each page's size and its count of
 clicks. The users' and the items' rates still tell something, and the boosted trees show how much.
 An encoding that is far ahead of them has learned the size of a target's page, or its place there.
+This control is for engagement alone. At next-item, a page's targets are all scored from one state,
+so shuffling them within the page would give the same task again.
 """
 
 import json
@@ -28,7 +30,7 @@ from bench.tasks.next_item.metrics import ndcg
 from bench.tasks.rival import RIVALS
 from bench.training.job import origin_tasks
 from bench.training.trainer import Trainer
-from benchmarks.reference.cases import LARGER_RANKING, LARGEST_GAINS, SEALED, WITH_PAGES, Case
+from benchmarks.reference.cases import SEALED, WITH_PAGES, Case
 from benchmarks.reference.plan import OURS, SIREN
 
 TREES = "trees-clock"
@@ -77,9 +79,10 @@ def scores_on(log: EventLog, case: Case, with_trees: bool) -> dict[str, float | 
 @click.argument("datasets", nargs=-1)
 def main(mode: str, datasets: tuple[str, ...]) -> None:
     """Scramble each chosen data set, train on it, and print its scores as a line of JSON."""
-    cases = [*SEALED, *LARGEST_GAINS, LARGER_RANKING] if mode == "drawn" else WITH_PAGES
-    for case in cases:
+    for case in (*SEALED, *WITH_PAGES):
         if datasets and case.dataset not in datasets:
+            continue
+        if mode == "within-pages" and case.task == "next-item":
             continue
         log = load(case.dataset, ReadOptions()).log
         rng = np.random.default_rng(0)
@@ -90,7 +93,7 @@ def main(mode: str, datasets: tuple[str, ...]) -> None:
             scores = {"chance": chance} | scores_on(random_log, case, with_trees=False)
         else:
             scores = scores_on(within_pages(log, rng), case, with_trees=True)
-        line = {"dataset": case.dataset, "metric": case.heading, "scores": scores}
+        line = {"dataset": case.dataset, "task": case.task, "scores": scores}
         click.echo(json.dumps(line))
 
 

@@ -50,7 +50,7 @@ _RANKED = {
 }
 """The suite's tables that the committed records have."""
 SUITE = [Case(log, task) for task, logs in _RANKED.items() for log in logs]
-WITH_PAGES = [Case(log, "engagement") for log in plan.WITH_PAGES]
+WITH_PAGES = [Case(log, task) for task, logs in plan.WITH_PAGES.items() for log in logs]
 LARGEST_GAINS = [Case(log, "next-item") for log in plan.WITH_LARGEST_GAINS]
 LARGER_RANKING, LARGER_ENGAGEMENT = (
     Case(plan.MORE_MOVIES, task, profile=plan.LARGER_PROFILE)

@@ -7,13 +7,12 @@ KUAIRAND, MOVIES, MORE_MOVIES = "kuairand-pure-14-days", "ml-100k", "ml-1m"
 BEAUTY, TOYS = "amazon-2014-beauty", "amazon-2014-toys-and-games"
 CHECK_INS, NEWS = "foursquare-nyc-filtered", "ebnerd-demo"
 WITH_LARGEST_GAINS = (CHECK_INS, NEWS)
-WITH_PAGES = (
-    MOVIES,
-    "amazon-2014-digital-music",
-    KUAIRAND,
-    "ebnerd-demo-impressions",
-    "bitcoin-otc",
-)
+MUSIC = "amazon-2014-digital-music"
+WITH_PAGES = {
+    "next-item": (MOVIES, MUSIC, TOYS, CHECK_INS, "email-eu-core"),
+    "engagement": (MOVIES, MUSIC, TOYS, KUAIRAND, "ebnerd-demo-impressions"),
+}
+"""The logs for design in which about 1% of the events, or more, follow another of their page."""
 WITH_CLEAR_GAINS = (
     *("amazon-2014-digital-music", CHECK_INS, NEWS),
     *("email-eu-core", "mathoverflow", "bay-area-bikes-2014"),

@@ -5,7 +5,7 @@ from statistics import fmean
 from bench.defaults import CONTROL_ENCODING, CORE_ENCODINGS
 from bench.results.overall import Overall, Standing
 from bench.views.numbers import number
-from benchmarks.reference.declaration import TASK_OF_LOG
+from benchmarks.reference.declaration import LOGS_OF_TASK
 from benchmarks.reference.evidence import RIVAL_COLUMN, Evidence, grid, marked
 
 
@@ -35,7 +35,9 @@ def overall_ranking(evidence: Evidence) -> str:
     columns = ["entry"]
     rows = [[f"`{name}`"] for name in names] + [[f"the {RIVAL_COLUMN}"]]
     for ranking in rankings:
-        held_out = [board for board in ranking.boards if board.name.dataset in TASK_OF_LOG]
+        held_out = [
+            board for board in ranking.boards if board.name.dataset in LOGS_OF_TASK[board.name.task]
+        ]
         sealed = Overall(held_out, ranking.costs)
         task = ranking.first.name.task
         columns += [
