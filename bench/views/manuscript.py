@@ -10,7 +10,14 @@ from bench.results.overall import Overall, Standing
 from bench.tasks.metric import as_loss
 from bench.views.latex import escape
 from bench.views.numbers import number
-from bench.views.overall import logs_text, ranked_gain
+from bench.views.overall import (
+    SECOND_HAND,
+    SECOND_HAND_MEANING,
+    entry_note,
+    logs_text,
+    noted_name,
+    ranked_gain,
+)
 
 _MARKS = {"better": r"$^{+}$", "worse": r"$^{-}$"}
 _NO_MARK = r"\hphantom{$^{+}$}"
@@ -45,7 +52,7 @@ def results_table(ranking: Overall, methods: Sequence[str]) -> str:
         if group:
             lines.append(r"\midrule")
         for entry in group:
-            name = escape(entry.method) + (" (control)" if entry.kind == "control" else "")
+            name = escape(entry.method if are_rivals else noted_name(entry))
             lines.append(_row([name, *(column[entry.method] for column in columns)]))
     lines += [r"\bottomrule", r"\end{tabular}%"]
     kind = "table*" if len(ranking.boards) >= _WIDE_FROM else "table"
@@ -128,6 +135,8 @@ def _caption(ranking: Overall, entries: list[Standing]) -> str:
         sentences.append("With one seed, no single log is tested.")
     if any(entry.kind == "rival" for entry in entries):
         sentences.append("The rows under the line are non-neural baselines.")
+    if SECOND_HAND in map(entry_note, entries):
+        sentences.append(SECOND_HAND_MEANING)
     return " ".join(sentences)
 
 

@@ -10,10 +10,16 @@ from matplotlib.figure import Figure
 from bench.results.leaderboard import Leaderboard
 from bench.results.over_logs import FEWEST_LOGS
 from bench.results.overall import Overall, Standing
+from bench.views.about import about_of
 from bench.views.numbers import ends_text, gain_in_words, gain_text, number, p_value_text
 from bench.views.plots import Picture, as_gain
 from bench.views.table import Table
 
+SECOND_HAND = "second-hand"
+SECOND_HAND_MEANING = (
+    "A second-hand encoding follows other people's accounts of its method, and may differ from its "
+    "authors' version."
+)
 _NAMED = 8
 """In a plot of many entries, this many of the best are named."""
 
@@ -46,6 +52,20 @@ def ranked_gain_title(ranking: Overall) -> str:
 def log_heading(ranking: Overall, board: Leaderboard) -> str:
     """Return the name of one of a ranking's logs, with a mark if that log is held out."""
     return board.name.dataset + (" (sealed)" if board in ranking.sealed else "")
+
+
+def entry_note(entry: Standing) -> str:
+    """Return `rival`, `control` or `second-hand` if the entry is one of these, or else ""."""
+    if entry.kind in ("rival", "control"):
+        return entry.kind
+    rows = [comparison.row for comparison in entry.on_tables.values()]
+    return SECOND_HAND if rows and about_of(rows).is_second_hand else ""
+
+
+def noted_name(entry: Standing) -> str:
+    """Return an entry's name, with any note in brackets."""
+    note = entry_note(entry)
+    return f"{entry.method} ({note})" if note else entry.method
 
 
 def _gain(ranking: Overall, entry: Standing) -> str:
@@ -172,7 +192,7 @@ def _standing_cells(ranking: Overall, entry: Standing) -> dict[str, str]:
         "training cost": number(entry.training_cost, ".2f"),
         "tables": str(len(entry.on_tables)),
         "seeds": str(entry.seeds or ""),
-        "note": entry.kind if entry.kind in ("rival", "control") else "",
+        "note": entry_note(entry),
     }
 
 
@@ -192,6 +212,8 @@ def _notes(ranking: Overall) -> list[str]:
         )
     else:
         notes.append(f"A verdict takes {FEWEST_LOGS} logs, so this order is only by the mean gain.")
+    if SECOND_HAND in map(entry_note, ranking.standings):
+        notes.append(SECOND_HAND_MEANING)
     if ranking.missing_logs:
         notes.append(f"Still without the suite's {', '.join(ranking.missing_logs)}.")
     return notes
@@ -279,7 +301,6 @@ def grid_plot(ranking: Overall) -> Figure:
     logs = [log_heading(ranking, board) for board in boards]
     axes.set_xticks(range(len(boards)), logs, rotation=25, ha="left", size=8)
     axes.xaxis.tick_top()
-    marked = (s.method if s.kind == "encoding" else f"{s.method} ({s.kind})" for s in entries)
-    axes.set_yticks(range(len(entries)), list(marked), size=8)
+    axes.set_yticks(range(len(entries)), [noted_name(entry) for entry in entries], size=8)
     axes.set_title(f"Gain over {ranking.first.baseline} by log; bold is clear")
     return figure

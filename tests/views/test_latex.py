@@ -9,13 +9,17 @@ import pytest
 from bench.data.dataset import DATASETS
 from bench.defaults import SUITE_FOLDER
 from bench.plugins.encodings import ENCODINGS
+from bench.records.records import About
+from bench.results.tables import Tables
 from bench.views.bibliography import bibliography, reference_for
 from bench.views.files import write_tables
 from bench.views.latex import latex
 from bench.views.manuscript import protocol_paragraph, results_table
+from bench.views.overall import SECOND_HAND_MEANING, overall_table
 from bench.views.publisher import chapters_of
 from bench.views.table import Table
 from benchmarks.reference import REFERENCE
+from tests.made_up import MemoryStore, add_table, made_up_record
 
 ODD = ["[a_b] 5% \\input{x} ~^<|>$#&", "é ž 北京 “q” ≥", "W" * 90, "some+long=name-" * 12, "*"]
 
@@ -100,3 +104,15 @@ def test_every_known_reference_is_cited_by_an_encoding_or_a_data_set():
         r"^@\w+\{(\w+),", (SUITE_FOLDER / "references.bib").read_text(), re.MULTILINE
     )
     assert set(known) <= {reference_for(citation).key for citation in set(citations)}
+
+
+def test_a_ranking_marks_a_second_hand_encoding_and_says_what_that_means():
+    sources = {"rope": "Su et al. 2021", "told": "Somebody 2026 (second-hand)"}
+    records = [
+        made_up_record(name, 0, 0.8, about=About(source=source)) for name, source in sources.items()
+    ]
+    (ranking,) = Tables(add_table(MemoryStore(), records)).overall
+    table, paper = overall_table(ranking), results_table(ranking, ())
+    assert [(row[0], row[-1]) for row in table.rows] == [("rope", ""), ("told", "second-hand")]
+    assert "told (second-hand) &" in paper and "rope (" not in paper
+    assert SECOND_HAND_MEANING in paper and SECOND_HAND_MEANING in table.notes
