@@ -20,6 +20,7 @@ import numpy as np
 import torch
 
 from bench import encoding_class
+from bench.data.dataset import DATASETS
 from bench.data.events import EventLog
 from bench.data.knowledge import Rule, Sight
 from bench.data.load import load
@@ -57,7 +58,7 @@ def scores_on(log: EventLog, case: Case, with_trees: bool) -> dict[str, float | 
 
     With `with_trees`, the boosted trees are scored too.
     """
-    settings = Settings.of_profile("suite")
+    settings = Settings.of_profile("suite").for_dataset(DATASETS.get(case.dataset))
     (task,) = origin_tasks(log, case.task, settings)
     targets = task.targets("test")
     predictions = {}

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+from bench.defaults import PROFILES
 from bench.records.setup import Pairs, SetUp
 from bench.results.leaderboard import usual_metrics
 from benchmarks.reference import declaration, plan
@@ -38,24 +39,8 @@ class Case:
 
 
 SEALED = [Case(dataset, task, trials=declaration.TRIALS) for dataset, task in declaration.TABLES]
-_RANKED = {
-    "next-item": (
-        *("ml-100k", "amazon-2014-digital-music", "foursquare-nyc-filtered", "collegemsg"),
-        *("ebnerd-demo", "email-eu-core", "mathoverflow", "bay-area-bikes-2014"),
-    ),
-    "engagement": (
-        *("ml-100k", "amazon-2014-digital-music", "kuairand-pure-14-days", "memphis-cloze"),
-        *("movietweetings-100k", "ebnerd-demo-impressions", "bitcoin-otc"),
-    ),
-}
-"""The suite's tables that the committed records have."""
-SUITE = [Case(log, task) for task, logs in _RANKED.items() for log in logs]
+SUITE = [Case(log, task) for task, logs in PROFILES["suite"].tables.items() for log in logs]
 WITH_PAGES = [Case(log, task) for task, logs in plan.WITH_PAGES.items() for log in logs]
-LARGEST_GAINS = [Case(log, "next-item") for log in plan.WITH_LARGEST_GAINS]
-LARGER_RANKING, LARGER_ENGAGEMENT = (
-    Case(plan.MORE_MOVIES, task, profile=plan.LARGER_PROFILE)
-    for task in ("next-item", "engagement")
-)
 PAPER_SIZE = Case(plan.KUAIRAND, "engagement", profile="paper")
 
 RHYTHM, NULL, HIDDEN, FORGETTING = (
@@ -63,4 +48,6 @@ RHYTHM, NULL, HIDDEN, FORGETTING = (
     for dataset in (plan.RHYTHM, plan.NULL, plan.HIDDEN, plan.FORGETTING)
 )
 
-PROBED = [*SEALED, Case(plan.CHECK_INS, "next-item"), PAPER_SIZE, RHYTHM, NULL]
+PROBED_LOGS = [*SEALED, Case(plan.CHECK_INS, "next-item")]
+PROBED_CONTROLS = [RHYTHM, NULL]
+PROBED = [*PROBED_LOGS, *PROBED_CONTROLS]

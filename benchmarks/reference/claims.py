@@ -8,8 +8,17 @@ from benchmarks.reference.plan import ROPE, SIREN
 
 
 def per_label(evidence: Evidence) -> str:
-    """Return the table of SIREN-RoPE's gains over RoPE on each label."""
-    labels = [(case, label) for case in (*SEALED, PAPER_SIZE) for label in evidence.labels(case)]
+    """Return the table of SIREN-RoPE's gains over RoPE on each label of the sealed logs."""
+    return _label_table(evidence, SEALED)
+
+
+def at_paper_size(evidence: Evidence) -> str:
+    """Return the table of SIREN-RoPE's gains over RoPE on each label, in the paper's own model."""
+    return _label_table(evidence, [PAPER_SIZE])
+
+
+def _label_table(evidence: Evidence, cases: list[Case]) -> str:
+    labels = [(case, label) for case in cases for label in evidence.labels(case)]
     found = gains({
         (case, label, kind): evidence.compare(case, SIREN, ROPE, f"{kind}_{label}")
         for case, label in labels
@@ -26,7 +35,7 @@ def per_label(evidence: Evidence) -> str:
         ]
         for case, label in labels
     ]
-    columns = ["gain in NE", "gain in AUC", "its NE", f"{RIVAL_COLUMN}'s NE"]
+    columns = ["gain in NE", "gain in AUC", f"NE of `{SIREN}`", f"NE of the {RIVAL_COLUMN}"]
     return grid(["log", "label", *columns], rows)
 
 

@@ -3,11 +3,9 @@
 import json
 import re
 from collections.abc import Hashable, Mapping
-from functools import cached_property
 from typing import Any, TypeVar
 
 from bench.errors import InputError
-from bench.results.advice import Advice, all_advice
 from bench.results.comparison import Comparison, Row, compare, judge
 from bench.results.leaderboard import Leaderboard, headrooms
 from bench.results.overall import Overall
@@ -71,16 +69,6 @@ class Evidence:
         if any(ranking.missing_logs for ranking in self.tables.overall):
             raise InputError(f"{self.folder} lacks some of the suite's tables. {MAKE}")
         return self.tables.overall
-
-    @cached_property
-    def _advice(self) -> dict[Leaderboard, Advice]:
-        return {advice.board: advice for advice in all_advice(self.tables)}
-
-    def advice(self, case: Case) -> Advice:
-        advice = self._advice.get(self.board(case))
-        if not advice or advice.stage != "done":
-            raise InputError(f"`advise` has not finished on {case.dataset}, {case.task}. {MAKE}")
-        return advice
 
     def study(self, name: str) -> Ablation:
         """Return the results of the study with this name, which ran on one data set and task."""

@@ -4,10 +4,9 @@ from typing import Any
 
 from bench.grouping import grouped
 from bench.records.findings import Capacity
-from bench.results.leaderboard import Leaderboard
 from bench.views.capacity import capacity_table
-from benchmarks.reference.cases import FORGETTING, HIDDEN, NULL, RHYTHM
-from benchmarks.reference.evidence import RIVAL_COLUMN, Evidence, gains, grid, quoted
+from benchmarks.reference.cases import FORGETTING, HIDDEN, NULL, RHYTHM, Case
+from benchmarks.reference.evidence import RIVAL_COLUMN, Evidence, gains, grid
 from benchmarks.reference.plan import ON_CONTROLS, RELU_BRANCH, ROPE, SINE_BRANCH
 
 
@@ -41,32 +40,43 @@ def controls(evidence: Evidence) -> str:
 
 def scrambled(evidence: Evidence) -> str:
     """Return the table of the scores on real logs whose answers were drawn at random."""
-    lines = evidence.output_lines("scrambled.jsonl")
+    return _scores_of_script(evidence, "scrambled.jsonl")
+
+
+def scrambled_within_pages(evidence: Evidence) -> str:
+    """Return the table of the scores on real logs whose labels were shuffled within each page."""
+    return _scores_of_script(evidence, "scrambled-within-pages.jsonl")
+
+
+def _scores_of_script(evidence: Evidence, file: str) -> str:
+    """Return a table of what `benchmarks.scrambled` printed into this file."""
+    lines = sorted(evidence.output_lines(file), key=lambda line: line["task"], reverse=True)
     rows = [
-        [f"`{line['dataset']}`", line["metric"], *(f"{s:.4f}" for s in line["scores"].values())]
+        [
+            f"`{line['dataset']}`",
+            Case(line["dataset"], line["task"]).heading,
+            *(f"{score:.4f}" for score in line["scores"].values()),
+        ]
         for line in lines
     ]
-    chance, *encodings = lines[0]["scores"]
-    return grid(["users and times of", "metric", chance, *quoted(*encodings)], rows)
+    names = [name if name == "chance" else f"`{name}`" for name in lines[0]["scores"]]
+    return grid(["users and times of", "metric", *names], rows)
 
 
 def inventory(evidence: Evidence) -> str:
-    """Return the table of how many encodings and runs each data set has."""
+    """Return the table of how many tables, encodings, seeds and runs each set-up has."""
     rows = []
-    for (dataset, task, profile), boards in grouped(evidence.tables.leaderboards, _place).items():
-        records = {r.id: r for b in boards for r in b.finished if not r.spec.is_rival}
-        rows.append([
-            f"`{dataset}` (synthetic)" if boards[0].name.synthetic else f"`{dataset}`",
-            task,
-            f"`{profile}`",
-            str(len({record.spec.method for record in records.values()})),
-            str(len(records)),
-        ])  # fmt: skip
-    return grid(["data", "task", "profile", "encodings", "final runs"], rows)
-
-
-def _place(board: Leaderboard) -> tuple[str, str, str]:
-    return board.name.dataset, board.name.task, board.setup.profile
+    by_setup = grouped(evidence.tables.leaderboards, lambda b: (b.name.setup_title, b.name.task))
+    for (setup, task), boards in sorted(by_setup.items()):
+        runs = [r for board in boards for r in board.finished if not r.spec.is_rival]
+        counts = [
+            len(boards),
+            len({record.spec.method for record in runs}),
+            min(len(board.seeds) for board in boards),
+            len(runs),
+        ]
+        rows.append([f"`{setup}`", task, *map(str, counts)])
+    return grid(["set-up", "task", "tables", "encodings", "seeds", "final runs"], rows)
 
 
 def coverage(evidence: Evidence) -> str:

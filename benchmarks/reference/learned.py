@@ -10,25 +10,34 @@ from bench.clock import DAY
 from bench.records.findings import Response
 from bench.results.comparison import Row
 from bench.tools.probe import responses_of
-from benchmarks.reference.cases import PROBED, RHYTHM
+from benchmarks.reference.cases import PROBED_CONTROLS, PROBED_LOGS, RHYTHM, Case
 from benchmarks.reference.evidence import Evidence, grid
 from benchmarks.reference.plan import ROPE, SIREN
 
 _PERIOD_HOURS = {"a day": 24, "a week": 168, "a month": 720}
+_COLUMNS = ["log", "task", "λ (range over seeds)", *_PERIOD_HOURS, "fall over a year"]
 
 
 def learned(evidence: Evidence) -> str:
-    """Return the table of SIREN-RoPE's λ, and its score's amplitudes untrained and trained."""
-    rows = []
-    for case in PROBED:
-        row = evidence.required(case, SIREN)
-        probes = [responses_of(record) for record in row.finished if record.encoding_state]
-        peaks = (_change(probes, partial(_amplitude, hours)) for hours in _PERIOD_HOURS.values())
-        rows.append([evidence.name(case), _gate(row), *peaks, _change(probes, _fall_in_a_year)])
+    """Return the table of SIREN-RoPE's λ and its score's amplitudes, on the real logs."""
+    return grid(_COLUMNS, [_row(evidence, case) for case in PROBED_LOGS])
+
+
+def learned_on_controls(evidence: Evidence) -> str:
+    """Return the same table on synthetic logs, beside the λ of a RoPE that reads no timestamps."""
+    rows = [_row(evidence, case) for case in PROBED_CONTROLS]
     gated = RHYTHM.with_settings({"rope.gated": True})
-    control = f"{evidence.name(gated)}, with `{ROPE}` and no clock"
-    rows.append([control, _gate(evidence.required(gated, ROPE)), "", "", "", ""])
-    return grid(["data", "λ (range over seeds)", *_PERIOD_HOURS, "fall over a year"], rows)
+    control = f"{evidence.name(gated)}, with `{ROPE}` and no timestamps"
+    rows.append([control, gated.task, _gate(evidence.required(gated, ROPE)), "", "", "", ""])
+    return grid(_COLUMNS, rows)
+
+
+def _row(evidence: Evidence, case: Case) -> list[str]:
+    """Return the cells of one table: λ, and each measure of the score before and after training."""
+    row = evidence.required(case, SIREN)
+    probes = [responses_of(record) for record in row.finished if record.encoding_state]
+    peaks = (_change(probes, partial(_amplitude, hours)) for hours in _PERIOD_HOURS.values())
+    return [evidence.name(case), case.task, _gate(row), *peaks, _change(probes, _fall_in_a_year)]
 
 
 def _gate(row: Row) -> str:

@@ -6,6 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bench.results.overall import Overall, Standing
+from bench.views.overall import noted_name
 from bench.views.plots import Picture, as_gain
 from benchmarks.reference.evidence import Evidence
 from benchmarks.reference.plan import ROPE
@@ -27,10 +28,9 @@ class Line:
 
 def _line(entry: Standing) -> Line:
     """Return what the picture shows of an entry."""
-    labels = {"rival": "counting, no transformer", "control": f"{entry.method} (control)"}
     # Rounded, so that another machine's last digits do not make the file stale.
     return Line(
-        labels.get(entry.kind, entry.method),
+        "best non-neural baseline" if entry.kind == "rival" else noted_name(entry),
         _COLOURS[entry.kind],
         round(entry.duel.typical_gain, 4),
         [round(end, 4) for end in entry.duel.typical_interval],

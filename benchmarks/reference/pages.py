@@ -13,39 +13,42 @@ from benchmarks.reference import (
     harness,
     learned,
     ranking,
-    size,
     sources,
     speed,
 )
 from benchmarks.reference.evidence import Evidence
 
 BLOCK = re.compile(r"<!-- measured: (\w+) -->\n.*?<!-- end -->", re.DOTALL)
-TABLES: dict[str, Callable[[Evidence], str]] = {
-    table.__name__: table
-    for table in (
-        *(declared.declared_tests, ranking.overall_ranking, sources.trend, sources.leaders),
-        *(sources.query_time, size.at_size),
-        *(claims.per_label, claims.paper_ablation, learned.learned),
-        *(harness.controls, harness.scrambled, harness.inventory),
-        *(calibration.calibration, calibration.counting),
-        *(harness.coverage, harness.overall, harness.overall_power, harness.coin_tosses),
-        *(harness.portability, harness.capacity),
-        *(speed.rotation, speed.cost, speed.peer, speed.peer_defaults, speed.sweeps, speed.scale),
-        *(speed.serving, speed.long_windows, speed.live_counts, speed.rectools_example),
-    )
-}
+MeasuredTable = Callable[[Evidence], str]
+_OF_REFERENCE: tuple[MeasuredTable, ...] = (
+    *(declared.declared_tests, sources.by_log, claims.per_label, learned.learned),
+    *(ranking.overall_ranking, ranking.alternatives, ranking.ours_against),
+    *(harness.scrambled, harness.scrambled_within_pages, harness.inventory),
+    *(harness.coverage, harness.overall, harness.overall_power, harness.coin_tosses),
+    *(harness.portability, harness.capacity),
+    *(speed.rotation, speed.cost, speed.peer, speed.peer_defaults, speed.sweeps, speed.scale),
+    *(speed.serving, speed.long_windows, speed.live_counts, speed.rectools_example),
+)
+_OF_EARLIER: tuple[MeasuredTable, ...] = (
+    *(claims.at_paper_size, claims.paper_ablation, learned.learned_on_controls),
+    *(sources.query_time, harness.controls, calibration.calibration, calibration.counting),
+)
+"""The tables whose pieces have not yet run under today's protocol."""
+TABLES = {table.__name__: table for table in (*_OF_REFERENCE, *_OF_EARLIER)}
 
 
 def pages() -> list[Path]:
     return [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def refreshed_pages(evidence: Evidence) -> dict[Path, str]:
+def refreshed_pages(evidence: Evidence, earlier: Evidence) -> dict[Path, str]:
     """Return each page's text, with its measured tables as the records now give them."""
 
     @cache
     def block(name: str) -> str:
-        return f"<!-- measured: {name} -->\n{TABLES[name](evidence)}\n<!-- end -->"
+        table = TABLES[name]
+        text = table(earlier if table in _OF_EARLIER else evidence)
+        return f"<!-- measured: {name} -->\n{text}\n<!-- end -->"
 
     return {
         path: BLOCK.sub(lambda found: block(found[1]), path.read_text(encoding="utf-8"))

@@ -7,6 +7,7 @@ KUAIRAND, MOVIES, MORE_MOVIES = "kuairand-pure-14-days", "ml-100k", "ml-1m"
 BEAUTY, TOYS = "amazon-2014-beauty", "amazon-2014-toys-and-games"
 CHECK_INS, NEWS = "foursquare-nyc-filtered", "ebnerd-demo"
 WITH_LARGEST_GAINS = (CHECK_INS, NEWS)
+"""The logs of the two tables on which a core encoding gains most. Both are at next-item."""
 MUSIC = "amazon-2014-digital-music"
 WITH_PAGES = {
     "next-item": (MOVIES, MUSIC, TOYS, CHECK_INS, "email-eu-core"),
@@ -22,8 +23,6 @@ RHYTHM, NULL, HIDDEN, FORGETTING = "rhythm", "rhythm-null", "rhythm-hidden", "fo
 ROPE, SIREN, GAP, OURS = "rope", "siren-rope", "gap-embedding", "fade-rope-gap"
 SINE_BRANCH, RELU_BRANCH, AUTHORS = "siren-rope-sine", "siren-rope-mlp", "siren-rope-authors"
 DECLARED = (ROPE, SIREN, GAP, OURS)
-AT_SIZE = (SIREN, GAP, OURS, "hstu-bias")
-LARGER_PROFILE = "standard"
 ON_CONTROLS = (SIREN, "fade-rope", "hstu-bias", "spectral-rope")
 
 
@@ -34,7 +33,7 @@ def _listed(*names: str) -> str:
 _TUNED = f"--profile {declaration.PROFILE} --trials {declaration.TRIALS}"
 # Without `--trials 0`, the winners of the piece `declared` would be used.
 _SUITE = "--profile suite --trials 0"
-_LARGER = f"--profile {LARGER_PROFILE} --trials 0 --seeds 3 --encodings {_listed(ROPE, *AT_SIZE)}"
+_PROBED = dict.fromkeys([*(log for log, _ in declaration.TABLES), CHECK_INS])
 _SYNTHETIC = "--trials 0 --seeds 5 --tasks engagement"
 _AS_PUBLISHED = (
     "--profile standard --trials 0 --seeds 1 --tasks next-item --encodings learned "
@@ -49,10 +48,16 @@ PIECES = {
         f"--encodings {_listed(*DECLARED)}"
         for task, logs in declaration.LOGS_OF_TASK.items()
     ],
-    "core": [
-        f"run {_SUITE} --encodings {_listed(*CORE_ENCODINGS, CONTROL_ENCODING)}",
-        f"advise {_SUITE}",
+    "core": [f"run {_SUITE} --encodings {_listed(*CORE_ENCODINGS, CONTROL_ENCODING)}"],
+    "leaders": [f"advise {_SUITE}"],
+    "every": [f"run {_SUITE}"],
+    "backbones": ["ablate backbone --profile suite --seeds 1"],
+    "curves": [
+        f"ablate {study} --profile suite --tasks next-item "
+        f"--datasets {_listed(MORE_MOVIES, *WITH_LARGEST_GAINS)}"
+        for study in ("width", "window", "data-size")
     ],
+    "probes": [f"probe --datasets {_listed(*_PROBED)} --encodings {SIREN}"],
     "paper": [
         f"run --profile paper --trials 0 --seeds 5 --datasets {KUAIRAND} --tasks engagement "
         f"--encodings {_listed(ROPE, SIREN, AUTHORS)}",
@@ -75,12 +80,4 @@ PIECES = {
         f"run {_AS_PUBLISHED} --datasets {MOVIES}",
         f"run {_AS_PUBLISHED} --datasets {MORE_MOVIES} --set min_events=5 --set max_length=200",
     ],
-    "larger": [
-        f"run {_LARGER} --datasets {MORE_MOVIES}",
-        f"run {_LARGER} --datasets {_listed(*WITH_LARGEST_GAINS)} --tasks next-item",
-        # The baseline stops within two epochs there. Is that too soon?
-        f"run --profile {LARGER_PROFILE} --trials 0 --seeds 1 --encodings {ROPE} "
-        f"--datasets {MORE_MOVIES} --tasks next-item --set patience=30",
-    ],
-    "every": [f"run {_SUITE} --seeds 1"],
 }

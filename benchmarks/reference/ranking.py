@@ -1,12 +1,16 @@
-"""The suite's overall ranking, with both tasks in one table."""
+"""The suite's overall ranking and some of its pairs, with both tasks in one table."""
 
 from statistics import fmean
 
 from bench.defaults import CONTROL_ENCODING, CORE_ENCODINGS
 from bench.results.overall import Overall, Standing
+from bench.results.pairwise import Duel
 from bench.views.numbers import number
-from benchmarks.reference.declaration import LOGS_OF_TASK
+from bench.views.overall import entry_note
 from benchmarks.reference.evidence import RIVAL_COLUMN, Evidence, grid, marked
+from benchmarks.reference.plan import GAP, OURS, SIREN
+
+CHEAP_ALTERNATIVES = ("clock-rope", "to-rope", GAP, "hstu-bias")
 
 
 def standing(ranking: Overall, name: str) -> Standing:
@@ -29,34 +33,64 @@ def shown_standings(ranking: Overall, names: list[str]) -> list[Standing]:
 
 
 def overall_ranking(evidence: Evidence) -> str:
-    """Return the table of the core encodings' typical gains and costs at both tasks."""
+    """Return the table of the core encodings' typical gains, wins and costs at both tasks."""
     rankings = evidence.rankings()
     names = shown_encodings(rankings)
     columns = ["entry"]
-    rows = [[f"`{name}`"] for name in names] + [[f"the {RIVAL_COLUMN}"]]
+    rows = [[_name_cell(standing(rankings[0], name))] for name in names]
+    rows.append([f"the {RIVAL_COLUMN}"])
     for ranking in rankings:
-        held_out = [
-            board for board in ranking.boards if board.name.dataset in LOGS_OF_TASK[board.name.task]
-        ]
-        sealed = Overall(held_out, ranking.costs)
-        task = ranking.first.name.task
-        columns += [
-            f"{task}, {len(ranking.boards)} logs",
-            f"mean of {len(held_out)} sealed",
-            "cost",
-        ]
+        sealed = Overall(ranking.sealed, ranking.costs)
+        columns += [_heading(ranking), "wins", f"mean of {len(ranking.sealed)} held out", "cost"]
         for row, entry in zip(rows, shown_standings(ranking, names), strict=True):
             row += _cells(entry, standing(sealed, entry.method))
     return grid(columns, rows)
 
 
+def alternatives(evidence: Evidence) -> str:
+    """Return the table of SIREN-RoPE against cheaper encodings and the strongest rival."""
+    return _against(evidence, SIREN, CHEAP_ALTERNATIVES)
+
+
+def ours_against(evidence: Evidence) -> str:
+    """Return the table of our own encoding against its nearest competitors."""
+    return _against(evidence, OURS, (SIREN, GAP, "hstu-bias"))
+
+
+def _against(evidence: Evidence, name: str, references: tuple[str, ...]) -> str:
+    """Return a table of one encoding against each of some others, each as a single test."""
+    rankings = evidence.rankings()
+    columns = [f"`{name}` over"]
+    rows = [[_name_cell(standing(rankings[0], reference))] for reference in references]
+    rows.append([f"the {RIVAL_COLUMN}"])
+    for ranking in rankings:
+        columns += [_heading(ranking), "wins"]
+        for row, other in zip(rows, shown_standings(ranking, list(references)), strict=True):
+            duel = ranking.duels[name, other.method]
+            row += [_gain_cell(duel, duel.verdict, other), f"{duel.wins:g}"]
+    return grid(columns, rows)
+
+
+def _heading(ranking: Overall) -> str:
+    return f"{ranking.first.name.task}, {len(ranking.boards)} logs"
+
+
+def _name_cell(entry: Standing) -> str:
+    note = entry_note(entry)
+    return f"`{entry.method}` ({note})" if note else f"`{entry.method}`"
+
+
+def _gain_cell(duel: Duel, verdict: str, entry: Standing) -> str:
+    """Return a typical gain with its interval and verdict, and then any rival's name."""
+    low, high = duel.typical_interval
+    gain = marked(f"{duel.typical_gain:+z.2%} ({low:+z.2%} to {high:+z.2%})", verdict)
+    return f"{gain} `{entry.method}`" if entry.kind == "rival" else gain
+
+
 def _cells(entry: Standing, on_sealed: Standing) -> list[str]:
-    """Return an entry's cells at one task: its gain, its gain on the sealed logs, and its cost."""
+    """Return an entry's cells at one task: its gain, wins, mean gain on sealed logs, and cost."""
     cost = number(entry.training_cost, ".2f")
     if entry.kind == "baseline":
-        return ["", "", cost]
-    gain = "{:+.2%} ({:+.1%} to {:+.1%})".format(
-        entry.duel.typical_gain, *entry.duel.typical_interval
-    )
-    name = f" `{entry.method}`" if entry.kind == "rival" else ""
-    return [marked(gain, entry.verdict) + name, f"{on_sealed.gain:+.2%}", cost]
+        return ["", "", "", cost]
+    gain = _gain_cell(entry.duel, entry.verdict, entry)
+    return [gain, f"{entry.duel.wins:g}", f"{on_sealed.gain:+z.2%}", cost]

@@ -1,20 +1,10 @@
-"""The tables that ask where a score comes from: trend, the user's own clock, and counting."""
+"""The tables that ask where a gain comes from, and whether counting gives it too."""
 
-from bench.results.comparison import Comparison, judge_look
+from bench.defaults import PROFILES
+from bench.results.advice import leader_among
 from benchmarks.reference.cases import SUITE, Case
-from benchmarks.reference.evidence import RIVAL_COLUMN, Evidence, gain_cell, gains, grid, quoted
+from benchmarks.reference.evidence import RIVAL_COLUMN, Evidence, gains, grid
 from benchmarks.reference.plan import OURS, ROPE, SIREN, WITH_CLEAR_GAINS
-
-
-def trend(evidence: Evidence) -> str:
-    """Return the table of scores with counts from training, with live counts, and with a clock."""
-    names = ("popularity", "trending", "blend", "blend-clock", ROPE)
-    rows = [
-        [evidence.name(case), *(evidence.value(case, name) for name in names)]
-        for case in SUITE
-        if case.task == "next-item"
-    ]
-    return grid(["NDCG@10", *quoted(*names)], rows)
 
 
 def query_time(evidence: Evidence) -> str:
@@ -39,22 +29,30 @@ def query_time(evidence: Evidence) -> str:
     return grid(["NDCG@10", "time of the", f"`{ROPE}`", *over_rope, RIVAL_COLUMN], rows)
 
 
-def leaders(evidence: Evidence) -> str:
-    """Return the table of what `advise` found on each log. Each cell is a single test."""
-    columns = ["log", "task", "time headroom", "leader", f"over `{ROPE}`"]
-    columns += ["over its placebo", f"over the {RIVAL_COLUMN}"]
-    return grid(columns, [_leader(evidence, case) for case in SUITE])
+def by_log(evidence: Evidence) -> str:
+    """Return the table of each log's gains over RoPE, for two encodings and the strongest rival."""
+    columns = ["log", "metric", f"`{ROPE}`", *(f"`{name}`" for name in (SIREN, OURS))]
+    columns += ["leader", RIVAL_COLUMN, "time headroom"]
+    return grid(columns, [_on_one_log(evidence, case) for case in SUITE])
 
 
-def _leader(evidence: Evidence, case: Case) -> list[str]:
-    advice = evidence.advice(case)
-    leader = advice.leader or ROPE
-    over_rival = evidence.compare(case, leader, evidence.strongest_rival(case).method)
-    advised = (gain_cell(test) if test else "" for test in (advice.gain, advice.placebo))
-    headroom = _single_test(evidence.headroom(case))
-    table = evidence.name(case), case.task
-    return [*table, headroom, f"`{leader}`", *advised, _single_test(over_rival)]
+def _on_one_log(evidence: Evidence, case: Case) -> list[str]:
+    """Return one table's cells. Its leader is the encoding that is best on validation data."""
 
+    def gain(name: str) -> str:
+        comparison = evidence.compare(case, name, ROPE)
+        assert comparison
+        return f"{comparison.gain.mean:+.1%}"
 
-def _single_test(comparison: Comparison | None) -> str:
-    return gain_cell(judge_look(comparison, 1)) if comparison else ""
+    board = evidence.board(case)
+    leader = leader_among(board, board.encodings)
+    assert leader
+    is_sealed = case.dataset in PROFILES["suite"].sealed
+    return [
+        evidence.name(case) + (" (held out)" if is_sealed else ""),
+        case.heading,
+        evidence.value(case, ROPE),
+        *map(gain, (SIREN, OURS)),
+        *(f"{gain(row.method)} `{row.method}`" for row in (leader, evidence.strongest_rival(case))),
+        f"{evidence.headroom(case).gain.mean:+.1%}",
+    ]
