@@ -214,11 +214,13 @@ def _read_dataset(
             f"{dataset.name} could not be built ({describe(error)}). "
             "Check its files and its plug-in."
         ) from error
+    waits = None
+    if dataset.known_after:
+        rows, waits = _without_waits(dataset, rows, options)
     raw = _read(rows, str(rows) if isinstance(rows, Path) else dataset.name, options)
     if dataset.synthetic and not isinstance(rows, Path) and "oracle" in rows and not options.query:
         raw.oracle = rows["oracle"].to_numpy(np.float32)
-    if dataset.known_after:
-        raw.known_after = _waits(dataset, rows, options)
+    raw.known_after = waits
     if not options.query:
         _check_counts(dataset, files, raw)
     if categories and "category" not in dict(options.columns):
@@ -229,8 +231,10 @@ def _read_dataset(
     return raw
 
 
-def _waits(dataset: Dataset, rows: "Path | pd.DataFrame", options: ReadOptions) -> np.ndarray:
-    """Return the seconds after which each row's item is known, for a data set that gives them."""
+def _without_waits(
+    dataset: Dataset, rows: "Path | pd.DataFrame", options: ReadOptions
+) -> "tuple[pd.DataFrame, np.ndarray]":
+    """Return the rows without the data set's column `known_after`, and that column's seconds."""
     if isinstance(rows, Path):
         raise UnavailableError(
             f"{rows} does not say when each event of {dataset.name} became known. Replace it with "
@@ -246,7 +250,8 @@ def _waits(dataset: Dataset, rows: "Path | pd.DataFrame", options: ReadOptions) 
             f"{dataset.name} needs a column {dataset.known_after!r} with 0 or more seconds in "
             "every row. Check its plug-in."
         )
-    return np.asarray(np.ceil(rows[dataset.known_after].to_numpy(np.float64)), np.int64)
+    seconds = np.ceil(rows[dataset.known_after].to_numpy(np.float64)).astype(np.int64)
+    return rows.drop(columns=dataset.known_after), seconds
 
 
 def _check_counts(dataset: Dataset, files: Files, raw: "RawEvents") -> None:

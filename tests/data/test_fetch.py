@@ -325,6 +325,7 @@ def test_bikes_layout(server, tmp_path):
     log = read("mine")
     assert (sorted(log.time), set(log.utc_offset)) == (sorted(FRAME.time), {-8 * 3600})
     assert (log.known_after == 60 * (log.time % 7)).all()
+    assert "Not used" not in " ".join(log.facts["notes"])
 
 
 def test_a_copy_of_the_bikes_without_the_trips_ends_is_refused(tmp_path, monkeypatch):
