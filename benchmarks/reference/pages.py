@@ -21,7 +21,8 @@ from benchmarks.reference.evidence import Evidence
 BLOCK = re.compile(r"<!-- measured: (\w+) -->\n.*?<!-- end -->", re.DOTALL)
 MeasuredTable = Callable[[Evidence], str]
 _OF_REFERENCE: tuple[MeasuredTable, ...] = (
-    *(declared.declared_tests, sources.by_log, claims.per_label, learned.learned),
+    *(declared.declared_tests, sources.by_log, sources.leaders),
+    *(claims.per_label, learned.learned),
     *(ranking.overall_ranking, ranking.alternatives, ranking.ours_against),
     *(harness.scrambled, harness.scrambled_within_pages, harness.inventory),
     *(harness.coverage, harness.overall, harness.overall_power, harness.coin_tosses),

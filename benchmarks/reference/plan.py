@@ -1,12 +1,12 @@
 """The commands behind `results/reference`, in pieces. Each is an ordinary `python -m bench` one."""
 
-from bench.defaults import CONTROL_ENCODING, CORE_ENCODINGS
+from bench.defaults import CONTROL_ENCODING, CORE_ENCODINGS, PROFILES
 from benchmarks.reference import declaration
 
 KUAIRAND, MOVIES, MORE_MOVIES = "kuairand-pure-14-days", "ml-100k", "ml-1m"
 BEAUTY, TOYS = "amazon-2014-beauty", "amazon-2014-toys-and-games"
 CHECK_INS, NEWS = "foursquare-nyc-filtered", "ebnerd-demo"
-WITH_LARGEST_GAINS = (CHECK_INS, NEWS)
+WITH_LARGEST_GAINS = (CHECK_INS, "gowalla-cut")
 """The logs of the two tables on which a core encoding gains most. Both are at next-item."""
 MUSIC = "amazon-2014-digital-music"
 WITH_PAGES = {
@@ -49,7 +49,7 @@ PIECES = {
         for task, logs in declaration.LOGS_OF_TASK.items()
     ],
     "core": [f"run {_SUITE} --encodings {_listed(*CORE_ENCODINGS, CONTROL_ENCODING)}"],
-    "leaders": [f"advise {_SUITE}"],
+    "leaders": [f"advise {_SUITE} --datasets {_listed(*PROFILES['suite'].datasets)}"],
     "every": [f"run {_SUITE}"],
     "backbones": ["ablate backbone --profile suite --seeds 1"],
     "curves": [

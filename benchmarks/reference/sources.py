@@ -1,9 +1,12 @@
 """The tables that ask where a gain comes from, and whether counting gives it too."""
 
+import math
+
 from bench.defaults import PROFILES
-from bench.results.advice import leader_among
+from bench.results.advice import Advice, all_advice, leader_among
+from bench.views.numbers import gain_text, number
 from benchmarks.reference.cases import SUITE, Case
-from benchmarks.reference.evidence import RIVAL_COLUMN, Evidence, gains, grid
+from benchmarks.reference.evidence import RIVAL_COLUMN, Evidence, gain_cell, gains, grid
 from benchmarks.reference.plan import OURS, ROPE, SIREN, WITH_CLEAR_GAINS
 
 
@@ -42,7 +45,7 @@ def _on_one_log(evidence: Evidence, case: Case) -> list[str]:
     def gain(name: str) -> str:
         comparison = evidence.compare(case, name, ROPE)
         assert comparison
-        return f"{comparison.gain.mean:+.1%}"
+        return f"{comparison.gain.mean:+z.1%}"
 
     board = evidence.board(case)
     leader = leader_among(board, board.encodings)
@@ -54,5 +57,25 @@ def _on_one_log(evidence: Evidence, case: Case) -> list[str]:
         evidence.value(case, ROPE),
         *map(gain, (SIREN, OURS)),
         *(f"{gain(row.method)} `{row.method}`" for row in (leader, evidence.strongest_rival(case))),
-        f"{evidence.headroom(case).gain.mean:+.1%}",
+        f"{evidence.headroom(case).gain.mean:+z.1%}",
     ]
+
+
+def leaders(evidence: Evidence) -> str:
+    """Return the table of what `advise` found on the suite's tables where it has finished."""
+    finished = {each.board: each for each in all_advice(evidence.tables) if each.stage == "done"}
+    rows = []
+    for case in SUITE:
+        if advice := finished.get(evidence.board(case)):
+            tests = (gain_cell(test) if test else "" for test in (advice.gain, advice.placebo))
+            cost = number(advice.costs.get("training", math.nan), ".2f")
+            leader = f"`{advice.leader}`"
+            rows.append([evidence.name(case), case.task, leader, *tests, cost, _rival_cell(advice)])
+    columns = ["log", "task", "leader", f"over `{ROPE}`", "over its placebo", "cost"]
+    return grid([*columns, f"{RIVAL_COLUMN} over `{ROPE}`"], rows)
+
+
+def _rival_cell(advice: Advice) -> str:
+    """Return the gain of the rival with the best test score, on the seeds of the leaderboard."""
+    board = advice.board
+    return gain_text(board.cells[board.rivals[0].method].gain)

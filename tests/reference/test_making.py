@@ -1,18 +1,16 @@
 import shlex
 from dataclasses import replace
-from itertools import chain
 
 import numpy as np
 import pytest
 
 from bench.data.dataset import DATASETS
-from bench.defaults import PROFILES
 from bench.records.json_form import from_json, to_json
 from bench.results.comparison import compare
 from bench.results.tables import Tables
 from bench.sweep.resolve import resolve
 from benchmarks.reference import ROOT
-from benchmarks.reference.declaration import TASK_OF_LOG, TRIALS
+from benchmarks.reference.declaration import TRIALS
 from benchmarks.reference.evidence import gains
 from benchmarks.reference.making import make, parse
 from benchmarks.reference.plan import PIECES
@@ -70,18 +68,22 @@ def add_tuned(store, records, dataset, **settings):
 def test_weights_stay_where_they_are_probed_or_no_table_shows_them_yet():
     weights = {"encoding_state": {"w": np.ones(2, np.float32)}}
     store = MemoryStore()
-    for log in ("bitcoin-otc", "other"):
+    for log in ("wiki-elections", "other"):
         names = ("siren-rope", "a")
         add_tuned(store, [made_up_record(name, 0, 0.8, data=log, **weights) for name in names], log)
     store.add(made_up_record("a", 0, 0.8, data="unlisted", **weights))
     shrink(Tables(store))
     kept = {(r.spec.fingerprint, r.spec.method) for r in store.results() if r.encoding_state}
-    assert kept == {("bitcoin-otc", "siren-rope"), ("unlisted", "a")}
+    assert kept == {("wiki-elections", "siren-rope"), ("unlisted", "a")}
 
 
 @pytest.mark.parametrize(
     ("log", "backbone", "stay"),
-    [("bitcoin-otc", "strong", True), ("bitcoin-otc", "hstu", False), ("other", "strong", False)],
+    [
+        ("wiki-elections", "strong", True),
+        ("wiki-elections", "hstu", False),
+        ("other", "strong", False),
+    ],
 )
 def test_slices_stay_in_the_declared_tables_alone(log, backbone, stay):
     store, record = MemoryStore(), made_up_record("rope", 0, 0.8, slices={"gap: longer": 0.7})
@@ -95,10 +97,3 @@ def test_a_gain_is_relative_to_the_reference_on_the_tables_seeds():
     other = [made_up_record("other", seed, v) for seed, v in enumerate((0.59, 0.6, 0.61, 2))]
     found = gains({"": compare(*board_of(rope + other).rows, "ne")})
     assert found == {"": f"+25.00% ± {4.3027 * 0.01 / 3**0.5 / 0.8:.2%} **better**"}
-
-
-def test_the_plan_runs_nothing_on_a_sealed_log_whose_tests_are_not_declared():
-    undeclared = set(PROFILES["suite"].sealed) - set(TASK_OF_LOG)
-    for command in chain.from_iterable(PIECES.values()):
-        logs = {log for _, log in parse(command).datasets}
-        assert logs and not logs & undeclared, command

@@ -40,8 +40,8 @@ def evidence(reference_tables):
     return Evidence(reference_tables)
 
 
-def test_every_table_in_the_docs_is_what_the_records_give(evidence):
-    for path, text in refreshed_pages(evidence).items():
+def test_every_table_in_the_docs_is_what_the_records_give(evidence, earlier_tables):
+    for path, text in refreshed_pages(evidence, Evidence(earlier_tables)).items():
         assert path.read_text(encoding="utf-8") == text, "run python -m benchmarks.reference docs"
     shown = {name for path in pages() for name in BLOCK.findall(path.read_text(encoding="utf-8"))}
     assert shown == set(TABLES)
@@ -90,6 +90,13 @@ def test_the_folder_is_small_and_whole(evidence):
     store = evidence.tables.store
     assert not [record.spec.title for record in store.results() if record.status == "failed"]
     assert not any(board.superseded for board in evidence.tables.leaderboards)
+
+
+def test_prose_is_wrapped_at_100_characters():
+    for path in (*pages(), ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md"):
+        prose = re.sub(r"```.*?```", "", path.read_text(encoding="utf-8"), flags=re.DOTALL)
+        long = [line for line in prose.splitlines() if len(line) > 100]
+        assert not [line for line in long if not line.startswith(("|", "!["))], path.name
 
 
 def test_every_link_between_pages_leads_somewhere():
