@@ -62,18 +62,25 @@ def _draw(panels: dict[str, list[Line]]) -> Figure:
         axes.set_title(title)
         _draw_panel(axes, lines)
     figure.supxlabel(
-        f"Gain over {ROPE}: the typical gain with its 95% interval, and each log as a faint dot. "
-        "Right of the line is better.",
+        f"Gain over {ROPE}: the typical gain with its 95% interval, and each log as a faint dot.\n"
+        "Right of the line is better. A triangle marks a log that is off the scale.",
         fontsize=9,
     )
     return figure
 
 
 def _draw_panel(axes: Axes, lines: list[Line]) -> None:
-    """Draw each line as a point with its interval, and a faint dot for each log."""
+    """Draw each line as a point with its interval, and a faint dot for each log.
+
+    A rival's loss on one log can dwarf every encoding's gain, so the encodings and the intervals
+    set the left edge. A log beyond that edge is drawn on it, as a triangle.
+    """
+    of_encodings = (line.on_logs for line in lines if line.colour != _COLOURS["rival"])
+    edge = 1.2 * min(map(min, [*of_encodings, *(line.interval for line in lines)]))
     for place, line in enumerate(lines):
-        places = [place] * len(line.on_logs)
-        axes.plot(line.on_logs, places, ".", color=line.colour, alpha=0.3)
+        for gain in line.on_logs:
+            marker = "." if gain >= edge else "<"
+            axes.plot(max(gain, edge), place, marker, color=line.colour, alpha=0.3)
         axes.plot(line.interval, [place, place], color=line.colour)
         axes.plot(line.typical, place, "o", color=line.colour, markersize=6)
     axes.axvline(0, color="#555555", linewidth=0.8, zorder=0)

@@ -3,11 +3,13 @@
 import math
 
 from bench.defaults import PROFILES
-from bench.results.advice import Advice, all_advice, leader_among
+from bench.results.advice import Advice, all_advice
 from bench.views.numbers import gain_text, number
 from benchmarks.reference.cases import SUITE, Case
-from benchmarks.reference.evidence import RIVAL_COLUMN, Evidence, gain_cell, gains, grid
-from benchmarks.reference.plan import OURS, ROPE, SIREN, WITH_CLEAR_GAINS
+from benchmarks.reference.evidence import RIVAL_COLUMN, Evidence, gain_cell, gains, grid, quoted
+from benchmarks.reference.plan import GAP, OURS, ROPE, SIREN, WITH_CLEAR_GAINS
+
+_ON_EACH_LOG = (SIREN, GAP, OURS)
 
 
 def query_time(evidence: Evidence) -> str:
@@ -33,30 +35,27 @@ def query_time(evidence: Evidence) -> str:
 
 
 def by_log(evidence: Evidence) -> str:
-    """Return the table of each log's gains over RoPE, for two encodings and the strongest rival."""
-    columns = ["log", "metric", f"`{ROPE}`", *(f"`{name}`" for name in (SIREN, OURS))]
-    columns += ["leader", RIVAL_COLUMN, "time headroom"]
+    """Return the table of each log's gains over RoPE, for three encodings and the best rival."""
+    columns = ["log", "metric", *quoted(ROPE, *_ON_EACH_LOG), RIVAL_COLUMN, "time headroom"]
     return grid(columns, [_on_one_log(evidence, case) for case in SUITE])
 
 
 def _on_one_log(evidence: Evidence, case: Case) -> list[str]:
-    """Return one table's cells. Its leader is the encoding that is best on validation data."""
+    """Return the cells of one row of `by_log`."""
 
     def gain(name: str) -> str:
         comparison = evidence.compare(case, name, ROPE)
         assert comparison
         return f"{comparison.gain.mean:+z.1%}"
 
-    board = evidence.board(case)
-    leader = leader_among(board, board.encodings)
-    assert leader
+    rival = evidence.strongest_rival(case).method
     is_sealed = case.dataset in PROFILES["suite"].sealed
     return [
         evidence.name(case) + (" (held out)" if is_sealed else ""),
         case.heading,
         evidence.value(case, ROPE),
-        *map(gain, (SIREN, OURS)),
-        *(f"{gain(row.method)} `{row.method}`" for row in (leader, evidence.strongest_rival(case))),
+        *map(gain, _ON_EACH_LOG),
+        f"{gain(rival)} `{rival}`",
         f"{evidence.headroom(case).gain.mean:+z.1%}",
     ]
 

@@ -84,11 +84,11 @@ def test_the_main_tables_protocol_and_references_make_a_two_column_paper(
     assert "Overfull" not in log and "too large" not in log
     assert (tmp_path / "paper.bbl").read_text().count(r"\bibitem") == len(references)
 
-    (ranking, _), (table, _) = rankings, tables
+    ranking, table = rankings[0], tables[0]
     rows = [line.split(" & ") for line in table.splitlines() if line.endswith("\\\\")][1:]
     assert len(rows) == len(ranking.standings)
     for column, board in enumerate(ranking.boards, start=1):
-        cells = {row[0].removesuffix(" (control)"): row[column] for row in rows}
+        cells = {row[0].partition(" (")[0]: row[column] for row in rows}
         best = max(board.cells, key=lambda name: board.cells[name].value.mean)
         assert (
             r"\textbf" in cells[best] and f"{board.cells[best].value.mean:.4f}"[1:] in cells[best]

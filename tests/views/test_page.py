@@ -87,8 +87,9 @@ def test_a_reader_compares_two_encodings_and_opens_one(browser, reference_tables
     ):
         assert card.locator("p").inner_text() == duel_sentences(ranking, "siren-rope", "clock-rope")
         shown = [row.locator("td").all_inner_texts() for row in card.locator("tbody tr").all()]
-        in_terminal = duel_table(ranking, "siren-rope", "clock-rope").rows
-        assert shown == [[row[0], row[3], row[4], row[6]] for row in in_terminal]
+        in_terminal = duel_table(ranking, "siren-rope", "clock-rope")
+        columns = [in_terminal.columns.index(c) for c in ("log", "gain", "95% interval", "verdict")]
+        assert shown == [[row[column] for column in columns] for row in in_terminal.rows]
         last_cell = card.locator("td").last.bounding_box()
         assert last_cell["x"] + last_cell["width"] <= width
 
@@ -111,7 +112,7 @@ def test_a_point_is_named_on_hover_and_a_logs_column_sorts_the_ranking(browser):
     point.hover()
     assert plot.locator(".label:visible").all_text_contents() == [point.get_attribute("aria-label")]
     table = page.locator("#overall-next-item table")
-    table.get_by_role("button", name="ml-100k").click()
+    table.locator("th.log button").last.click()
     texts = table.locator("td:last-child").all_inner_texts()
     gains = [float(text.rstrip("%")) for text in texts if text.strip()]
     assert len(gains) > len(CORE_ENCODINGS) and gains == sorted(gains)
