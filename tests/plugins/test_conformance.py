@@ -8,7 +8,7 @@ from torch import nn
 
 from bench import Encoding, Range, check_encoding, rope_frequencies
 from bench.nn.torch_state import torch_state
-from bench.plugins.encodings import ENCODINGS, encoding_class
+from bench.plugins.encodings import ENCODINGS
 from bench.tools.listing import encodings_table
 from bench.views.table import escape_markdown
 from tests.logs import ROOT
@@ -276,11 +276,15 @@ def test_the_checker_uses_one_thread_and_gives_the_callers_back():
 
 
 def test_a_hook_whose_long_form_hides_its_short_form_is_named():
-    class Hides(encoding_class("shaw")):
+    class Short(Encoding):
+        def logits(self, layer, logits, q, relations):
+            return logits + 1
+
+    class Hides(Short):
         def layer_logits(self, layer, logits):
             return logits
 
-    class PassesOn(encoding_class("shaw")):
+    class PassesOn(Short):
         def layer_logits(self, layer, logits):
             return super().layer_logits(layer, logits)
 
