@@ -44,9 +44,11 @@ def test_cells_give_no_commands():
     assert r"{[}a\_b] 5\% $\backslash$input\{x\} & 0.5 \\" in text
 
 
-def test_every_published_table_and_odd_text_compile_and_fit_the_page(tmp_path, earlier_tables):
+@pytest.mark.parametrize("fixture", ["reference_tables", "earlier_tables"])
+def test_every_published_table_and_odd_text_compile_and_fit_the_page(tmp_path, request, fixture):
+    tables = request.getfixturevalue(fixture)
     odd = Table(ODD[0], ODD, [[text] * len(ODD) for text in ODD * 20])
-    write_tables(earlier_tables, chapters_of(earlier_tables), tmp_path)
+    write_tables(tables, chapters_of(tables), tmp_path)
     published = [path.read_text(encoding="utf-8") for path in tmp_path.glob("*.tex")]
     assert len(published) >= 4
     assert "Overfull" not in compiled(tmp_path, "\n".join([latex(odd), *published]))
