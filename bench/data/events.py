@@ -103,13 +103,6 @@ class EventLog:
         return np.asarray(self.time * MICRO + (0 if self.microsecond is None else self.microsecond))
 
     @property
-    def counted_micros(self) -> np.ndarray:
-        """The time in microseconds at which each event enters the live counts."""
-        if self.known_after is None:
-            return self.micros
-        return np.asarray(self.micros + self.known_after * MICRO)
-
-    @property
     def in_file_order(self) -> bool:
         """Whether events with equal times keep the file's order, as `ties=file` asks."""
         return bool(self.facts.get("in_file_order"))

@@ -120,5 +120,7 @@ class Knowledge:
 
         An event for which `is_counted` is False never enters the live counts.
         """
-        cutoff = sight.request_times(log.micros) - sight.rule.delay
-        return cls(np.where(is_counted, log.counted_micros, NEVER), cutoff)
+        micros = log.micros
+        cutoff = sight.request_times(micros) - sight.rule.delay
+        counted_at = micros if log.known_after is None else micros + log.known_after * MICRO
+        return cls(np.where(is_counted, counted_at, NEVER), cutoff)

@@ -20,7 +20,7 @@ class Line:
     """One entry's gains over the baseline, as the picture shows them. A positive gain is better."""
 
     label: str
-    colour: str
+    kind: str
     typical: float
     interval: list[float]
     on_logs: list[float]
@@ -31,7 +31,7 @@ def _line(entry: Standing) -> Line:
     # Rounded, so that another machine's last digits do not make the file stale.
     return Line(
         "best non-neural baseline" if entry.kind == "rival" else noted_name(entry),
-        _COLOURS[entry.kind],
+        entry.kind,
         round(entry.duel.typical_gain, 4),
         [round(end, 4) for end in entry.duel.typical_interval],
         [round(comparison.gain.mean, 4) for comparison in entry.on_tables.values()],
@@ -75,14 +75,15 @@ def _draw_panel(axes: Axes, lines: list[Line]) -> None:
     A rival's loss on one log can dwarf every encoding's gain, so the encodings and the intervals
     set the left edge. A log beyond that edge is drawn on it, as a triangle.
     """
-    of_encodings = (line.on_logs for line in lines if line.colour != _COLOURS["rival"])
+    of_encodings = (line.on_logs for line in lines if line.kind != "rival")
     edge = 1.2 * min(map(min, [*of_encodings, *(line.interval for line in lines)]))
     for place, line in enumerate(lines):
+        colour = _COLOURS[line.kind]
         for gain in line.on_logs:
             marker = "." if gain >= edge else "<"
-            axes.plot(max(gain, edge), place, marker, color=line.colour, alpha=0.3)
-        axes.plot(line.interval, [place, place], color=line.colour)
-        axes.plot(line.typical, place, "o", color=line.colour, markersize=6)
+            axes.plot(max(gain, edge), place, marker, color=colour, alpha=0.3)
+        axes.plot(line.interval, [place, place], color=colour)
+        axes.plot(line.typical, place, "o", color=colour, markersize=6)
     axes.axvline(0, color="#555555", linewidth=0.8, zorder=0)
     axes.set_yticks(range(len(lines)), [line.label for line in lines])
     axes.set_ylim(len(lines) - 0.5, -0.5)

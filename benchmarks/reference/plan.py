@@ -15,7 +15,7 @@ WITH_PAGES = {
 }
 """The logs for design in which about 1% of the events, or more, follow another of their page."""
 WITH_CLEAR_GAINS = (
-    *("amazon-2014-digital-music", CHECK_INS, NEWS),
+    *(MUSIC, CHECK_INS, NEWS),
     *("email-eu-core", "mathoverflow", "bay-area-bikes-2014"),
 )
 RHYTHM, NULL, HIDDEN, FORGETTING = "rhythm", "rhythm-null", "rhythm-hidden", "forgetting"

@@ -3,7 +3,7 @@
 import math
 
 from bench.defaults import PROFILES
-from bench.results.advice import Advice, all_advice
+from bench.results.advice import all_advice
 from bench.views.numbers import gain_text, number
 from benchmarks.reference.cases import SUITE, Case
 from benchmarks.reference.evidence import RIVAL_COLUMN, Evidence, gain_cell, gains, grid, quoted
@@ -69,12 +69,7 @@ def leaders(evidence: Evidence) -> str:
             tests = (gain_cell(test) if test else "" for test in (advice.gain, advice.placebo))
             cost = number(advice.costs.get("training", math.nan), ".2f")
             leader = f"`{advice.leader}`"
-            rows.append([evidence.name(case), case.task, leader, *tests, cost, _rival_cell(advice)])
+            rival = gain_text(advice.board.cells[evidence.strongest_rival(case).method].gain)
+            rows.append([evidence.name(case), case.task, leader, *tests, cost, rival])
     columns = ["log", "task", "leader", f"over `{ROPE}`", "over its placebo", "cost"]
     return grid([*columns, f"{RIVAL_COLUMN} over `{ROPE}`"], rows)
-
-
-def _rival_cell(advice: Advice) -> str:
-    """Return the gain of the rival with the best test score, on the seeds of the leaderboard."""
-    board = advice.board
-    return gain_text(board.cells[board.rivals[0].method].gain)
