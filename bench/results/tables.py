@@ -74,7 +74,9 @@ class Tables:
         setup = contributions[-1].listing.setup
         name, look = self.names[setup], self._looks.get(setup)
         rows = rows_of((listing for listing, _ in contributions), self.store)
-        record_versions = [(record.id, record.created) for row in rows for record in row.records]
+        # A stored record is replaced, never changed. The cached leaderboard keeps its records
+        # alive, so no other record can come to have the same address.
+        record_versions = [id(record) for row in rows for record in row.records]
         request_versions = [(request.id, request.requested) for _, request in contributions]
         key = (name, self.baseline, look, *record_versions, *request_versions)
         if key not in self.known_boards:

@@ -62,10 +62,10 @@ def entry_note(entry: Standing) -> str:
     return SECOND_HAND if rows and about_of(rows).is_second_hand else ""
 
 
-def noted_name(entry: Standing) -> str:
-    """Return an entry's name, with any note in brackets."""
-    note = entry_note(entry)
-    return f"{entry.method} ({note})" if note else entry.method
+def noted_name(entry: Standing, quote: str = "") -> str:
+    """Return an entry's name between two `quote` marks, and then any note in brackets."""
+    name, note = f"{quote}{entry.method}{quote}", entry_note(entry)
+    return f"{name} ({note})" if note else name
 
 
 def _gain(ranking: Overall, entry: Standing) -> str:

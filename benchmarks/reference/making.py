@@ -42,7 +42,5 @@ def make(plan: Iterable[str], out: Path, more: Iterable[str]) -> bool:
     with publishing(out) as publisher:
         shrink(publisher.tables())
         publisher.folder.store.pack()
-    # The folder is opened again, so that its tables are made from the shrunk records.
-    with publishing(out) as publisher:
         publisher.publish()
     return whole

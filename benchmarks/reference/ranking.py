@@ -6,7 +6,7 @@ from bench.defaults import CONTROL_ENCODING, CORE_ENCODINGS
 from bench.results.overall import Overall, Standing
 from bench.results.pairwise import Duel
 from bench.views.numbers import number
-from bench.views.overall import entry_note
+from bench.views.overall import noted_name
 from benchmarks.reference.evidence import RIVAL_COLUMN, Evidence, grid, marked
 from benchmarks.reference.plan import GAP, OURS, SIREN
 
@@ -37,7 +37,7 @@ def overall_ranking(evidence: Evidence) -> str:
     rankings = evidence.rankings()
     names = shown_encodings(rankings)
     columns = ["entry"]
-    rows = [[_name_cell(standing(rankings[0], name))] for name in names]
+    rows = [[noted_name(standing(rankings[0], name), quote="`")] for name in names]
     rows.append([f"the {RIVAL_COLUMN}"])
     for ranking in rankings:
         sealed = Overall(ranking.sealed, ranking.costs)
@@ -61,7 +61,7 @@ def _against(evidence: Evidence, name: str, references: tuple[str, ...]) -> str:
     """Return a table of one encoding against each of some others, each as a single test."""
     rankings = evidence.rankings()
     columns = [f"`{name}` over"]
-    rows = [[_name_cell(standing(rankings[0], reference))] for reference in references]
+    rows = [[noted_name(standing(rankings[0], reference), quote="`")] for reference in references]
     rows.append([f"the {RIVAL_COLUMN}"])
     for ranking in rankings:
         columns += [_heading(ranking), "wins"]
@@ -73,11 +73,6 @@ def _against(evidence: Evidence, name: str, references: tuple[str, ...]) -> str:
 
 def _heading(ranking: Overall) -> str:
     return f"{ranking.first.name.task}, {len(ranking.boards)} logs"
-
-
-def _name_cell(entry: Standing) -> str:
-    note = entry_note(entry)
-    return f"`{entry.method}` ({note})" if note else f"`{entry.method}`"
 
 
 def _gain_cell(duel: Duel, verdict: str, entry: Standing) -> str:

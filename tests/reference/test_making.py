@@ -61,6 +61,17 @@ def test_shrinking_leaves_means_as_they_are_and_intervals_within_a_thousandth():
     assert len(to_json(small[0])) < len(to_json(records[0]))
 
 
+def test_cached_tables_show_a_replaced_record_and_keep_the_other_boards():
+    store, cache = MemoryStore(), {}
+    records = [made_up_record("rope", 0, 0.8, data=log, slices={"a": 0.7}) for log in "de"]
+    for record in records:
+        add_table(store, [record], dataset=record.spec.fingerprint)
+    _, untouched = Tables(store, known_boards=cache).leaderboards
+    store.add(shrunk(records[0]))
+    changed, same = Tables(store, known_boards=cache).leaderboards
+    assert changed.records[0].slices == {} and same is untouched
+
+
 def add_tuned(store, records, dataset, **settings):
     add_table(store, records, dataset=dataset, profile="suite", trials=TRIALS, **settings)
 
