@@ -32,6 +32,14 @@ def torch_state(threads: int) -> Iterator[None]:
         torch.set_default_dtype(dtype_before)
 
 
+def seed_cpu(seed: int) -> None:
+    """Seed the CPU's random generator alone.
+
+    `torch.manual_seed` would also reseed every GPU, and takes a hundred times as long.
+    """
+    torch.default_generator.manual_seed(seed)
+
+
 class SeparateRandomness:
     """A wrapper that gives an encoding's hooks their own stream of random numbers in training.
 

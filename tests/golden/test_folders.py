@@ -57,23 +57,25 @@ def test_a_folder_opens_with_the_same_numbers_and_stays_untouched(golden, name, 
     assert contents(golden / name) == files
 
 
-@pytest.mark.parametrize("merged", [False, True])
 @pytest.mark.parametrize("name", FORMATS)
 @pytest.mark.page
-def test_its_report_is_whole_also_once_it_is_merged_into_another_folder(cli, golden, name, merged):
+def test_its_report_is_whole_also_once_it_is_merged_into_another_folder(cli, golden, name):
     stored = {path.name: pd.read_csv(path) for path in (golden / name).glob("*.csv")}
-    records, out = contents(golden / name / "runs"), "merged" if merged else name
-    assert cli("report", *[name] * merged, "--out", out).status == 0
-    assert cli("report", "--out", out).status == 0
-    for file, before in stored.items():
-        after = pd.read_csv(golden / out / file).replace("too few logs", "unclear")
-        if file in ("kernels.csv", "overall.csv"):
-            pd.testing.assert_frame_equal(before, after[before.columns])
-        else:
-            assert_same_numbers(before, after)
+    records = contents(golden / name / "runs")
+    assert cli("report", name, "--out", "merged").status == 0
+    # A plot is drawn again if it shows anything else, so sharing them only saves time.
+    shutil.copytree(golden / "merged/plots", golden / name / "plots", dirs_exist_ok=True)
+    for out in ("merged", name):
+        assert cli("report", "--out", out).status == 0
+        for file, before in stored.items():
+            after = pd.read_csv(golden / out / file).replace("too few logs", "unclear")
+            if file in ("kernels.csv", "overall.csv"):
+                pd.testing.assert_frame_equal(before, after[before.columns])
+            else:
+                assert_same_numbers(before, after)
+        trials = {"format-1": [3, 3], "format-2": [2, 2], "format-3": [2, 2]}[name]
+        assert bench.open_results(out).tuning().trials.tolist() == trials
     assert contents(golden / name / "runs") == records
-    trials = {"format-1": [3, 3], "format-2": [2, 2], "format-3": [2, 2]}[name]
-    assert bench.open_results(out).tuning().trials.tolist() == trials
 
 
 def test_format_1_holds_each_result_once_and_its_probe_finds_its_run(golden):

@@ -56,6 +56,13 @@ def test_facts_are_what_the_formulas_imply(name, holds):
     }
 
 
+def test_a_check_leaves_every_random_generator_as_it_was(monkeypatch):
+    gpu_seeds, before = [], torch.get_rng_state()
+    monkeypatch.setattr(torch.cuda, "manual_seed_all", gpu_seeds.append)
+    assert check_encoding("noise-rope", quick=True)
+    assert not gpu_seeds and torch.equal(torch.get_rng_state(), before)
+
+
 def rotating_by(value):
     class Rotating(Encoding):
         def __init__(self, dims):

@@ -21,7 +21,7 @@ from bench.nn.backbone import Architecture, Backbone, attend
 from bench.nn.encoding import HOOKS, Encoding, count_parameters
 from bench.nn.native import build_kernels
 from bench.nn.tokens import Dims, Tokens
-from bench.nn.torch_state import torch_state
+from bench.nn.torch_state import seed_cpu, torch_state
 from bench.plugins.checking import hidden_rows
 from bench.plugins.checking.properties import PREREQUISITES, QUICK, THOROUGH, Broken
 from bench.plugins.checking.toy_model import (
@@ -255,7 +255,7 @@ def backbone_fault(cls: type[Backbone], shape: Architecture) -> str:
     shake(backbone)
 
     def states(x: Tensor, actions: Tensor) -> Tensor:
-        torch.manual_seed(0)  # the same dropout
+        seed_cpu(0)  # the same dropout
         strict = shape.has_actions
         seen = visible if strict else None
         attention = Attention(Encoding(dims), tokens, tokens, strict, visible=seen)

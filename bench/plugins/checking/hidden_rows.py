@@ -15,6 +15,7 @@ from bench.nn.attention import Attention
 from bench.nn.backbone import Architecture, Backbone, Transformer
 from bench.nn.encoding import Encoding
 from bench.nn.tokens import Dims
+from bench.nn.torch_state import seed_cpu
 from bench.plugins.checking.toy_model import (
     MakeEncoding,
     ToyBatch,
@@ -55,14 +56,14 @@ def read_by_module(encoding: Encoding) -> bool:
     dims = encoding.dims
     shape = Architecture(dims.model, dims.heads, dims.layers, dims.model, has_actions=True)
     with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(0)
+        seed_cpu(0)
         return _reads_hidden_rows(encoding, Transformer(shape))
 
 
 def read_by_backbone(cls: type[Backbone], shape: Architecture) -> bool:
     """Return whether a backbone of this class reads events that attention hides."""
     with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(0)
+        seed_cpu(0)
         backbone = cls(replace(shape, has_actions=True))
         shake(backbone)
         return _reads_hidden_rows(Encoding(sized_as(shape)).eval(), backbone.eval())
@@ -122,7 +123,7 @@ def _states_by_seed(
     tokens = replace(tokens, position=visible, fraction=sample.fraction)
 
     def states(seed: int) -> Tensor:
-        torch.manual_seed(seed)
+        seed_cpu(seed)
         attention = Attention(encoding, tokens, tokens, strict=True, visible=visible)
         x = encoding.embed(sample.x.clone(), tokens, tokens)
         out: Tensor = backbone(x, attention, sample.x.flip(-1))

@@ -20,6 +20,7 @@ from bench.nn.attention import Attention
 from bench.nn.backbone import Transformer
 from bench.nn.encoding import LAYER_HOOKS, Choice, Encoding, Range
 from bench.nn.tokens import Dims
+from bench.nn.torch_state import seed_cpu
 from bench.plugins.checking.toy_model import (
     TODAY,
     MakeEncoding,
@@ -477,7 +478,7 @@ def _usual_batch(dims: Dims) -> ToyBatch:
 
 def _seeded_output(toy: ToyModel, sample: ToyBatch, ahead: bool) -> Tensor:
     """Return the model's output under a fixed random seed, with NaN and infinity made finite."""
-    torch.manual_seed(0)
+    seed_cpu(0)
     return toy.forward(sample.x, *toy.tokens(sample, ahead)).nan_to_num()
 
 

@@ -13,6 +13,7 @@ from bench.nn.attention import Attention
 from bench.nn.backbone import Architecture, Transformer
 from bench.nn.encoding import LAYER_HOOKS, Encoding, Layer
 from bench.nn.tokens import Dims, Tokens
+from bench.nn.torch_state import seed_cpu
 from bench.nn.training_events import TrainingEvents
 
 TODAY = 2900 * 7 * DAY
@@ -120,7 +121,7 @@ class ToyModel:
     def __init__(
         self, make: MakeEncoding, dims: Dims = DIMS, seed: int = 0, shaken: bool = True
     ) -> None:
-        torch.manual_seed(seed)
+        seed_cpu(seed)
         encoding = make(dims)
         if encoding.overrides("fit"):
             encoding.fit(_rhythmic_events(dims, period=(17 + 5 * seed) * 3600))
@@ -139,7 +140,7 @@ class ToyModel:
         """Keep the encoding in eval mode, and build a backbone that is the same every time."""
         self.encoding = encoding.eval()
         self.dims = dims
-        torch.manual_seed(0)
+        seed_cpu(0)
         self.backbone = Transformer(Architecture(dims.model, dims.heads, dims.layers, dims.model))
 
     def tokens(self, sample: ToyBatch, ahead: bool) -> tuple[Tokens, Tokens]:
