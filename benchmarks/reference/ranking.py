@@ -18,12 +18,18 @@ def standing(ranking: Overall, name: str) -> Standing:
 
 
 def shown_encodings(rankings: list[Overall]) -> list[str]:
-    """Return the core encodings and the control, by their typical gains at the two tasks."""
+    """Return the core encodings and the control, with the best first."""
+    return _best_first(rankings, {*CORE_ENCODINGS, CONTROL_ENCODING})
 
-    def gain(name: str) -> float:
-        return fmean(standing(ranking, name).duel.typical_gain for ranking in rankings)
 
-    return sorted((*CORE_ENCODINGS, CONTROL_ENCODING), key=gain, reverse=True)
+def _best_first(rankings: list[Overall], names: set[str]) -> list[str]:
+    """Return the names in the order of their mean typical gain, over the tasks that rank them."""
+    ranked = [entry for ranking in rankings for entry in ranking.standings if entry.is_complete]
+
+    def loss(name: str) -> float:
+        return -fmean(entry.duel.typical_gain for entry in ranked if entry.method == name)
+
+    return sorted(sorted(names), key=loss)
 
 
 def shown_standings(ranking: Overall, names: list[str]) -> list[Standing]:
@@ -35,15 +41,31 @@ def shown_standings(ranking: Overall, names: list[str]) -> list[Standing]:
 def overall_ranking(evidence: Evidence) -> str:
     """Return the table of the core encodings' typical gains, wins and costs at both tasks."""
     rankings = evidence.rankings()
-    names = shown_encodings(rankings)
+    return _ranking_table(rankings, shown_encodings(rankings))
+
+
+def other_encodings(evidence: Evidence) -> str:
+    """Return the same table for every other encoding that is ranked at either task."""
+    rankings = evidence.rankings()
+    ranked = {entry.method for ranking in rankings for entry in ranking.contenders}
+    return _ranking_table(rankings, _best_first(rankings, ranked - set(CORE_ENCODINGS)))
+
+
+def _ranking_table(rankings: list[Overall], names: list[str]) -> str:
+    """Return a table of these encodings and the strongest rival, at the tasks that rank any."""
+    entries = {entry.method: entry for ranking in rankings for entry in ranking.standings}
     columns = ["entry"]
-    rows = [[noted_name(standing(rankings[0], name), quote="`")] for name in names]
+    rows = [[noted_name(entries[name], quote="`")] for name in names]
     rows.append([f"the {RIVAL_COLUMN}"])
     for ranking in rankings:
+        complete = {entry.method: entry for entry in ranking.standings if entry.is_complete}
+        if complete.keys().isdisjoint(names):
+            continue
         sealed = Overall(ranking.sealed, ranking.costs)
         columns += [_heading(ranking), "wins", f"mean of {len(ranking.sealed)} held out", "cost"]
-        for row, entry in zip(rows, shown_standings(ranking, names), strict=True):
-            row += _cells(entry, standing(sealed, entry.method))
+        shown = [*map(complete.get, names), ranking.strongest_rival]
+        for row, entry in zip(rows, shown, strict=True):
+            row += _cells(entry, standing(sealed, entry.method)) if entry else [""] * 4
     return grid(columns, rows)
 
 

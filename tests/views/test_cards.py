@@ -47,7 +47,7 @@ def checked_cards(tables):
 def test_on_the_reference_results(reference_tables):
     cards = checked_cards(reference_tables)
     for ranking in reference_tables.overall:
-        for board in (each for each in ranking.boards if len(each.seeds) > 1):
+        for board in ranking.boards:
             setup = cards[f"{board.name.dataset} · {board.name.task}"].setup
             assert setup.partition(" ")[0].removesuffix("+confirmation") in ("suite", "suite+tuned")
     assert "tuned" in cards["gowalla-cut · next-item"].setup
