@@ -23,7 +23,8 @@ MeasuredTable = Callable[[Evidence], str]
 _OF_REFERENCE: tuple[MeasuredTable, ...] = (
     *(declared.declared_tests, sources.by_log, sources.leaders),
     *(claims.per_label, learned.learned),
-    *(ranking.overall_ranking, ranking.alternatives, ranking.ours_against),
+    *(ranking.overall_ranking, ranking.other_encodings),
+    *(ranking.alternatives, ranking.ours_against, ranking.against_variants),
     *(harness.scrambled, harness.scrambled_within_pages, harness.inventory),
     *(harness.coverage, harness.overall, harness.overall_power, harness.coin_tosses),
     *(harness.portability, harness.capacity),

@@ -8,13 +8,18 @@ from bench.results.pairwise import Duel
 from bench.views.numbers import number
 from bench.views.overall import noted_name
 from benchmarks.reference.evidence import RIVAL_COLUMN, Evidence, grid, marked
-from benchmarks.reference.plan import GAP, OURS, SIREN
+from benchmarks.reference.plan import GAP, OURS, RELU_BRANCH, SINE_BRANCH, SIREN
 
 CHEAP_ALTERNATIVES = ("clock-rope", "to-rope", GAP, "hstu-bias")
 
 
 def standing(ranking: Overall, name: str) -> Standing:
     return next(entry for entry in ranking.standings if entry.method == name)
+
+
+def _complete(ranking: Overall) -> dict[str, Standing]:
+    """Return the entries that have every seed of every table, by name."""
+    return {entry.method: entry for entry in ranking.standings if entry.is_complete}
 
 
 def shown_encodings(rankings: list[Overall]) -> list[str]:
@@ -24,7 +29,7 @@ def shown_encodings(rankings: list[Overall]) -> list[str]:
 
 def _best_first(rankings: list[Overall], names: set[str]) -> list[str]:
     """Return the names in the order of their mean typical gain, over the tasks that rank them."""
-    ranked = [entry for ranking in rankings for entry in ranking.standings if entry.is_complete]
+    ranked = [entry for ranking in rankings for entry in _complete(ranking).values()]
 
     def loss(name: str) -> float:
         return -fmean(entry.duel.typical_gain for entry in ranked if entry.method == name)
@@ -58,7 +63,7 @@ def _ranking_table(rankings: list[Overall], names: list[str]) -> str:
     rows = [[noted_name(entries[name], quote="`")] for name in names]
     rows.append([f"the {RIVAL_COLUMN}"])
     for ranking in rankings:
-        complete = {entry.method: entry for entry in ranking.standings if entry.is_complete}
+        complete = _complete(ranking)
         if complete.keys().isdisjoint(names):
             continue
         sealed = Overall(ranking.sealed, ranking.costs)
@@ -79,9 +84,17 @@ def ours_against(evidence: Evidence) -> str:
     return _against(evidence, OURS, (SIREN, GAP, "hstu-bias"))
 
 
+def against_variants(evidence: Evidence) -> str:
+    """Return the table of SIREN-RoPE against the paper's baseline and against its two branches."""
+    return _against(evidence, SIREN, ("time-features", SINE_BRANCH, RELU_BRANCH))
+
+
 def _against(evidence: Evidence, name: str, references: tuple[str, ...]) -> str:
-    """Return a table of one encoding against each of some others, each as a single test."""
-    rankings = evidence.rankings()
+    """Return a table of one encoding against each of some others, each as a single test.
+
+    It has the tasks that rank all of those others.
+    """
+    rankings = [each for each in evidence.rankings() if set(references) <= set(_complete(each))]
     columns = [f"`{name}` over"]
     rows = [[noted_name(standing(rankings[0], reference), quote="`")] for reference in references]
     rows.append([f"the {RIVAL_COLUMN}"])
