@@ -4,7 +4,7 @@ import gc
 import os
 import sys
 
-from bench.cli.main import CLOSED_PIPE, INTERRUPTED, main, reserve_stdout
+from bench.cli.main import CLOSED_PIPE, INTERRUPTED, main, repeat_lost_interrupt, reserve_stdout
 from bench.plugins.deadline import enforce_deadlines, exit_with
 
 if __name__ == "__main__":
@@ -13,6 +13,7 @@ if __name__ == "__main__":
     gc.set_threshold(50_000)
     enforce_deadlines(exit_with)
     reserve_stdout()
+    sys.unraisablehook = repeat_lost_interrupt
     try:
         main()
     except SystemExit as ended:

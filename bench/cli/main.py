@@ -3,8 +3,10 @@
 import errno
 import io
 import os
+import signal
 import sys
 import textwrap
+import threading
 from typing import NoReturn
 
 import click
@@ -59,6 +61,17 @@ def _fail(message: str, status: int) -> int:
     """Print the message on stderr, and return the exit status."""
     click.echo(message, err=True)
     return status
+
+
+def repeat_lost_interrupt(unraisable: "sys.UnraisableHookArgs") -> None:
+    """Handle an exception from a finaliser, and raise it again a moment later if it is a Ctrl-C.
+
+    Python would only print that Ctrl-C, and the command would go on.
+    """
+    if unraisable.exc_type is KeyboardInterrupt:
+        threading.Timer(0.05, signal.raise_signal, [signal.SIGINT]).start()
+    else:
+        sys.__unraisablehook__(unraisable)
 
 
 def reserve_stdout() -> None:

@@ -103,6 +103,29 @@ def test_ctrl_c_ends_a_command_though_a_thread_is_stuck(tmp_path):
         assert command.wait(120) == 130
 
 
+IN_A_FINALISER = """
+import signal, time
+
+class Collected:
+    def __del__(self):
+        signal.raise_signal(signal.SIGINT)
+
+Collected()
+for _ in range(100):
+    time.sleep(0.05)
+"""
+
+
+def test_ctrl_c_ends_a_command_though_it_lands_in_a_finaliser(tmp_path):
+    (tmp_path / "collects.py").write_text(IN_A_FINALISER)
+    with (
+        (tmp_path / "log").open("w") as log,
+        started("bench", "list", "--plugin", tmp_path / "collects.py", log=log) as command,
+    ):
+        assert command.wait(120) == 130
+    assert "Traceback" not in (tmp_path / "log").read_text()
+
+
 def test_a_second_command_on_one_folder_is_refused(cli, log_file, tmp_path):
     with open_folder(tmp_path / "busy"):
         ended = cli("run", "--datasets", log_file, "--out", "busy")
