@@ -13,7 +13,6 @@ import pytest
 
 import bench
 from bench import InputError
-from bench.serving.passes import Passes
 from tests.logs import event_frame, read
 from tests.serving.exports import NOW, ask, assert_same, benchmark_of, events, export
 
@@ -56,9 +55,7 @@ def feed(request, tmp_path_factory):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_shuffled_and_repeated_parts_give_the_answers_of_one_ordered_pass(
-    feed, seed, tmp_path, monkeypatch
-):
+def test_shuffled_and_repeated_parts_give_the_answers_of_one_ordered_pass(feed, seed, tmp_path):
     later, folder, requests = feed
     folder, rng = shutil.copytree(folder, tmp_path / "model"), np.random.default_rng(seed)
     counts = tmp_path / "elsewhere" if seed % 2 else None
@@ -70,8 +67,6 @@ def test_shuffled_and_repeated_parts_give_the_answers_of_one_ordered_pass(
     parts += [parts[-1].assign(rating=parts[-1].rating * 0 + 1), parts[-2].assign(rating=np.nan)]
     parts += [parts[index] for index in rng.integers(len(parts), size=5)]
 
-    # These models mostly count, so tracing them at each restart would be wasted.
-    monkeypatch.setattr(Passes, "_checked_trace", lambda _: None)
     models = [bench.load_model(folder, counts=counts) for _ in range(2)]
     for index in rng.permutation(len(parts)):
         way, which = rng.choice(["refresh", "observe", "save", "restart"]), rng.integers(2)
