@@ -26,9 +26,10 @@ class Table:
         return bool(cells) and all(re.match(r"[-+<\[]?[-+]?\d", cell) for cell in cells)
 
     def without_empty_columns(self) -> "Table":
-        """Return a copy without the columns whose cells are all empty."""
-        filled = [i for i in range(len(self.columns)) if any(row[i] for row in self.rows)]
-        return self.with_columns(filled)
+        """Return a copy without the columns whose cells are all empty. Key columns stay."""
+        others = range(self.keys, len(self.columns))
+        filled = [i for i in others if any(row[i] for row in self.rows)]
+        return self.with_columns([*range(self.keys), *filled])
 
     def without(self, heading: str) -> "Table":
         """Return a copy without the column that has this heading."""
