@@ -71,6 +71,14 @@ def shared_options(*shown: str) -> Callable[[Function], Function]:
     return decorate
 
 
+def given_options(ctx: click.Context) -> dict[str, Any]:
+    """Return the options of a parsed command line, without those that it left out."""
+    given = {name: value for name, value in ctx.params.items() if value not in (None, ())}
+    if not given.get("all"):  # without --all, the configuration file decides
+        given.pop("all", None)
+    return given
+
+
 class _Command(click.Command):
     """A command that is called with only the options that were given, and with `show`.
 
@@ -78,10 +86,7 @@ class _Command(click.Command):
     """
 
     def invoke(self, ctx: click.Context) -> Any:
-        given = {name: value for name, value in ctx.params.items() if value not in (None, ())}
-        if not given.get("all"):  # without --all, the configuration file decides
-            given.pop("all", None)
-        ctx.params = given | {"show": partial(click.echo, file=sys.stdout)}
+        ctx.params = given_options(ctx) | {"show": partial(click.echo, file=sys.stdout)}
         with redirect_stdout(sys.stderr):
             return super().invoke(ctx)
 

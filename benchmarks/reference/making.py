@@ -1,12 +1,12 @@
 """Running the plan's commands into one folder, and shrinking its records."""
 
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import bench
-from bench.cli.commands import commands
+from bench.cli.commands import commands, given_options
 from bench.errors import RunsFailed, UnavailableError
 from bench.sweep.options import Options, options_from
 from bench.terminal import say
@@ -17,23 +17,26 @@ from benchmarks.reference.shrink import shrink
 def arguments_of(command: str, *more: str) -> tuple[str, dict[str, Any]]:
     """Return a command line's command, and the keywords for that command's function."""
     name, *words = shlex.split(command)
-    parsed = commands.commands[name].make_context(name, [*words, *more]).params
-    return name, {key: value for key, value in parsed.items() if value or type(value) is int}
+    return name, given_options(commands.commands[name].make_context(name, [*words, *more]))
 
 
 def parse(command: str, *more: str) -> Options:
-    return options_from(arguments_of(command, *more)[1])
+    """Return a command line's options. Flags that are off, such as `--dry-run`, are left out."""
+    _, keywords = arguments_of(command, *more)
+    return options_from({key: value for key, value in keywords.items() if value is not False})
 
 
-def make(plan: Iterable[str], out: Path, more: Iterable[str]) -> bool:
+def make(plan: Iterable[str], out: Path, more: Sequence[str]) -> bool:
     """Run the commands into `out`, pack its records, and return whether every command succeeded.
 
-    A command whose data cannot be had is named and passed over.
+    The commands that train also get the options in `more`. A command whose data cannot be had is
+    named and passed over.
     """
-    more, whole = [*more, "--out", str(out)], True
+    whole = True
     for command in plan:
         say(f"python -m bench {command}")
-        name, keywords = arguments_of(command, *more)
+        trains = not command.startswith("probe")
+        name, keywords = arguments_of(command, *(more if trains else ()), "--out", str(out))
         try:
             getattr(bench, name)(**keywords)
         except (UnavailableError, RunsFailed) as error:

@@ -5,7 +5,9 @@ import numpy as np
 import pytest
 
 from bench.data.dataset import DATASETS
+from bench.records.findings import Probe
 from bench.records.json_form import from_json, to_json
+from bench.records.store import Store
 from bench.results.comparison import compare
 from bench.results.tables import Tables
 from bench.sweep.resolve import resolve
@@ -44,6 +46,13 @@ def test_make_passes_over_missing_data_and_repeats_nothing(
     assert not any(record.encoding_state for record in finals_in(out))
     probed = cli("probe", "--out", out)
     assert probed.status == 2 and "stored without its weights" in probed.err
+
+
+def test_make_probes_what_it_has_trained_and_stores_no_predictions(log_file, tmp_path, in_process):
+    own = f"run --datasets {shlex.quote(str(log_file))} --tasks next-item --encodings siren-rope"
+    assert make([own, "probe"], tmp_path, [*SMALL, "--device", "cpu", "--no-predictions"])
+    assert Store(tmp_path).findings(Probe)
+    assert not list(tmp_path.glob("predictions/*"))
 
 
 def test_shrinking_leaves_means_as_they_are_and_intervals_within_a_thousandth():
