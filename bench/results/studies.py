@@ -52,6 +52,13 @@ class Ablation:
         ordered = dict.fromkeys([*self.study.encodings, *present])
         return [name for name in ordered if name in present]
 
+    @property
+    def along_curve(self) -> list[tuple[float, Leaderboard]]:
+        """Each arm's value of the study's `curve` setting with its leaderboard, smallest first."""
+        setting = self.study.curve
+        points = [(getattr(board.setup.settings, setting), board) for board in self.arms.values()]
+        return sorted(points, key=lambda point: point[0])
+
     @cached_property
     def changed(self) -> list[tuple[str, str]]:
         """The pairs `(encoding, arm)` in which a later arm changes an encoding of the first arm.

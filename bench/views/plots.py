@@ -194,30 +194,12 @@ def ablation_plot(ablation: Ablation) -> Figure:
 
 def curve_plot(ablation: Ablation) -> Figure:
     """Draw each encoding's gain over the baseline against the study's setting, with its band."""
-    first, setting = ablation.first, ablation.study.curve
-    boards = sorted(
-        ablation.arms.values(), key=lambda board: getattr(board.setup.settings, setting)
-    )
-    values = [getattr(board.setup.settings, setting) for board in boards]
+    first = ablation.first
     figure = Figure(figsize=(5.6, 3.3))
     axes = figure.subplots()
-    for name in ablation.encodings:
-        cells = (board.cells.get(name) for board in boards)
-        points = [
-            (x, cell.gain) for x, cell in zip(values, cells, strict=True) if cell and cell.gain
-        ]
-        if points:
-            xs = [x for x, _ in points]
-            (line,) = axes.plot(xs, [gain.mean for _, gain in points], "o-", ms=4, label=name)
-            low, high = np.array([gain.interval for _, gain in points]).T
-            axes.fill_between(xs, low, high, color=line.get_color(), alpha=0.15, linewidth=0)
-    axes.axhline(0, color="#555555", linewidth=0.8, zorder=0, label=first.baseline)
-    if min(values) > 0:
-        axes.set_xscale("log")
-        axes.minorticks_off()
-    axes.set_xticks(values, [f"{value:g}" for value in values])
-    axes.yaxis.set_major_formatter(as_gain)
-    axes.set(xlabel=setting, ylabel=f"gain in {first.primary.title} over {first.baseline}")
+    draw_curves(axes, ablation)
+    axes.set_xlabel(ablation.study.curve)
+    axes.set_ylabel(f"gain in {first.primary.title} over {first.baseline}")
     seeds = len(first.seeds)
     band = (
         f"{seeds} seeds, with 95% bands"
@@ -227,6 +209,25 @@ def curve_plot(ablation: Ablation) -> Figure:
     axes.set_title(f"{first.name.dataset_title} · {first.name.task}\n{band}", size=9)
     figure.legend(loc="outside right center", fontsize=8)
     return figure
+
+
+def draw_curves(axes: Axes, ablation: Ablation) -> None:
+    """Draw a study's curves and their bands on these axes, with no title and no legend."""
+    values = [value for value, _ in ablation.along_curve]
+    for name in ablation.encodings:
+        cells = ((value, board.cells.get(name)) for value, board in ablation.along_curve)
+        points = [(x, cell.gain) for x, cell in cells if cell and cell.gain]
+        if points:
+            xs = [x for x, _ in points]
+            (line,) = axes.plot(xs, [gain.mean for _, gain in points], "o-", ms=4, label=name)
+            low, high = np.array([gain.interval for _, gain in points]).T
+            axes.fill_between(xs, low, high, color=line.get_color(), alpha=0.15, linewidth=0)
+    axes.axhline(0, color="#555555", linewidth=0.8, zorder=0, label=ablation.first.baseline)
+    if min(values) > 0:
+        axes.set_xscale("log")
+        axes.minorticks_off()
+    axes.set_xticks(values, [f"{value:g}" for value in values])
+    axes.yaxis.set_major_formatter(as_gain)
 
 
 def _draw_forest(axes: Axes, cells: Mapping[str, Cell], as_gains: bool) -> None:

@@ -4,7 +4,7 @@ from statistics import fmean
 
 from benchmarks.reference.cases import PAPER_SIZE, SEALED, Case
 from benchmarks.reference.evidence import RIVAL_COLUMN, Evidence, gains, grid
-from benchmarks.reference.plan import ROPE, SIREN
+from benchmarks.reference.plan import KUAIRAND, ROPE, SIREN
 
 
 def per_label(evidence: Evidence) -> str:
@@ -41,7 +41,7 @@ def _label_table(evidence: Evidence, cases: list[Case]) -> str:
 
 def paper_ablation(evidence: Evidence) -> str:
     """Return the paper's table as our runs give it, beside the paper's own gains in mean NE."""
-    ablation = evidence.study("paper")
+    ablation = evidence.study("paper", KUAIRAND)
     setup = ablation.first.setup
     case = Case(setup.data.name, setup.task, profile=setup.profile)
     published = {name: fmean(values) for name, values in ablation.study.published["ne"].items()}

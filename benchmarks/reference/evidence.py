@@ -70,12 +70,12 @@ class Evidence:
             raise InputError(f"{self.folder} lacks some of the suite's tables. {MAKE}")
         return self.tables.overall
 
-    def study(self, name: str) -> Ablation:
-        """Return the results of the study with this name, which ran on one data set and task."""
+    def study(self, name: str, dataset: str) -> Ablation:
+        """Return the results of a study on one data set, where it ran at one task."""
         for ablation in self.tables.ablations:
-            if ablation.name == name:
+            if (ablation.name, ablation.first.setup.data.name) == (name, dataset):
                 return ablation
-        raise InputError(f"{self.folder} has no study {name}. {MAKE}")
+        raise InputError(f"{self.folder} has no study {name} on {dataset}. {MAKE}")
 
     def name(self, case: Case) -> str:
         setup = self.board(case).setup

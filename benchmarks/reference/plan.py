@@ -8,6 +8,9 @@ BEAUTY, TOYS = "amazon-2014-beauty", "amazon-2014-toys-and-games"
 CHECK_INS, NEWS = "foursquare-nyc-filtered", "ebnerd-demo"
 WITH_LARGEST_GAINS = (CHECK_INS, "gowalla-cut")
 """The logs of the two tables on which a core encoding gains most. Both are at next-item."""
+WITH_CURVES = (MORE_MOVIES, *WITH_LARGEST_GAINS)
+CURVES = {"width": "width of the model", "window": "window", "data-size": "share of the users"}
+"""The studies that draw a curve, each with the docs' name for the setting that it changes."""
 MUSIC = "amazon-2014-digital-music"
 WITH_PAGES = {
     "next-item": (MOVIES, MUSIC, TOYS, CHECK_INS, "email-eu-core"),
@@ -53,16 +56,16 @@ PIECES = {
     "every": [f"run {_SUITE}"],
     "backbones": ["ablate backbone --profile suite --seeds 1"],
     "curves": [
-        f"ablate {study} --profile suite --tasks next-item "
-        f"--datasets {_listed(MORE_MOVIES, *WITH_LARGEST_GAINS)}"
-        for study in ("width", "window", "data-size")
+        f"ablate {study} --profile suite --tasks next-item --datasets {_listed(*WITH_CURVES)}"
+        for study in CURVES
     ],
     "probes": [f"probe --datasets {_listed(*_PROBED)} --encodings {SIREN}"],
     "paper": [
         f"run --profile paper --trials 0 --seeds 5 --datasets {KUAIRAND} --tasks engagement "
         f"--encodings {_listed(ROPE, SIREN, AUTHORS)}",
         f"probe --datasets {KUAIRAND} --encodings {SIREN}",
-        f"ablate paper --profile suite --seeds 5 --datasets {KUAIRAND}",
+        # With more seeds than the suite's, the other encodings would drop out of the ranking.
+        f"ablate paper --profile suite --datasets {KUAIRAND}",
     ],
     "query-time": [
         f"ablate query-time --profile suite --datasets {_listed(*WITH_CLEAR_GAINS)} "
