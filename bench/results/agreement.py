@@ -9,8 +9,7 @@ import pandas as pd
 
 from bench.grouping import grouped
 from bench.results.leaderboard import Leaderboard
-from bench.results.overall import shared_setup
-from bench.results.pairwise import log_ratio
+from bench.results.overall import Overall, has_gains, shared_setup
 from bench.results.studies import Ablation
 
 _FEWEST_ENCODINGS = 3
@@ -18,10 +17,10 @@ _FEWEST_ENCODINGS = 3
 
 @dataclass(frozen=True)
 class Agreement:
-    """Spearman's rank correlation between the encodings' scores in two arms of a study."""
+    """Spearman's rank correlation between the encodings' rankings in two arms of a study."""
 
     ablations: tuple[Ablation, ...]
-    """The study's results on one log, or on several. Several are pooled by the geometric mean."""
+    """The study's results on one log, or on several. Several are pooled as in a ranking."""
     arm: str
     other_arm: str
     encodings: int
@@ -50,19 +49,24 @@ def _study_and_setups(ablation: Ablation) -> tuple[object, ...]:
 
 def _agreement(ablations: tuple[Ablation, ...], arm: str, other_arm: str) -> Agreement:
     """Return the agreement of two arms on these logs."""
-    by_arm = {}
-    for name in (arm, other_arm):
-        by_log = pd.DataFrame([_log_scores(ablation.arms[name]) for ablation in ablations])
-        by_arm[name] = by_log.mean(skipna=False)
-    scores = pd.DataFrame(by_arm, dtype=float).dropna()
+    by_arm = {
+        name: _ranking_gains([ablation.arms[name] for ablation in ablations])
+        for name in (arm, other_arm)
+    }
+    gains = pd.DataFrame(by_arm, dtype=float).dropna()
     spearman = math.nan
-    if len(scores) >= _FEWEST_ENCODINGS:
-        spearman = float(scores.corr("spearman").to_numpy()[0, 1])
-    return Agreement(ablations, arm, other_arm, len(scores), spearman)
+    if len(gains) >= _FEWEST_ENCODINGS:
+        spearman = float(gains.corr("spearman").to_numpy()[0, 1])
+    return Agreement(ablations, arm, other_arm, len(gains), spearman)
 
 
-def _log_scores(board: Leaderboard) -> dict[str, float]:
-    """Return the logarithm of each complete encoding's score, as a share of the highest score."""
-    encodings = (row for row in board.ranked_rows if not row.is_rival)
-    scores = {row.method: row.mean(board.primary.name) for row in encodings}
-    return {name: log_ratio(score, max(scores.values())) for name, score in scores.items()}
+def _ranking_gains(boards: list[Leaderboard]) -> dict[str, float]:
+    """Return the gain by which a ranking over these tables orders each complete encoding."""
+    if not all(map(has_gains, boards)):
+        return {}
+    ranking = Overall(boards, {})
+    return {
+        entry.method: ranking.ranking_gain(entry)
+        for entry in ranking.standings
+        if entry.is_complete and entry.kind != "rival"
+    }

@@ -115,8 +115,12 @@ class Overall:
 
     def _order(self, entry: Standing) -> tuple[float, bool, str]:
         """Return the key that sorts the standings. The baseline comes first in a tie."""
-        gain = entry.duel.typical_gain if self.can_decide else entry.gain
-        return -gain if entry.is_complete else math.inf, entry.kind != "baseline", entry.method
+        gain = self.ranking_gain(entry) if entry.is_complete else -math.inf
+        return -gain, entry.kind != "baseline", entry.method
+
+    def ranking_gain(self, entry: Standing) -> float:
+        """Return the gain that orders the entries: the typical one, or on few logs the mean."""
+        return entry.duel.typical_gain if self.can_decide else entry.gain
 
     @property
     def contenders(self) -> list[Standing]:
@@ -175,10 +179,15 @@ def _listed_logs(setup: SetUp) -> Sequence[str]:
 
 
 def _can_be_ranked(board: Leaderboard) -> bool:
-    """Return whether a table may stand for its log. That needs a positive baseline score."""
-    baseline = board.cells.get(board.baseline)
+    """Return whether a table may stand for its log."""
     is_whole = not (board.name.is_outdated or board.setup.confirmation_seeds)
-    return is_whole and baseline is not None and baseline.value.mean > 0
+    return is_whole and has_gains(board)
+
+
+def has_gains(board: Leaderboard) -> bool:
+    """Return whether the baseline has a positive score, of which a gain can be a share."""
+    baseline = board.cells.get(board.baseline)
+    return baseline is not None and baseline.value.mean > 0
 
 
 def shared_setup(setup: SetUp) -> SetUp:

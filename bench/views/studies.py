@@ -104,7 +104,7 @@ def _gain_or_score(board: Leaderboard, name: str, metric: str) -> str:
 def agreement_tables(agreements: Sequence[Agreement]) -> Iterator[Table]:
     """Yield a table of the rank correlations between arms, for each study and task."""
     note = (
-        "Spearman's correlation between the encodings' mean scores in two arms. It is 1 for the "
+        "Spearman's correlation between the encodings' rankings in two arms. It is 1 for the "
         "same order, and near 0 for unrelated orders. Noise in the scores lowers it."
     )
 

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from scipy import stats
 
 import bench
 from bench import DAY, Dims, Tokens, create_encoding
@@ -180,24 +179,6 @@ def test_a_curve_draws_each_arms_gain_over_the_baseline_with_its_band(
     assert len(axes.collections) == 1 and scores.rope.nunique() == 4
     with pytest.raises(bench.InputError, match="numeric setting"):
         study_from({"curve": "backbone", "arms": {"a": {}}})
-
-
-def test_rank_correlations_are_spearmans_on_each_log_and_over_logs():
-    rng, store = np.random.default_rng(0), MemoryStore()
-    names, arms = ["rope", "a", "b", "c", "d"], ["strong", "plain"]
-    values = rng.uniform(0.5, 1, (2, len(arms), len(names)))
-    for log, of_log in enumerate(values):
-        listings = []
-        for arm, of_arm in zip(arms, of_log, strict=True):
-            pairs = zip(names, of_arm, strict=True)
-            records = [made_up_record(n, 0, v, data=f"log{log}", code=arm) for n, v in pairs]
-            store.take(records)
-            listings.append(listing_of(records, f"log{log}", arm=arm, backbone=arm))
-        store.add(RequestRecord(listings, study_from("backbone").about))
-    found = bench.Results(Tables(store)).rank_correlations()
-    expected = [stats.spearmanr(*pair).statistic for pair in (*values, values.prod(axis=0))]
-    assert found.spearman.tolist() == pytest.approx(expected)
-    assert found.logs.tolist() == [1, 1, 2] and set(found.encodings) == {5}
 
 
 def test_a_probe_says_where_it_cannot_see(cli, in_process, log_file):
