@@ -1,10 +1,11 @@
 """Whether the overall ranking carries over to other backbones."""
 
-from statistics import fmean
+import numpy as np
 
 from bench.defaults import CONTROL_ENCODING
 from bench.errors import InputError
 from bench.results.agreement import agreements_of
+from bench.results.over_logs import typical_over_logs
 from bench.results.overall import Overall
 from bench.results.pairwise import gain_of, log_ratio
 from bench.results.studies import Ablation
@@ -15,15 +16,9 @@ from benchmarks.reference.ranking import shown_encodings, shown_standings, stand
 
 
 def backbones(evidence: Evidence) -> str:
-    """Return the table of the core encodings' typical gains on each backbone.
-
-    It has the tasks at which the study has run on every log.
-    """
+    """Return the table of the core encodings' typical gains at each task, on each backbone."""
     rankings = evidence.rankings()
     studies = {each.first.name.task: _study_on_logs_of(each, evidence) for each in rankings}
-    studies = {task: on_logs for task, on_logs in studies.items() if on_logs}
-    if not studies:
-        raise InputError(f"{evidence.folder} has no study backbone. {MAKE}")
     names = [name for name in shown_encodings(rankings) if name not in (ROPE, CONTROL_ENCODING)]
     headings = [
         *(noted_name(standing(rankings[0], name), quote="`") for name in names),
@@ -41,21 +36,23 @@ def backbones(evidence: Evidence) -> str:
 
 
 def _study_on_logs_of(ranking: Overall, evidence: Evidence) -> list[Ablation]:
-    """Return the study on each of a ranking's tables, or on none if it lacks any of them."""
+    """Return the study on each of a ranking's tables. Raise `InputError` if one lacks it."""
     task = ranking.first.name.task
     found = [
         study
         for study in evidence.tables.ablations
         if (study.name, study.first.name.task) == ("backbone", task)
     ]
-    return found if len(found) == len(ranking.boards) else []
+    if len(found) != len(ranking.boards):
+        raise InputError(f"{evidence.folder} lacks the study backbone on some logs. {MAKE}")
+    return found
 
 
 def arm_column(on_logs: list[Ablation], arm: str, names: list[str]) -> list[str]:
     """Return the cells of one backbone, from the study on each log.
 
     They are the gains of the named encodings and of the strongest rival. Then come the baseline's
-    mean gain over itself in the first arm, and the rank correlation with the first arm.
+    gain over itself in the first arm, and the rank correlation with the first arm.
     """
     ranking = Overall([study.arms[arm] for study in on_logs], {})
     cells = [
@@ -75,9 +72,10 @@ def arm_column(on_logs: list[Ablation], arm: str, names: list[str]) -> list[str]
 
 
 def _baselines_gain(on_logs: list[Ablation], arm: str) -> float:
-    """Return the mean gain over the logs of the baseline in this arm, over that in the first."""
-    ratios = (
+    """Return the typical gain of the baseline in this arm, over the baseline in the first."""
+    ratios = [
         log_ratio(study.arms[arm].cells[ROPE].value.mean, study.first.cells[ROPE].value.mean)
         for study in on_logs
-    )
-    return gain_of(fmean(ratios), on_logs[0].first.primary.lower_is_better)
+    ]
+    (typical,) = typical_over_logs(np.array([ratios]))
+    return gain_of(typical.value, on_logs[0].first.primary.lower_is_better)
