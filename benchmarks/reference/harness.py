@@ -9,6 +9,8 @@ from benchmarks.reference.cases import FORGETTING, HIDDEN, NULL, RHYTHM, Case
 from benchmarks.reference.evidence import RIVAL_COLUMN, Evidence, gains, grid
 from benchmarks.reference.plan import ON_CONTROLS, RELU_BRANCH, ROPE, SINE_BRANCH
 
+_FEWEST_TABLES = 4
+
 
 def controls(evidence: Evidence) -> str:
     """Return the table of the encodings' scores on the synthetic logs with planted signals."""
@@ -64,10 +66,12 @@ def _scores_of_script(evidence: Evidence, file: str) -> str:
 
 
 def inventory(evidence: Evidence) -> str:
-    """Return the table of how many tables, encodings, seeds and runs each set-up has."""
+    """Return the table of how many tables, encodings, seeds and runs each large set-up has."""
     rows = []
     by_setup = grouped(evidence.tables.leaderboards, lambda b: (b.name.setup_title, b.name.task))
     for (setup, task), boards in sorted(by_setup.items()):
+        if len(boards) < _FEWEST_TABLES:
+            continue
         runs = [r for board in boards for r in board.finished if not r.spec.is_rival]
         counts = [
             len(boards),

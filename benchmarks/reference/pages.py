@@ -22,21 +22,19 @@ from benchmarks.reference.evidence import Evidence
 BLOCK = re.compile(r"<!-- measured: (\w+) -->\n.*?<!-- end -->", re.DOTALL)
 MeasuredTable = Callable[[Evidence], str]
 _OF_REFERENCE: tuple[MeasuredTable, ...] = (
-    *(declared.declared_tests, sources.by_log, sources.leaders),
-    *(claims.per_label, learned.learned),
+    *(declared.declared_tests, sources.by_log, sources.leaders, sources.query_time),
+    *(claims.per_label, learned.learned, learned.learned_on_controls),
     *(ranking.overall_ranking, ranking.other_encodings),
     *(ranking.alternatives, ranking.ours_against, ranking.against_variants),
     transfer.backbones,
     *(harness.scrambled, harness.scrambled_within_pages, harness.inventory),
     *(harness.coverage, harness.overall, harness.overall_power, harness.coin_tosses),
-    *(harness.portability, harness.capacity),
+    *(harness.controls, harness.portability, harness.capacity),
+    *(calibration.calibration, calibration.counting),
     *(speed.rotation, speed.cost, speed.peer, speed.peer_defaults, speed.sweeps, speed.scale),
     *(speed.serving, speed.long_windows, speed.live_counts, speed.rectools_example),
 )
-_OF_EARLIER: tuple[MeasuredTable, ...] = (
-    *(claims.at_paper_size, claims.paper_ablation, learned.learned_on_controls),
-    *(sources.query_time, harness.controls, calibration.calibration, calibration.counting),
-)
+_OF_EARLIER: tuple[MeasuredTable, ...] = (claims.at_paper_size, claims.paper_ablation)
 """The tables whose pieces have not yet run under today's protocol."""
 TABLES = {table.__name__: table for table in (*_OF_REFERENCE, *_OF_EARLIER)}
 
