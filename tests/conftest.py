@@ -110,17 +110,7 @@ def log_file(tmp_path):
 @pytest.fixture(scope="session")
 def reference_tables():
     """The tables of the committed reference results, which take seconds to compute."""
-    return committed_tables("results/reference")
-
-
-@pytest.fixture(scope="session")
-def earlier_tables():
-    """The committed tables of protocol 3, which have 44 encodings and several studies."""
-    return committed_tables("results/protocol-3")
-
-
-def committed_tables(folder):
     with redirect_stderr(io.StringIO()) as notices:
-        tables = Tables(Store(ROOT / folder))
+        tables = Tables(Store(ROOT / "results/reference"))
     assert not notices.getvalue()  # each would name a record that cannot be read
     return tables

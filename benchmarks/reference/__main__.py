@@ -8,7 +8,7 @@ import click
 from bench.errors import InputError
 from bench.records.store import Store
 from bench.results.tables import Tables
-from benchmarks.reference import EARLIER, REFERENCE, ROOT
+from benchmarks.reference import REFERENCE, ROOT
 from benchmarks.reference.plan import PIECES
 
 _pieces = click.argument("pieces", nargs=-1, type=click.Choice(list(PIECES)), metavar="[PIECE]...")
@@ -52,9 +52,9 @@ def docs() -> None:
     from benchmarks.reference.overview import overview
     from benchmarks.reference.pages import refreshed_pages
 
-    evidence, earlier = (Evidence(Tables(Store(folder))) for folder in (REFERENCE, EARLIER))
+    evidence = Evidence(Tables(Store(REFERENCE)))
     overview(evidence).saved(ROOT / "docs")
-    for path, text in refreshed_pages(evidence, earlier).items():
+    for path, text in refreshed_pages(evidence).items():
         if path.read_text(encoding="utf-8") != text:
             path.write_text(text, encoding="utf-8")
             click.echo(f"Rewritten: {path}")

@@ -48,6 +48,6 @@ RHYTHM, NULL, HIDDEN, FORGETTING = (
     for dataset in (plan.RHYTHM, plan.NULL, plan.HIDDEN, plan.FORGETTING)
 )
 
-PROBED_LOGS = [*SEALED, Case(plan.CHECK_INS, "next-item")]
+PROBED_LOGS = [*SEALED, Case(plan.CHECK_INS, "next-item"), PAPER_SIZE]
 PROBED_CONTROLS = [RHYTHM, NULL]
 PROBED = [*PROBED_LOGS, *PROBED_CONTROLS]

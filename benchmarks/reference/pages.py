@@ -21,9 +21,10 @@ from benchmarks.reference.evidence import Evidence
 
 BLOCK = re.compile(r"<!-- measured: (\w+) -->\n.*?<!-- end -->", re.DOTALL)
 MeasuredTable = Callable[[Evidence], str]
-_OF_REFERENCE: tuple[MeasuredTable, ...] = (
+_MEASURED: tuple[MeasuredTable, ...] = (
     *(declared.declared_tests, sources.by_log, sources.leaders, sources.query_time),
-    *(claims.per_label, learned.learned, learned.learned_on_controls),
+    *(claims.per_label, claims.at_paper_size, claims.paper_ablation),
+    *(learned.learned, learned.learned_on_controls),
     *(ranking.overall_ranking, ranking.other_encodings),
     *(ranking.alternatives, ranking.ours_against, ranking.against_variants),
     transfer.backbones,
@@ -34,22 +35,19 @@ _OF_REFERENCE: tuple[MeasuredTable, ...] = (
     *(speed.rotation, speed.cost, speed.peer, speed.peer_defaults, speed.sweeps, speed.scale),
     *(speed.serving, speed.long_windows, speed.live_counts, speed.rectools_example),
 )
-_OF_EARLIER: tuple[MeasuredTable, ...] = (claims.at_paper_size, claims.paper_ablation)
-"""The tables whose pieces have not yet run under today's protocol."""
-TABLES = {table.__name__: table for table in (*_OF_REFERENCE, *_OF_EARLIER)}
+TABLES = {table.__name__: table for table in _MEASURED}
 
 
 def pages() -> list[Path]:
     return [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def refreshed_pages(evidence: Evidence, earlier: Evidence) -> dict[Path, str]:
+def refreshed_pages(evidence: Evidence) -> dict[Path, str]:
     """Return each page's text, with its measured tables as the records now give them."""
 
     @cache
     def block(name: str) -> str:
-        table = TABLES[name]
-        text = table(earlier if table in _OF_EARLIER else evidence)
+        text = TABLES[name](evidence)
         return f"<!-- measured: {name} -->\n{text}\n<!-- end -->"
 
     return {

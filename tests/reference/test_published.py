@@ -41,8 +41,8 @@ def evidence(reference_tables):
     return Evidence(reference_tables)
 
 
-def test_every_table_in_the_docs_is_what_the_records_give(evidence, earlier_tables):
-    for path, text in refreshed_pages(evidence, Evidence(earlier_tables)).items():
+def test_every_table_in_the_docs_is_what_the_records_give(evidence):
+    for path, text in refreshed_pages(evidence).items():
         assert path.read_text(encoding="utf-8") == text, "run python -m benchmarks.reference docs"
     shown = {name for path in pages() for name in BLOCK.findall(path.read_text(encoding="utf-8"))}
     assert shown == set(TABLES)

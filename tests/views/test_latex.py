@@ -18,7 +18,7 @@ from bench.views.manuscript import protocol_paragraph, results_table
 from bench.views.overall import SECOND_HAND_MEANING, overall_table
 from bench.views.publisher import chapters_of
 from bench.views.table import Table
-from benchmarks.reference import EARLIER
+from benchmarks.reference import REFERENCE
 from tests.made_up import MemoryStore, add_table, made_up_record
 
 ODD = ["[a_b] 5% \\input{x} ~^<|>$#&", "é ž 北京 “q” ≥", "W" * 90, "some+long=name-" * 12, "*"]
@@ -44,18 +44,16 @@ def test_cells_give_no_commands():
     assert r"{[}a\_b] 5\% $\backslash$input\{x\} & 0.5 \\" in text
 
 
-@pytest.mark.parametrize("fixture", ["reference_tables", "earlier_tables"])
-def test_every_published_table_and_odd_text_compile_and_fit_the_page(tmp_path, request, fixture):
-    tables = request.getfixturevalue(fixture)
+def test_every_published_table_and_odd_text_compile_and_fit_the_page(tmp_path, reference_tables):
     odd = Table(ODD[0], ODD, [[text] * len(ODD) for text in ODD * 20])
-    write_tables(tables, chapters_of(tables), tmp_path)
+    write_tables(reference_tables, chapters_of(reference_tables), tmp_path)
     published = [path.read_text(encoding="utf-8") for path in tmp_path.glob("*.tex")]
     assert len(published) >= 4
     assert "Overfull" not in compiled(tmp_path, "\n".join([latex(odd), *published]))
 
 
 def test_paper_writes_the_chosen_rows_and_columns_with_a_vector_figure(cli, tmp_path):
-    choice = ("--out", EARLIER, "--datasets", "rhythm-hidden", "--encodings", "rope,siren-rope")
+    choice = ("--out", REFERENCE, "--datasets", "rhythm-hidden", "--encodings", "rope,siren-rope")
     ended = cli("paper", *choice, "--show", "NE,delta rope", "--to", "tables")
     *_, tex, figure = (tmp_path / line for line in ended.out.splitlines())
     lines = [line for line in tex.read_text(encoding="utf-8").splitlines() if line.endswith("\\\\")]
@@ -68,10 +66,10 @@ def test_paper_writes_the_chosen_rows_and_columns_with_a_vector_figure(cli, tmp_
 
 
 def test_the_main_tables_protocol_and_references_make_a_two_column_paper(
-    tmp_path, reference_tables, earlier_tables
+    tmp_path, reference_tables
 ):
     data = {"rope": "su2021roformer", "ml-100k": "harper2015movielens"}
-    rankings = [*reference_tables.overall, earlier_tables.overall[0]]  # the widest and the longest
+    rankings = reference_tables.overall
     tables = [results_table(ranking, ()) for ranking in rankings]
     references = {name: reference_for(ENCODINGS.get(name).paper) for name in ("rope", "t-rope")}
     references |= {"ml-100k": reference_for(DATASETS.get("ml-100k").citation)}
