@@ -47,13 +47,15 @@ def list_commands(pieces: tuple[str, ...]) -> None:
 
 @reference.command()
 def docs() -> None:
-    """Rewrite the measured tables and the README's picture from the committed records."""
+    """Rewrite the measured tables and the pictures from the committed records."""
     from benchmarks.reference.evidence import Evidence
     from benchmarks.reference.overview import overview
     from benchmarks.reference.pages import refreshed_pages
+    from benchmarks.reference.sizes import curves
 
     evidence = Evidence(Tables(Store(REFERENCE)))
-    overview(evidence).saved(ROOT / "docs")
+    for picture in (overview(evidence), curves(evidence)):
+        picture.saved(ROOT / "docs")
     for path, text in refreshed_pages(evidence).items():
         if path.read_text(encoding="utf-8") != text:
             path.write_text(text, encoding="utf-8")

@@ -14,6 +14,7 @@ from benchmarks.reference import REFERENCE, ROOT
 from benchmarks.reference.evidence import RIVAL_COLUMN, Evidence
 from benchmarks.reference.overview import overview
 from benchmarks.reference.pages import BLOCK, TABLES, pages, refreshed_pages
+from benchmarks.reference.sizes import curves
 
 FIGURE = re.compile(r"(?<![\w.:/-])\d[\d,]*(?:\.\d{2,}(?![\w.])|(?:\.\d+)?(?:%| times| s\b| GiB))")
 NOT_MEASURED = {
@@ -133,7 +134,8 @@ def test_a_table_that_marks_a_row_better_shows_the_strongest_rival():
     assert marked and all(RIVAL_COLUMN in table for table in marked)
 
 
-def test_the_readmes_picture_is_that_of_the_records(evidence, tmp_path):
+@pytest.mark.parametrize("picture", [overview, curves])
+def test_a_picture_in_the_docs_is_that_of_the_records(evidence, tmp_path, picture):
     shutil.copytree(ROOT / "docs/plots", tmp_path / "plots")
-    stale = replace(overview(evidence), draw=lambda: pytest.fail("run benchmarks.reference docs"))
+    stale = replace(picture(evidence), draw=lambda: pytest.fail("run benchmarks.reference docs"))
     assert stale.saved(tmp_path).is_file()
