@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from bench.data.dataset import DATASETS
+from bench.defaults import profile_named
 from bench.errors import InputError, UnavailableError
 from bench.grouping import grouped
 from bench.plugins.encodings import ENCODINGS
@@ -121,9 +122,21 @@ class Published:
                 f"--datasets, --tasks, --profile, --trials and --set values. "
                 f"It has {', '.join(places)}."
             )
-        current = (board for board in allowed if board.setup.is_current)
-        alike = grouped(current, lambda board: (board.name.dataset, board.name.task)).values()
+        current = [board for board in allowed if board.setup.is_current]
+        chosen = list(filter(self._is_listed_by_profile, current)) or current
+        alike = grouped(chosen, lambda board: (board.name.dataset, board.name.task)).values()
         return [main_table(boards) for boards in alike]
+
+    def _is_listed_by_profile(self, board: Leaderboard) -> bool:
+        """Return whether the user chose the tables by a profile alone, which lists this one.
+
+        A folder may have further logs with that profile's settings. An entry does not need them.
+        """
+        options = self.options
+        if options.datasets or "profile" not in options.given:
+            return False
+        listed = profile_named(options.profile).tables
+        return board.setup.data.name in listed.get(board.setup.task, ())
 
     def _is_allowed(self, board: Leaderboard) -> bool:
         """Return whether a table has the baseline and up-to-date data, and matches the options."""

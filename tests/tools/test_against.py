@@ -1,11 +1,14 @@
+import re
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
 import bench
+from bench.defaults import PROFILES
 from bench.plugins.loading import Module, copies_of
 from bench.tasks.backbones import BACKBONES
+from benchmarks.reference import REFERENCE
 from tests.logs import SMALL, readme_example
 from tests.made_up import trained_in
 
@@ -124,3 +127,11 @@ def test_a_plug_ins_rival_joins_the_tables(in_process, log_file, tmp_path):
     assert set(board.encoding) == {"rope", "markov", "recent"} and board.setup.nunique() == 1
     with pytest.raises(bench.InputError, match="no table"):
         bench.run(against=theirs["out"], profile="standard", out=tmp_path / "mine")
+
+
+def test_an_entry_takes_the_suites_tables_and_not_the_extra_log_of_the_curves(cli):
+    assert "## ml-1m · next-item · suite\n" in (REFERENCE / "leaderboard.md").read_text("utf-8")
+    entry = ("--profile", "suite", "--against", REFERENCE, "--encodings", "alibi", "--dry-run")
+    adopted = re.findall(r"Adopting the set-up of (\S+) · (\S+) · suite\.", cli("run", *entry).err)
+    tables = PROFILES["suite"].tables
+    assert sorted(adopted) == sorted((log, task) for task in tables for log in tables[task])
