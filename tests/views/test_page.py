@@ -54,6 +54,14 @@ def test_the_reference_report_stands_alone_and_fits_a_laptop_a_phone_and_a_page(
     assert page.evaluate(overflow) == 0
 
 
+def test_each_of_many_cards_shows_its_advice_and_unfolds_its_figures_for_print(browser):
+    page = opened(browser, REFERENCE / "report.html")
+    card = page.locator("#logs .card").first
+    assert "Which encoding?" in card.inner_text() and "By how much?" not in card.inner_text()
+    page.pdf(page_ranges="1")
+    assert "By how much?" in card.inner_text()
+
+
 def test_the_first_screen_says_which_is_best_how_surely_and_at_what_cost(browser):
     page = opened(browser, REFERENCE / "report.html")
     cards = page.locator("#overall .card").all()

@@ -96,3 +96,8 @@ document.querySelectorAll("svg").forEach(nameOnHover);
 const duels = document.getElementById("duels");
 // The comparison changes the page's height, so a link into the page is followed after it.
 Promise.resolve(duels && startComparing(duels)).then(() => reveal(location.hash)?.scrollIntoView());
+
+// A printed card cannot be clicked, so it shows all its answers.
+addEventListener("beforeprint", () => {
+  for (const fold of document.querySelectorAll(".card details")) fold.open = true;
+});

@@ -20,6 +20,8 @@ from bench.views.plots import leaderboard_picture
 from bench.views.recipes import recipes
 
 _MACHINE = "Clockwise {clockwise}, Python {python}, torch {torch}; {system}, {cpu}, on {device}."
+_MOST_OPEN_CARDS = 12
+"""With more cards than this, the page folds away the figures of each."""
 
 
 def write_page(tables: Tables, chapters: Sequence[Chapter], out: Path) -> None:
@@ -45,6 +47,7 @@ def write_page(tables: Tables, chapters: Sequence[Chapter], out: Path) -> None:
         duels=packed_duels(tables.overall),
         first_pair=_first_pair(tables),
         cards=cards,
+        most_open_cards=_MOST_OPEN_CARDS,
         unanswered=_unanswered(tables),
         entries=entries,
         entry_anchors=entry_anchors,
