@@ -23,7 +23,7 @@ def backbones(evidence: Evidence) -> str:
     headings = [
         *(noted_name(standing(rankings[0], name), quote="`") for name in names),
         f"the {RIVAL_COLUMN}",
-        f"`{ROPE}` over `{ROPE}` on `strong`",
+        f"this backbone over `strong`, both with `{ROPE}`",
         "rank correlation with `strong`",
     ]
     columns = {
