@@ -18,7 +18,8 @@ from bench.training.job import Job
 from bench.views import publisher
 from bench.views.tracking import store as tracking
 from bench.views.tracking.store import BackgroundTracker
-from tests.logs import ROOT, event_frame
+from benchmarks.reference import REFERENCE
+from tests.logs import event_frame
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
@@ -111,6 +112,6 @@ def log_file(tmp_path):
 def reference_tables():
     """The tables of the committed reference results, which take seconds to compute."""
     with redirect_stderr(io.StringIO()) as notices:
-        tables = Tables(Store(ROOT / "results/reference"))
+        tables = Tables(Store(REFERENCE))
     assert not notices.getvalue()  # each would name a record that cannot be read
     return tables

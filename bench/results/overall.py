@@ -100,7 +100,7 @@ class Overall:
     def missing_logs(self) -> list[str]:
         """The logs that the profile lists for this task, and that have no table yet."""
         present = {board.name.dataset for board in self.boards}
-        return [log for log in _listed_logs(self.first.setup) if log not in present]
+        return [log for log in listed_logs(self.first.setup) if log not in present]
 
     @cached_property
     def duels(self) -> dict[Pair, Duel]:
@@ -172,7 +172,7 @@ def _profile_of(setup: SetUp) -> Profile | None:
     return PROFILES.get(setup.profile) if setup.is_current else None
 
 
-def _listed_logs(setup: SetUp) -> Sequence[str]:
+def listed_logs(setup: SetUp) -> Sequence[str]:
     """Return the logs that a table's profile lists for its task. Most profiles list none."""
     profile = _profile_of(setup)
     return profile.tables.get(setup.task, ()) if profile else ()
@@ -210,7 +210,7 @@ def overall_of(boards: Sequence[Leaderboard], costs: Sequence[StepCost]) -> list
 
 def _one_per_log(boards: list[Leaderboard]) -> list[Leaderboard]:
     """Return each log's main table. A profile that lists its logs is ranked on those alone."""
-    own = _listed_logs(boards[0].setup)
+    own = listed_logs(boards[0].setup)
     boards = [board for board in boards if board.name.dataset in own] or boards
     by_log = grouped(boards, lambda board: board.name.dataset).values()
     return [main_table(of_log) for of_log in by_log]

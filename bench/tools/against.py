@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from bench.data.dataset import DATASETS
-from bench.defaults import profile_named
 from bench.errors import InputError, UnavailableError
 from bench.grouping import grouped
 from bench.plugins.encodings import ENCODINGS
@@ -21,6 +20,7 @@ from bench.records.setup import PROTOCOL_VERSION
 from bench.records.store import Store
 from bench.results.comparison import Contribution
 from bench.results.leaderboard import Leaderboard, main_table
+from bench.results.overall import listed_logs
 from bench.results.tables import Tables
 from bench.sweep.options import Options, parsed_options
 from bench.sweep.request import Request, load_code
@@ -135,8 +135,7 @@ class Published:
         options = self.options
         if options.datasets or "profile" not in options.given:
             return False
-        listed = profile_named(options.profile).tables
-        return board.setup.data.name in listed.get(board.setup.task, ())
+        return board.setup.data.name in listed_logs(board.setup)
 
     def _is_allowed(self, board: Leaderboard) -> bool:
         """Return whether a table has the baseline and up-to-date data, and matches the options."""
